@@ -1,0 +1,1 @@
+"""Schedules, checkpoints and evaluation, as Lightning callbacks."""

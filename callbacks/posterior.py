@@ -1,0 +1,63 @@
+"""Watches the approximate posterior q, without any annotated box."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from groundtell.batch import Batch
+from groundtell.callbacks.evaluation import Evaluation
+from groundtell.metrics.captions import WordAverages
+
+log = logging.getLogger(__name__)
+
+
+class PosteriorHealth(Evaluation):
+    """Logs, in nats per word, how q relates to the prior and the true posterior, and warns."""
+
+    def __init__(self, collapse_kl: float = 0.02, code_share: float = 0.7) -> None:
+        super().__init__()
+        self.collapse_kl, self.code_share = collapse_kl, code_share
+        self._warned = False
+
+    def start(self) -> None:
+        self._means = WordAverages().to(self.device)
+
+    def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
+        # An image alone in its batch has no other image's regions to try.
+        if getattr(self.network, "has_inference", False) and len(batch.ids) > 1:
+            sums = self.network.posterior_diagnostics(outputs["images"], batch.sentences)  # type: ignore[operator]
+            words = [image.word_count for image in outputs["predictions"]]
+            self._means.update(batch.ids, words, {name: s.tolist() for name, s in sums.items()})
+        else:
+            self._means.update([], [], {})
+
+    def finish(self) -> Mapping[str, float]:
+        means = {name: float(value) for name, value in self._means.compute().items()}
+        if not means:
+            return {}
+        # What q's choice of region gains over the model's own prediction, and the share of that
+        # gain which it keeps with regions that cannot show the word.
+        gain = means["marginal_nll"] - means["reconstruction"]
+        if gain > self.collapse_kl:
+            means["code_share"] = (means["marginal_nll"] - means["swapped_reconstruction"]) / gain
+        warning = self.diagnose(means)
+        if warning and self.final and not self.notes:
+            self.note(warning)
+        elif warning and not self.final and not self._warned and self.trainer.is_global_zero:
+            log.warning("Epoch %d: %s", self.trainer.current_epoch, warning)
+        self._warned = bool(warning)
+        return means
+
+    def diagnose(self, means: Mapping[str, float]) -> str | None:
+        if means["kl"] < self.collapse_kl:
+            return (
+                f"q has collapsed onto the prior: KL is {means['kl']:.3f} nats a word, so it "
+                "ignores the word. Lower beta_clip or model.elbo_weight."
+            )
+        if means.get("code_share", 0) > self.code_share:
+            return (
+                f"q has become a code for the word: it keeps {means['code_share']:.0%} of its gain "
+                "with another image's regions, so its boxes may mean little. Raise beta_clip, "
+                "shorten beta_rise_epochs, or use model=gvd_cvae_marginal."
+            )
+        return None

@@ -1,0 +1,85 @@
+"""Measures and maps the objects' space before and after the model's projection."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+
+from groundtell.batch import Batch
+from groundtell.callbacks.evaluation import Evaluation
+from groundtell.metrics.base import percent
+from groundtell.errors import InputError
+from groundtell.files import write_bytes
+from groundtell.metrics.structure import NEIGHBOURS, Structure
+from groundtell.objectives.object_terms import LabelEmbeddings
+from groundtell.reports.figures import space_maps
+
+_MEASURES = ("mnno", "rho_vis", "c_inter", "c_intra")
+_SPACES = {"original": "/original", "projected": ""}  # with each one's ending of a key
+
+
+class StructureEvaluation(Evaluation):
+    """Uses the objects whose label has a word in the vocabulary."""
+
+    def __init__(
+        self,
+        neighbours: int = NEIGHBOURS,
+        every_epoch: bool = False,
+        maps: bool = True,
+        classes: Sequence[str] = (),
+    ) -> None:
+        """`classes` are the labels whose objects the maps show; by default the commonest."""
+        super().__init__()
+        self.neighbours, self.every_epoch = neighbours, every_epoch
+        self.maps, self.classes = maps, classes
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._names = [n.split(",")[0] for n in trainer.datamodule.info.label_names]  # type: ignore[attr-defined]
+        if unknown := [name for name in self.classes if name not in self._names]:
+            raise InputError(
+                f"callbacks.structure.classes names {unknown[0]}, which is no region label of "
+                "this corpus. Correct it."
+            )
+
+    def start(self) -> None:
+        self._metrics: dict[str, Structure] = {}
+        if not (self.final or self.every_epoch):
+            return
+        embed = LabelEmbeddings(self.data.info).to(self.device)
+        labels = torch.arange(len(self._names) + 1, device=self.device)
+        words, self._has_word = embed(labels, self.network.embedding)
+        for space in _SPACES:
+            self._metrics[space] = Structure(words.float(), self.neighbours).to(self.device)
+
+    def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
+        if not self._metrics:
+            return
+        regions = batch.regions
+        counted = (regions.labels, regions.mask & self._has_word[regions.labels])
+        self._metrics["original"].update(batch.ids, self.network.region_inputs(regions), *counted)
+        self._metrics["projected"].update(batch.ids, outputs["images"].objects, *counted)
+
+    def finish(self) -> Mapping[str, float]:
+        scores = {
+            name + _SPACES[space]: value
+            for space, metric in self._metrics.items()
+            for name, value in percent(metric.compute()).items()
+        }
+        if missing := [name for name in _MEASURES if name not in scores]:
+            self.note(f"No {', '.join(missing)}: too few regions have a label in the vocabulary.")
+        if self.final and self.maps and "mnno" in scores and self.split == self.data.shown_split:
+            self._draw()
+        self._metrics = {}
+        return scores
+
+    def _draw(self) -> None:
+        spaces = {}
+        for space, metric in self._metrics.items():
+            with metric.sync_context():
+                spaces[space], labels = metric.objects()
+        if self.folder:
+            chosen = [self._names.index(name) for name in self.classes]
+            title = f"t-SNE, {self.split} split" + " (synthetic data)" * self.data.info.synthetic
+            image = space_maps(spaces, labels, metric.label_embeddings, self._names, chosen, title)
+            write_bytes(self.folder / "figures" / "tsne.png", image)

@@ -1,0 +1,20 @@
+defaults:
+  - evaluation
+  - _self_
+
+seeds:
+  _target_: groundtell.callbacks.selection.EpochSeeds
+  seed: ${seed}
+learning_rate:
+  _target_: pytorch_lightning.callbacks.LearningRateMonitor
+early_stopping:
+  _target_: groundtell.callbacks.selection.StopEarly
+  monitor: ${monitor}
+  mode: ${monitor_mode}
+  patience: ${patience}
+best:
+  _target_: groundtell.callbacks.selection.BestCheckpoint
+  monitor: ${monitor}
+  mode: ${monitor_mode}
+last:
+  _target_: groundtell.callbacks.selection.LastCheckpoint

@@ -1,0 +1,19 @@
+captions:
+  _target_: groundtell.callbacks.captions.CaptionEvaluation
+  scorer: ${scorer}
+  scoring: ${scoring}
+grounding:
+  _target_: groundtell.callbacks.grounding.GroundingEvaluation
+posterior:
+  _target_: groundtell.callbacks.posterior.PosteriorHealth
+  collapse_kl: 0.02
+  code_share: 0.7
+structure:
+  _target_: groundtell.callbacks.structure.StructureEvaluation
+  neighbours: 3 # mNNO's k
+  every_epoch: false
+  maps: true # t-SNE figures
+  classes: [] # the labels whose objects the maps show; by default the commonest
+gallery:
+  _target_: groundtell.callbacks.gallery.Gallery
+  images: 12

@@ -1,0 +1,8 @@
+# @package _global_
+# For a checkpoint: the data that it was trained on, or the corpus at data.path.
+data:
+  path: null
+  max_words: null # the checkpoint's
+  eval_batch_images: 16
+  resident: auto
+  workers: null

@@ -1,0 +1,2 @@
+# The CSV log alone.
+{}

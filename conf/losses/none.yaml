@@ -1,0 +1,2 @@
+# No loss on the projected objects.
+{}

@@ -1,0 +1,21 @@
+# @package _global_
+# The published recipe.
+defaults:
+  - soft_attention
+  - _self_
+
+model:
+  elbo_weight: 0.5
+  estimator: gumbel # or exact: the expectation in closed form
+  samples: 10 # S
+  temperature: 0.8 # τ
+
+beta_clip: 0.2
+beta_rise_epochs: ${family.beta_rise_epochs} # 0 fixes β at beta_clip
+beta_rise_steps: null # the same length in optimiser steps
+callbacks:
+  beta:
+    _target_: groundtell.callbacks.beta.BetaSchedule
+    clip: ${beta_clip}
+    rise_epochs: ${beta_rise_epochs}
+    rise_steps: ${beta_rise_steps}

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - updown
+  - override /losses: cluster_perceptual

@@ -1,0 +1,34 @@
+# As published. Each model reads its family's entry.
+cvae:
+  hidden_size: 1024
+  embedding_size: 512
+  attention_size: 512
+  appearance_size: 2048
+  location_size: 300
+  dropout: 0.5
+  lr: 5e-4
+  decay: 0.8
+  decay_every: 3
+  decay_unit: epoch
+  epochs: 40
+  batch_images: 16
+  max_words: 20
+  # The paper is silent on these three. The clip is GVD's.
+  gradient_clip: 0.1
+  patience: 40
+  beta_rise_epochs: 4
+updown:
+  hidden_size: 512
+  embedding_size: 512
+  attention_size: 512
+  object_size: 512
+  dropout: 0.2
+  lr: 2e-3
+  decay: 0.8
+  decay_every: 6000
+  decay_unit: step
+  epochs: 200 # a bound: early stopping ends the run
+  batch_images: 20
+  max_words: 16
+  gradient_clip: 1.0
+  patience: 10

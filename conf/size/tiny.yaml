@@ -1,0 +1,26 @@
+# For the demo set.
+defaults:
+  - small
+  - _self_
+
+cvae:
+  hidden_size: 64
+  embedding_size: 32
+  attention_size: 32
+  appearance_size: 64
+  location_size: 16
+  dropout: 0.1
+  lr: 3e-3
+  decay_every: 3
+  epochs: 12
+  patience: 12
+  beta_rise_epochs: 1
+updown:
+  hidden_size: 64
+  embedding_size: 32
+  attention_size: 32
+  object_size: 64
+  dropout: 0.1
+  lr: 3e-3
+  decay_every: 240
+  patience: 12

@@ -1,0 +1,28 @@
+# @package _global_
+defaults:
+  - /size: paper
+  - _self_
+
+task: bench
+out: runs/bench
+compile: auto
+bench:
+  parts: [gvd_cvae, updown, scoring]
+  device: auto
+  repeats: 3
+  scored_images: 5000
+  gvd_cvae:
+    workload: {images: 16, captions: 5, regions: 100, feature_size: 2048, vocabulary: 8640, mean_words: 12, max_words: 20}
+    sizes:
+      hidden_size: ${size.cvae.hidden_size}
+      embedding_size: ${size.cvae.embedding_size}
+      attention_size: ${size.cvae.attention_size}
+      appearance_size: ${size.cvae.appearance_size}
+      location_size: ${size.cvae.location_size}
+  updown:
+    workload: {images: 20, captions: 5, regions: 36, feature_size: 2048, vocabulary: 9570, mean_words: 11, max_words: 16}
+    sizes:
+      hidden_size: ${size.updown.hidden_size}
+      embedding_size: ${size.updown.embedding_size}
+      attention_size: ${size.updown.attention_size}
+      object_size: ${size.updown.object_size}

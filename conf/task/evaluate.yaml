@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - parts/scoring@_global_
+  - /trainer: default
+  - /callbacks: evaluation
+  - parts/stored_data@_global_
+  - /data: stored
+  - _self_
+
+task: evaluate
+checkpoint: ???
+split: test
+beam_size: 1
+out: null # evaluate-<split>-beam<size>, beside the checkpoint

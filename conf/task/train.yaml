@@ -1,0 +1,19 @@
+# @package _global_
+defaults:
+  - parts/scoring@_global_
+  - /trainer: default
+  - /callbacks: default
+  - /logger: wandb
+  - /losses: none
+  - /size: small
+  - /model: gvd_cvae
+  - /data: demo
+  - _self_
+
+task: train
+seed: 1
+out: null # runs/<model>-<data>-<hash of the config>
+beam_size: 1
+monitor: val/cider # chooses best.ckpt and stops early; any logged metric
+monitor_mode: null # max or min; by default from the metric's name
+compile: auto # torch.compile for the small hot functions; auto means on CUDA

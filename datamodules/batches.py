@@ -1,0 +1,142 @@
+"""From a corpus to batches: which images and captions go together, and their tensors."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, Sampler
+
+from groundtell.batch import Batch, Regions, Sentences
+from groundtell.datamodules.corpus import Corpus
+from groundtell.info import NO_LABEL
+from groundtell.regions import stack_regions
+
+
+class Plan(NamedTuple):
+    """One process's part of a batch."""
+
+    images: list[int]
+    captions: list[list[int]]
+    sentence_share: float
+    max_words: int | None = None
+
+
+class TrainingPlans(Sampler[Plan]):
+    """Each image once an epoch, in an order that depends on the seed and the epoch alone.
+
+    Processes divide each batch among them, so its size does not depend on their number.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        *,
+        batch_images: int,
+        captions_per_image: int,
+        max_words: int,
+        seed: int,
+        epoch: Callable[[], int],
+        rank: int = 0,
+        processes: int = 1,
+    ) -> None:
+        self.corpus, self.images = corpus, corpus.images("train")
+        self.batch_images, self.captions_per_image = batch_images, captions_per_image
+        self.max_words, self.seed, self.epoch = max_words, seed, epoch
+        self.rank, self.processes = rank, processes
+
+    def __len__(self) -> int:
+        return -(-len(self.images) // self.batch_images)
+
+    def __iter__(self) -> Iterator[Plan]:
+        random = np.random.default_rng([self.seed, self.epoch()])
+        order = random.permutation(self.images).tolist()
+        for start in range(0, len(order), self.batch_images):
+            images = order[start : start + self.batch_images]
+            captions = [self._choose(self.corpus.captions(image), random) for image in images]
+            share = sum(map(len, captions)) / self.processes
+            mine = slice(self.rank, None, self.processes)
+            # A process left without an image still takes the step, on no caption.
+            yield Plan(images[mine] or images[:1], captions[mine] or [[]], share, self.max_words)
+
+    def _choose(self, captions: range, random: np.random.Generator) -> list[int]:
+        if len(captions) <= self.captions_per_image:
+            return list(captions)
+        return sorted(random.choice(captions, self.captions_per_image, replace=False).tolist())
+
+
+def evaluation_plans(
+    corpus: Corpus, split: str, batch_images: int, rank: int = 0, processes: int = 1
+) -> list[Plan]:
+    """Whole captions, in the same batches on any number of processes.
+
+    Batches are dealt out in turn, and repeated until all processes hold equally many.
+    """
+    images, plans = corpus.images(split).tolist(), []
+    for start in range(0, len(images), batch_images):
+        chosen = images[start : start + batch_images]
+        captions = [list(corpus.captions(image)) for image in chosen]
+        plans.append(Plan(chosen, captions, sum(map(len, captions))))
+    each = -(-len(plans) // processes)
+    return [plans[(turn * processes + rank) % len(plans)] for turn in range(each)]
+
+
+class ResidentRegions:
+    """All regions of a corpus, kept on one device."""
+
+    def __init__(self, corpus: Corpus, device: torch.device) -> None:
+        self.offsets, self.device = torch.from_numpy(corpus.region_offsets), device
+        self.sizes = torch.from_numpy(corpus.sizes).long()
+        self.features, self.overviews, self.boxes, self.labels, self.scores = (
+            self._load(corpus, name)
+            for name in (
+                "regions/features", "images/overviews", "regions/boxes", "regions/labels", "regions/scores"
+            )
+        )
+
+    def _load(self, corpus: Corpus, name: str) -> torch.Tensor:
+        """In pieces: a GPU may hold more than the host. A last row stands for padding."""
+        dataset, piece = corpus.dataset(name), 2**15
+        dtype = torch.from_numpy(dataset[:0]).dtype
+        whole = torch.empty((len(dataset) + 1, *dataset.shape[1:]), dtype=dtype, device=self.device)
+        for start in range(0, len(dataset), piece):
+            rows = torch.from_numpy(dataset[start : start + piece])
+            whole[start : start + len(rows)] = rows
+        whole[-1] = NO_LABEL if name == "regions/labels" else 0
+        return whole
+
+    def __call__(self, images: list[int]) -> Regions:
+        chosen = torch.tensor(images)
+        first, last = self.offsets[chosen, None], self.offsets[chosen + 1, None]
+        rows = first + torch.arange(int((last - first).max()))
+        mask = rows < last
+        rows = rows.masked_fill(~mask, -1).to(self.device, non_blocking=True)
+        return Regions(
+            features=self.features[rows],
+            overview=self.overviews[chosen.to(self.device, non_blocking=True)],
+            boxes=self.boxes[rows],
+            labels=self.labels[rows].long(),
+            scores=self.scores[rows],
+            mask=mask,
+            sizes=self.sizes[chosen],
+        )
+
+
+class Batches(Dataset[Batch]):
+    """Turns a plan into a batch, from resident regions or from the file."""
+
+    def __init__(self, corpus: Corpus, resident: ResidentRegions | None = None) -> None:
+        self.corpus, self.resident = corpus, resident
+
+    def __getitem__(self, plan: Plan) -> Batch:  # type: ignore[override]
+        corpus = self.corpus
+        if self.resident:
+            regions = self.resident(plan.images)
+        else:
+            regions = stack_regions([corpus.regions(image) for image in plan.images])
+        words = [
+            [corpus.caption_words(caption)[: plan.max_words].tolist() for caption in captions]
+            for captions in plan.captions
+        ]
+        ids = [corpus.ids[image] for image in plan.images]
+        return Batch(ids, regions, Sentences.of(words), plan.sentence_share)

@@ -1,0 +1,125 @@
+"""Reading the corpus file. Its layout is in docs/data.md."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from groundtell.errors import InputError
+from groundtell.files import existing
+from groundtell.info import SPLITS, Annotation, CorpusInfo, Reference
+from groundtell.regions import ImageRegions
+
+FORMAT, VERSION = "groundtell-corpus", 1
+
+
+def is_corpus(path: Path) -> bool:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return bool(file.attrs.get("format") == FORMAT)
+    except OSError:
+        return False
+
+
+class Corpus:
+    """Holds the small arrays in memory, and reads features on demand."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = existing(path, "data.path")
+        self._handle: tuple[int, h5py.File] | None = None
+        if not is_corpus(self.path):
+            raise InputError(
+                f"{self.path}: not a groundtell corpus, or one that was cut short. "
+                "Build one with task=prepare."
+            )
+        try:
+            self._read_index(self._file)
+        except (KeyError, OSError, json.JSONDecodeError, TypeError) as error:
+            raise InputError(
+                f"{self.path}: the corpus is damaged ({error}). Build it again with task=prepare."
+            ) from None
+
+    def _read_index(self, file: h5py.File) -> None:
+        if (version := file.attrs["version"]) > VERSION:
+            raise InputError(
+                f"{self.path}: corpus format {version} is newer than this groundtell reads "
+                f"({VERSION}). Upgrade groundtell."
+            )
+        self.fingerprint = str(file.attrs["fingerprint"])
+        self.info = CorpusInfo(**json.loads(file["info"][()]))
+        self.ids: list[str] = file["images/ids"].asstr()[:].tolist()
+        self.sizes, self.splits = file["images/sizes"][:], file["images/splits"][:]
+        self.region_offsets = file["images/region_offsets"][:]
+        self.caption_offsets = file["images/caption_offsets"][:]
+        self.word_offsets, self.words = file["captions/word_offsets"][:], file["captions/words"][:]
+        self.feature_bytes = file["regions/features"].nbytes + file["images/overviews"].nbytes
+
+    @property
+    def _file(self) -> h5py.File:
+        # A handle is unsafe across a fork, and locks fail on network file systems.
+        if self._handle is None or self._handle[0] != os.getpid():
+            self._handle = (os.getpid(), h5py.File(self.path, "r", locking=False))
+        return self._handle[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_handle": None}
+
+    def dataset(self, name: str) -> h5py.Dataset:
+        return self._file[name]
+
+    def images(self, split: str) -> NDArray[np.int64]:
+        return np.flatnonzero(self.splits == SPLITS.index(split))
+
+    def captions(self, image: int) -> range:
+        return range(self.caption_offsets[image], self.caption_offsets[image + 1])
+
+    def caption_words(self, caption: int) -> NDArray[np.int32]:
+        return np.asarray(self.words[self.word_offsets[caption] : self.word_offsets[caption + 1]])
+
+    def regions(self, image: int) -> ImageRegions:
+        file, rows = self._file, slice(*self.region_offsets[image : image + 2])
+        return ImageRegions(
+            features=file["regions/features"][rows],
+            boxes=file["regions/boxes"][rows],
+            labels=file["regions/labels"][rows],
+            scores=file["regions/scores"][rows],
+            size=(int(self.sizes[image, 0]), int(self.sizes[image, 1])),
+            overview=file["images/overviews"][image],
+        )
+
+    def texts(self) -> list[str]:
+        return list(self._file["captions/texts"].asstr()[:])
+
+    def references(self, split: str) -> dict[str, list[Reference]]:
+        """The split's captions with their annotated boxes. Only evaluation calls this."""
+        group, texts = self._file["annotations"], self.texts()
+        columns = (group[n][:].tolist() for n in ("captions", "positions", "words", "classes", "boxes"))
+        annotations: dict[int, list[Annotation]] = {}
+        for caption, position, word, index, box in zip(*columns, strict=True):
+            found = Annotation(position, word, self.info.classes[index], tuple(box))
+            annotations.setdefault(caption, []).append(found)
+        return {
+            self.ids[image]: [Reference(texts[c], annotations.get(c, [])) for c in self.captions(image)]
+            for image in self.images(split)
+        }
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: image for image, name in enumerate(self.ids)}
+
+    def _picture_path(self, name: str) -> Path:
+        return Path(os.fsdecode(self._file["images/paths"][self.positions[name]]))
+
+    def has_picture(self, name: str) -> bool:
+        """Whether the corpus holds the picture, or it still lies where it was."""
+        return "pictures" in self._file["images"] or os.path.isfile(self._picture_path(name))
+
+    def picture(self, name: str) -> bytes | None:
+        if "pictures" in self._file["images"]:
+            return bytes(self._file["images/pictures"][self.positions[name]].tobytes())
+        return self._picture_path(name).read_bytes() if self.has_picture(name) else None

@@ -1,0 +1,1 @@
+"""The synthetic demo set, drawn from a seed."""

@@ -1,0 +1,28 @@
+"""Looks into parsed JSON with a message, and not a KeyError, for what is missing."""
+
+from typing import Any
+
+from groundtell.errors import InputError
+
+
+def field(record: Any, key: str, kind: type | tuple[type, ...] = object) -> Any:
+    if not isinstance(record, dict) or record.get(key) is None:
+        raise InputError(f"has no {key}. Add it; docs/data.md shows the format.")
+    if not isinstance(record[key], kind):
+        raise InputError(f"its {key} is {str(record[key])[:40]!r}, of the wrong type. Correct it.")
+    return record[key]
+
+
+def whole_number(value: Any, name: str) -> int:
+    try:
+        if float(value) == int(float(value)):
+            return int(float(value))
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"its {name} is {str(value)[:40]!r}, not a whole number. Correct it.")
+
+
+def size_of(record: dict[str, Any]) -> tuple[int, int] | None:
+    if not (record.get("width") and record.get("height")):
+        return None
+    return whole_number(record["width"], "width"), whole_number(record["height"], "height")

@@ -1,0 +1,83 @@
+"""Flickr30k Entities: Sentences/ and Annotations/ in a folder, a zip or a tar."""
+
+import logging
+import re
+from pathlib import Path
+
+from groundtell.datamodules.readers.archives import members
+from groundtell.datamodules.readers.entities_xml import Chains, parse_chains, union
+from groundtell.datamodules.records import Caption, CaptionSet, Mention, Problems
+from groundtell.errors import InputError, examples
+from groundtell.files import decode
+from groundtell.ids import image_key
+
+log = logging.getLogger(__name__)
+_OPENING = re.compile(r"\[/EN#(\d+)(?:/\S*)?")
+_NOT_VISUAL = "0"
+
+
+def read_entities(path: Path, problems: Problems, boxes: Path | None = None) -> CaptionSet:
+    """`boxes` holds the XML files, where they do not lie with the sentences."""
+    files = list(members(path, (".txt", ".xml")))
+    texts = [(name, data) for name, data in files if name.suffix.lower() == ".txt"]
+    # Split lists and READMEs lie beside Sentences/ in the public release.
+    sentences = [file for file in texts if file[0].parent.name.lower() == "sentences"]
+    sentences = sentences or [file for file in texts if b"[/EN#" in file[1].replace(b"\0", b"")]
+    if not sentences:
+        raise InputError(
+            f"{path}: holds no Flickr30k Entities sentences. Give the folder or archive with "
+            "Sentences/ and Annotations/, or a caption file."
+        )
+    if boxes is None and path.is_dir() and path.name.lower() == "sentences":
+        boxes = next((p for p in path.parent.iterdir() if p.name.lower() == "annotations"), None)
+    annotations = {
+        image_key(name.stem): (f"{boxes or path}/{name}", data)
+        for name, data in (files if boxes is None else members(boxes, (".xml",)))
+        if name.suffix.lower() == ".xml"
+    }
+
+    found, unboxed = CaptionSet("Flickr30k Entities"), []
+    for name, data in sorted(sentences):
+        chains, image, text = None, None, ""
+        if image_key(name.stem) in annotations:
+            place, xml = annotations[image_key(name.stem)]
+            with problems.at(place):
+                chains = parse_chains(xml)
+        else:
+            unboxed.append(name.stem)
+        with problems.at(f"{path}/{name}"):
+            text, image = decode(data, "the file"), found.new_image(name.stem)
+            image.size = chains.size if chains else None
+        for number, line in enumerate(text.split("\n"), 1):
+            if image is not None and line.strip():
+                with problems.at(f"{path}/{name}, line {number}"):
+                    image.captions.append(_parse_sentence(line, chains))
+    if unboxed:
+        log.warning("%d images have no XML file, so no boxes: %s.", len(unboxed), examples(unboxed))
+    return found
+
+
+def _parse_sentence(line: str, chains: Chains | None) -> Caption:
+    tokens: list[str] = []
+    mentions, chain, start = [], None, 0
+    for token in line.split():
+        if token.startswith("[/EN"):
+            opening = _OPENING.fullmatch(token)
+            if chain is not None or opening is None:
+                raise InputError("broken phrase markup. Write [/EN#chain/type some words].")
+            chain, start = opening[1], len(tokens)
+        elif chain is not None and "]" in token:
+            word, _, rest = token.rpartition("]")
+            tokens += filter(None, [word])
+            if chain != _NOT_VISUAL and len(tokens) > start:
+                boxes = chains.boxes.get(chain) if chains else None
+                mentions.append(Mention(len(tokens) - 1, union(boxes) if boxes else None, chain=chain))
+            tokens += filter(None, [rest])
+            chain = None
+        else:
+            tokens.append(token)
+    if chain is not None:
+        raise InputError("a phrase is not closed. Add ] after its last word.")
+    caption = Caption.of(" ".join(tokens))
+    caption.mentions = mentions
+    return caption

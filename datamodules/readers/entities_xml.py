@@ -1,0 +1,49 @@
+"""Flickr30k Entities' Annotations/<id>.xml."""
+
+from typing import NamedTuple
+
+import numpy as np
+from defusedxml import ElementTree
+
+from groundtell.errors import InputError
+from groundtell.info import Box
+from groundtell.regions import check_boxes
+
+
+class Chains(NamedTuple):
+    size: tuple[int, int]
+    boxes: dict[str, list[Box]]  # by the name of a chain
+
+
+def parse_chains(data: bytes) -> Chains:
+    try:
+        root = ElementTree.fromstring(data.lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"not valid XML ({error}). Repair the file, or fetch it again.") from None
+
+    def number(parent: object, tag: str) -> float:
+        text = parent.findtext(tag)  # type: ignore[attr-defined]
+        try:
+            if np.isfinite(value := float(text)):
+                return value
+        except (TypeError, ValueError):
+            pass
+        raise InputError(f"<{tag}> is {text!r}, not a number. Repair the file.")
+
+    size = (int(number(root, "size/width")), int(number(root, "size/height")))
+    boxes: dict[str, list[Box]] = {}
+    every_box = []
+    for element in root.iterfind("object"):
+        if (corners := element.find("bndbox")) is not None:
+            # The files count pixels from 1.
+            x1, y1, x2, y2 = (number(corners, t) - 1 for t in ("xmin", "ymin", "xmax", "ymax"))
+            every_box.append((x1, y1, x2, y2))
+            for name in element.iterfind("name"):
+                boxes.setdefault((name.text or "").strip(), []).append((x1, y1, x2, y2))
+    check_boxes(np.array(every_box).reshape(-1, 4), size)
+    return Chains(size, boxes)
+
+
+def union(boxes: list[Box]) -> Box:
+    x1, y1, x2, y2 = zip(*boxes, strict=True)
+    return min(x1), min(y1), max(x2), max(y2)

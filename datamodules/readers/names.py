@@ -1,0 +1,37 @@
+"""Lists of names, one a line: groundable classes, region labels and detector queries."""
+
+from pathlib import Path
+
+from groundtell.datamodules.readers.tables import column_name
+from groundtell.errors import InputError
+from groundtell.files import parse_json, read_text
+
+_HEADERS = {"class", "classes", "classname", "classnames", "name", "names", "label", "labels"}
+
+
+def read_names(path: Path) -> list[str]:
+    """In lower case. A name's synonyms, on its line, stay with it and are split by commas."""
+    text = read_text(path)
+    if text.lstrip().startswith("["):
+        lines = [str(name) for name in parse_json(text, path)]
+    else:
+        lines = text.split("\n")
+    names = []
+    for line in lines:
+        cells = line.replace(";", ",").replace("\t", ",").replace("|", ",").split(",")
+        synonyms = [" ".join(cell.strip().strip('"').lower().split()) for cell in cells]
+        if any(synonyms) and not synonyms[0].startswith("#"):
+            names.append(",".join(filter(None, synonyms)))
+    # Only the first line can be a header: further down, "class" is a class.
+    if names and column_name(names[0]) in _HEADERS:
+        del names[0]
+    if not names:
+        raise InputError(f"{path}: holds no names. Write one on each line.")
+    return names
+
+
+def read_classes(path: Path) -> list[str]:
+    classes = list(dict.fromkeys(read_names(path)))
+    if len(classes) == 1 and "," in classes[0]:  # the whole list, saved across one row
+        return classes[0].split(",")
+    return classes

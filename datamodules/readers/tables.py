@@ -1,0 +1,100 @@
+"""Rows of text tables, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from groundtell.errors import InputError
+
+DELIMITERS = "\t,;|"
+_TITLE_ROWS = 10  # how far down a header may stand
+
+IMAGE_COLUMNS = (
+    "imageid", "image", "imagename", "filename", "file", "imagefile", "imagepath", "filepath",
+    "path", "img", "imgid", "photo", "photoid", "picture", "id", "name",
+)  # fmt: skip
+SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    delimiter: str
+    header: list[str] | None  # as `column_name` spells them
+    rows: list[Row]
+
+
+def column_name(text: str) -> str:
+    """`Image ID`, `image_id` and `imageId` are one name."""
+    return re.sub(r"[\W_]", "", text).casefold()
+
+
+def find_column(header: list[str], names: Collection[str]) -> int | None:
+    """The column with the earliest of `names`."""
+    return next((header.index(name) for name in names if name in header), None)
+
+
+def read_table(text: str, path: Path, *wanted: Collection[str]) -> Table:
+    """The header is the first row that has one of the names in each of `wanted`.
+
+    Rows above it, blank rows and repeats of it are left out.
+    """
+    head = list(islice(filter(str.strip, text.split("\n")), 200))
+    for line in head[:_TITLE_ROWS]:
+        for delimiter in DELIMITERS:
+            header = [column_name(cell) for cell in line.split(delimiter)]
+            if all(find_column(header, names) is not None for names in wanted):
+                rows = _rows(text, path, delimiter)
+                is_header = [[column_name(c) for c in row.cells[: len(header)]] == header for row in rows]
+                start = is_header.index(True) if True in is_header else 0
+                body = [row for row, skip in zip(rows[start:], is_header[start:], strict=True) if not skip]
+                return Table(delimiter, header, body)
+    # An id comes first and holds no separator, so the first one in a line is the table's.
+    firsts = Counter(found[0] for line in head if (found := re.search(f"[{DELIMITERS}]", line)))
+    delimiter = firsts.most_common(1)[0][0] if firsts else ","
+    return Table(delimiter, None, _rows(text, path, delimiter))
+
+
+def _rows(text: str, path: Path, delimiter: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error:
+        rows = []
+    if delimiter in "\t|" and (not rows or _swallows_rows(rows, delimiter)):
+        # Such files are seldom quoted: a quotation mark in them is part of the text.
+        rows = [Row(n, cells.split(delimiter)) for n, cells in enumerate(text.split("\n"), 1)]
+    elif not rows and text.strip():
+        rows = _loosely_quoted_rows(text, path, delimiter)
+    return [row for row in rows if any(cell.strip() for cell in row.cells)]
+
+
+def _swallows_rows(rows: list[Row], delimiter: str) -> bool:
+    return any(delimiter in cell.partition("\n")[2] for row in rows for cell in row.cells)
+
+
+def _loosely_quoted_rows(text: str, path: Path, delimiter: str) -> list[Row]:
+    """Allows text after a closing quote, as long as no quote stays open past its line."""
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            cells = next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True), [])
+        except csv.Error as error:
+            raise InputError(f"{path}, line {number}: {error}. Shorten or repair the line.") from None
+        if cells and cells[-1].endswith("\n"):
+            raise InputError(
+                f'{path}, line {number}: a quote is not closed. Close it, and double any " inside.'
+            )
+        rows.append(Row(number, cells))
+    return rows

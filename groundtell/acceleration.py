@@ -1,0 +1,63 @@
+"""Device-dependent speed-ups that leave the mathematics alone."""
+
+import ctypes
+import logging
+import platform
+from collections.abc import Callable
+from typing import Generic, ParamSpec
+
+import torch
+from torch import Tensor
+
+log = logging.getLogger(__name__)
+P = ParamSpec("P")
+
+
+class Kernel(Generic[P]):
+    """A small tensor function that `compile_kernels` can hand to torch.compile."""
+
+    compiling = False
+
+    def __init__(self, function: Callable[P, Tensor]) -> None:
+        self.plain = function
+        self.compiled: Callable[P, Tensor] | None = None
+        self.__doc__ = function.__doc__
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        # Evaluation has many shapes and few steps, so compiling it would not pay.
+        if not (Kernel.compiling and torch.is_grad_enabled()):
+            return self.plain(*args, **kwargs)
+        try:
+            self.compiled = self.compiled or torch.compile(self.plain, dynamic=True)
+            return self.compiled(*args, **kwargs)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            log.warning("torch.compile failed (%s): going on without it.", type(error).__name__)
+            Kernel.compiling = False
+            return self.plain(*args, **kwargs)
+
+
+def compile_kernels(enabled: bool) -> None:
+    Kernel.compiling = enabled
+
+
+def has_bfloat16() -> bool:
+    """Whether there is a CUDA GPU that computes in it natively."""
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def without_autocast(like: Tensor) -> torch.autocast:
+    kind = like.device.type
+    return torch.autocast(kind if torch.amp.is_autocast_available(kind) else "cpu", enabled=False)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each large tensor's pages, only to fault them in next step."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(m_mmap_max, 0)
+        libc.mallopt(m_trim_threshold, 2**31 - 1)

@@ -1,0 +1,90 @@
+"""What a network reads.
+
+Shapes use one alphabet: B images, K captions per image, T words, L real words per image,
+M regions, V vocabulary, D width. Masks are boolean, and True means real.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from groundtell.vocabulary import END
+
+
+class Regions(NamedTuple):
+    features: Tensor  # [B, M, F]
+    overview: Tensor  # [B, G] a feature of the whole image
+    boxes: Tensor  # [B, M, 4]
+    labels: Tensor  # [B, M]
+    scores: Tensor  # [B, M]
+    mask: Tensor  # [B, M]
+    sizes: Tensor  # [B, 2] width, height
+
+    def to(self, device: torch.device) -> "Regions":
+        return Regions(*(part.to(device) for part in self))
+
+
+class Sentences(NamedTuple):
+    """Captions grouped by image. The indices of real words are found on the host, so that no
+    step waits for the device to count them."""
+
+    words: Tensor  # [B, K, T] each sentence ends with END
+    mask: Tensor  # [B, K, T]
+    slots: Tensor  # [B, L] where each image's real words lie in K·T
+    slot_mask: Tensor  # [B, L]
+    real: Tensor  # [N] where all real words lie in B·K·T
+
+    @classmethod
+    def of(cls, images: Sequence[Sequence[Sequence[int]]]) -> "Sentences":
+        """From each image's captions, given as word ids without END."""
+        most = max(1, *(len(captions) for captions in images))
+        longest = max((len(words) for captions in images for words in captions), default=0)
+        words = np.full((len(images), most, longest + 1), END, dtype=np.int64)
+        mask = np.zeros(words.shape, dtype=bool)
+        for b, captions in enumerate(images):
+            for k, caption in enumerate(captions):
+                words[b, k, : len(caption)] = caption
+                mask[b, k, : len(caption) + 1] = True
+        return cls.from_padded(torch.from_numpy(words), torch.from_numpy(mask))
+
+    @classmethod
+    def from_padded(cls, words: Tensor, mask: Tensor) -> "Sentences":
+        flat = mask.flatten(1)
+        width = max(1, int(flat.sum(1).max()))
+        slots = torch.argsort(~flat, dim=1, stable=True)[:, :width]
+        return cls(words, mask, slots, flat.gather(1, slots), mask.flatten().nonzero()[:, 0])
+
+    @property
+    def previous(self) -> Tensor:  # [B, K, T]
+        """The word before each word."""
+        return torch.nn.functional.pad(self.words[..., :-1], (1, 0), value=END)
+
+    def pack(self, values: Tensor) -> Tensor:
+        """[B, K, T, ...] → [B, L, ...], which drops most of the padding."""
+        return values.flatten(0, 2).index_select(0, self._rows()).unflatten(0, self.slots.shape)
+
+    def unpack(self, values: Tensor) -> Tensor:
+        """[B, L, ...] → [B, K, T, ...]. What stands at padding has no meaning."""
+        padded = values.new_zeros(self.words.numel(), *values.shape[2:])
+        padded = padded.index_copy(0, self._rows(), values.flatten(0, 1))
+        return padded.unflatten(0, self.words.shape)
+
+    def _rows(self) -> Tensor:
+        first = torch.arange(len(self.slots), device=self.slots.device) * self.words[0].numel()
+        return (self.slots + first[:, None]).flatten()
+
+    def to(self, device: torch.device) -> "Sentences":
+        return Sentences(*(part.to(device) for part in self))
+
+
+class Batch(NamedTuple):
+    """Each image once, with several of its captions. It has no place for an annotated box."""
+
+    ids: list[str]
+    regions: Regions
+    sentences: Sentences
+    # Sentences in the whole batch, per process: the divisor that averages a loss over them.
+    sentence_share: float

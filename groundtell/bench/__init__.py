@@ -1,0 +1,1 @@
+"""Speed, measured beside the literal implementations on random data."""

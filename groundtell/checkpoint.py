@@ -1,0 +1,88 @@
+"""Checkpoints that rebuild their network without Lightning, Hydra or unpickling."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+import groundtell.networks.gvd_cvae  # importing a captioner registers it
+import groundtell.networks.updown  # noqa: F401
+from groundtell import __version__
+from groundtell.errors import InputError
+from groundtell.files import existing
+from groundtell.info import CorpusInfo
+from groundtell.networks.captioner import Captioner
+
+KEY, VERSION = "groundtell", 1
+
+
+class Trained(NamedTuple):
+    network: Captioner[Any]
+    info: CorpusInfo
+    config: dict[str, Any]
+
+    def mismatch(self, other: CorpusInfo) -> str | None:
+        """Why the network cannot read the features of another corpus, if it cannot."""
+        own = self.info
+        if self.network.needs_labels:
+            return None if own.label_names == other.label_names else "its region labels differ"
+        widths = [(info.feature_size, info.overview_size) for info in (other, own)]
+        if widths[0] != widths[1]:
+            return "its region and image features are {} wide, the model's {}".format(*widths)
+        if own.has_boxes != other.has_boxes:
+            return "only one of them has region boxes"
+        if own.extractor and other.extractor:  # features from a file do not say what made them
+            keys = own.extractor | other.extractor
+            if differing := [k for k in keys if own.extractor.get(k) != other.extractor.get(k)]:
+                return f"its extractor has another {differing[0]}"
+        return None
+
+
+def header(
+    network: Captioner[Any], settings: dict[str, Any], info: CorpusInfo, config: dict[str, Any]
+) -> dict[str, Any]:
+    """What a checkpoint stores under KEY, beside the weights in `state_dict["network.*"]`."""
+    return {
+        "version": VERSION,
+        "written_by": __version__,
+        "network": type(network).__name__,
+        "settings": settings,
+        "corpus": asdict(info),
+        "config": config,
+    }
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    path = existing(path, "checkpoint")
+    if path.is_dir():
+        path = existing(path / "best.ckpt", "checkpoint")
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+        version = stored[KEY]["version"]
+    except Exception:  # torch raises many kinds for a damaged file
+        raise InputError(
+            f"{path}: not a groundtell checkpoint, or a damaged one. Use the best.ckpt or "
+            "last.ckpt of a run, or copy the file again."
+        ) from None
+    if version > VERSION:
+        raise InputError(
+            f"{path}: checkpoint format {version} is newer than this groundtell reads "
+            f"({VERSION}). Upgrade groundtell."
+        )
+    return dict(stored)
+
+
+def load_trained(path: str | Path) -> Trained:
+    """The checkpoint's network on the CPU, in evaluation mode."""
+    stored = read_checkpoint(path)
+    described, prefix = stored[KEY], "network."
+    if described["network"] not in Captioner.kinds:
+        raise InputError(
+            f"{path}: holds a {described['network']}. Import the module that defines it first."
+        )
+    info = CorpusInfo(**described["corpus"])
+    network = Captioner.kinds[described["network"]](info, **described["settings"])
+    weights = stored["state_dict"].items()
+    network.load_state_dict({k.removeprefix(prefix): v for k, v in weights if k.startswith(prefix)})
+    return Trained(network.eval(), info, described["config"])

@@ -1,0 +1,89 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+import codecs
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from groundtell.errors import InputError
+
+
+def existing(path: str | Path, option: str) -> Path:
+    """The path that the user gave as `option`, which must exist."""
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the path given as {option}.")
+    return path
+
+
+def encoding_of(head: bytes) -> str:
+    """UTF-8, unless the file begins with a UTF-16 byte-order mark."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def decode(data: bytes, name: object) -> str:
+    """The text of a file, with every line end as \\n."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding=encoding_of(data)).read()
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"{name}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give a readable file.") from None
+
+
+def parse_json(text: str, name: object, **options: Any) -> Any:
+    try:
+        return json.loads(text, **options)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            "Repair the file, or fetch it again if it was cut short."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{name}: the JSON is nested too deeply. Check the file.") from None
+
+
+def read_json(path: Path, **options: Any) -> Any:
+    return parse_json(read_text(path), path, **options)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a sibling to write, which takes the place of `path` only once it is complete."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            os.replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise InputError(
+            f"{path}: could not be written ({reason}); any earlier version is untouched. "
+            "Free some space or choose another out=."
+        ) from None
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_json(path: Path, value: Any, indent: int | None = None) -> None:
+    write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")

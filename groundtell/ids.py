@@ -1,0 +1,28 @@
+"""One name per image, however a file spells it."""
+
+import re
+
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+_COCO_NAME = re.compile(r"coco_[a-z]+\d{4}_(\d+)", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0+)?")
+
+
+def image_id(name: object) -> str:
+    """`42`, `"000042"`, `42.0` and `val/COCO_val2014_000000000042.JPG` all give `"42"`."""
+    text = (name.decode(errors="replace") if isinstance(name, bytes) else str(name)).strip()
+    if text.lower().endswith((*PICTURE_SUFFIXES, ".npy", ".npz")):
+        text = re.split(r"[/\\]", text)[-1].rpartition(".")[0]
+    if coco := _COCO_NAME.fullmatch(text):
+        text = coco[1]
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return number[1] if number else text
+
+
+def image_key(name: object) -> str:
+    """What two files must share to mean the same image: its id in any letter case."""
+    return image_id(name).casefold()
+
+
+def json_id(identifier: str) -> int | str:
+    """COCO's tools expect numeric ids as numbers."""
+    return int(identifier) if identifier.isascii() and identifier.isdigit() else identifier

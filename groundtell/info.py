@@ -1,0 +1,79 @@
+"""What a model must know of its corpus, and what only evaluation may know."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from groundtell.lemmas import ClassMatcher
+from groundtell.text import split_words
+from groundtell.vocabulary import UNK, Vocabulary
+
+SPLITS = ("train", "val", "test")
+NO_LABEL = -1  # a region labelled UNK, or padding
+Box = tuple[float, float, float, float]  # x1, y1, x2, y2 in pixels of the original image
+_FUNCTION_WORDS = frozenset(
+    ["the", "and", "are", "with", "for", "from", "its", "his", "her", "their", "while", "that"]
+)
+
+
+@dataclass
+class CorpusInfo:
+    """Plain values, stored in the corpus and copied into every checkpoint."""
+
+    words: list[str]
+    word_classes: list[int]  # for each word, its index in `classes`, or -1
+    classes: list[str]  # the groundable classes
+    label_names: list[str]  # the names of region labels
+    feature_size: int
+    overview_size: int
+    tokenizer: str = "ptb"
+    has_boxes: bool = True
+    has_scores: bool = True
+    synthetic: bool = False
+    extractor: dict[str, Any] = field(default_factory=dict)  # empty for features from a file
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.words)
+
+    def with_classes(self, classes: list[str]) -> "CorpusInfo":
+        """With each word matched to one of `classes` by its lemma."""
+        match = ClassMatcher(classes)
+        found = [match(word) if i > UNK and classes else -1 for i, word in enumerate(self.words)]
+        return replace(self, classes=classes, word_classes=found)
+
+    @cached_property
+    def _nameable(self) -> ClassMatcher:
+        return ClassMatcher(self.classes or self.label_names)
+
+    def is_groundable(self, word: str) -> bool:
+        """Whether a picture should box it: it names a class, or failing classes a label."""
+        if not (self.classes or self.label_names):
+            return len(word) > 2 and word not in _FUNCTION_WORDS
+        return self._nameable(word) >= 0
+
+    def label_words(self) -> list[list[int]]:
+        """For each label, the ids of those words of its name that are in the vocabulary."""
+        names = (split_words(name.split(",")[0], self.tokenizer) for name in self.label_names)
+        known = self.vocabulary
+        return [known.encode(word for word in name if word in known) for name in names]
+
+
+class Annotation(NamedTuple):
+    """A groundable word of a reference caption."""
+
+    position: int  # among the caption's tokens, as the official scorer counts them
+    word: int  # among the words that the model reads
+    name: str  # its class
+    box: Box
+
+
+class Reference(NamedTuple):
+    """A caption that a person wrote."""
+
+    text: str
+    annotations: list[Annotation]
+
+    @property
+    def tokens(self) -> list[str]:
+        return self.text.split(" ")

@@ -1,0 +1,33 @@
+"""Which groundable class a word names."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import simplemma
+
+# GVD's class list holds CoreNLP's lemma of this word, which is not English.
+_CORENLP_LEMMAS = {"graffitus": "graffiti"}
+
+
+@lru_cache(maxsize=200_000)
+def lemma(word: str) -> str:
+    word = word.lower()
+    word = _CORENLP_LEMMAS.get(word, word)
+    return simplemma.lemmatize(word, lang="en").lower() if word.strip() else word
+
+
+class ClassMatcher:
+    """Finds a word's class: by its own spelling, then by its lemma."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        """A class may list synonyms, split by commas."""
+        names = [(n.strip().lower(), i) for i, line in enumerate(classes) for n in line.split(",")]
+        self._by_name = {_CORENLP_LEMMAS.get(name, name): i for name, i in names} | dict(names)
+
+    def __call__(self, word: str) -> int:
+        """The class's index, or -1."""
+        word = word.lower()
+        spellings = [word, lemma(word)]
+        if spellings[1] == word:  # the lemmatiser leaves a few plurals alone
+            spellings.append(word[:-2] if word.endswith("sses") else word.removesuffix("s"))
+        return next((self._by_name[s] for s in spellings if s in self._by_name), -1)

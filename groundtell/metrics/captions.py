@@ -1,0 +1,139 @@
+"""BLEU, ROUGE-L and CIDEr-D without Java."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from groundtell.errors import InputError, examples
+from groundtell.metrics.base import PerImageMetric, as_tensors
+from groundtell.metrics.ngrams import NgramReferences
+from groundtell.metrics.rouge import RougeReferences
+from groundtell.ptb import tokenize_all
+
+log = logging.getLogger(__name__)
+BLEU_NAMES = ("bleu1", "bleu2", "bleu3", "bleu4")
+
+
+class Scored(NamedTuple):
+    """Scores on the official scale: 0 to 1, and 0 to 10 for CIDEr."""
+
+    overall: dict[str, float]
+    per_image: dict[str, list[float]]  # in the references' order
+
+
+def regroup(lines: Iterable[str], like: Iterable[Sequence[str]]) -> list[list[str]]:
+    """Cuts a flat list of lines into groups of the same sizes as `like`."""
+    remaining = iter(lines)
+    return [list(islice(remaining, len(group))) for group in like]
+
+
+class ReferenceSet:
+    """Reference captions by image id. Their tokens and statistics are computed once."""
+
+    def __init__(self, captions: Mapping[Any, Sequence[str]]) -> None:
+        self.captions = {str(image): list(lines) for image, lines in captions.items()}
+        if len(self.captions) != len(captions):
+            raise InputError("An image id stands twice, as a number and as a string. Keep one.")
+        if bad := [i for i, lines in captions.items() if not lines or isinstance(lines, str)]:
+            raise InputError(f"Images {examples(bad)} need a list of one or more references.")
+        self._last_subset: ReferenceSet | None = None
+
+    def subset(self, ids: Iterable[str]) -> "ReferenceSet":
+        """Document frequencies cover the evaluated images alone, as in the official scorer."""
+        wanted = set(ids)
+        if unknown := sorted(wanted - self.captions.keys()):
+            raise InputError(f"{len(unknown)} images have no references: {examples(unknown)}.")
+        if len(wanted) == len(self.captions):
+            return self
+        if self._last_subset is None or self._last_subset.captions.keys() != wanted:
+            self._last_subset = ReferenceSet({i: c for i, c in self.captions.items() if i in wanted})
+        return self._last_subset
+
+    @cached_property
+    def tokenized(self) -> list[list[str]]:
+        groups = self.captions.values()
+        return regroup(tokenize_all(list(chain.from_iterable(groups))), groups)
+
+    @cached_property
+    def _statistics(self) -> tuple[NgramReferences, list[RougeReferences]]:
+        return NgramReferences(self.tokenized), [RougeReferences(r) for r in self.tokenized]
+
+    def score(self, captions: Sequence[str]) -> Scored:
+        """Scores one raw caption per image, in this set's order."""
+        ngrams, rouge = self._statistics
+        hypotheses = tokenize_all(captions)
+        scores = ngrams.score(hypotheses)
+        per_image = dict(zip(BLEU_NAMES, scores.image_bleu.T.tolist(), strict=True))
+        per_image["rouge_l"] = [r.score(line) for r, line in zip(rouge, hypotheses, strict=True)]
+        per_image["cider"] = scores.image_cider.tolist()
+        overall = dict(zip(BLEU_NAMES, scores.bleu.tolist(), strict=True))
+        overall |= {name: float(np.mean(per_image[name])) for name in ("rouge_l", "cider")}
+        return Scored(overall, per_image)
+
+
+class CaptionScores(PerImageMetric):
+    """BLEU-1 to 4, ROUGE-L and CIDEr-D. After `compute`, `per_image[name][id]` holds each
+    image's score."""
+
+    higher_is_better = True
+    names: ClassVar[tuple[str, ...]] = (*BLEU_NAMES, "rouge_l", "cider")
+
+    def __init__(self, references: ReferenceSet | Mapping[Any, Sequence[str]], **options: Any) -> None:
+        super().__init__(**options)
+        is_set = isinstance(references, ReferenceSet)
+        self.references = references if is_set else ReferenceSet(references)
+        self.per_image: dict[str, dict[str, float]] = {}
+
+    def update(self, ids: Sequence[int | str], captions: Sequence[str]) -> None:
+        self.keep(ids, captions)
+
+    def compute(self) -> dict[str, Tensor]:
+        captions = self.records()
+        if not captions:
+            return {}
+        references = self.references.subset(captions)
+        if len(captions) == 1 and "cider" in self.names:
+            log.warning("CIDEr is meaningless for a single image: it is always 0.")
+        scored = self.score(references, [captions[image] for image in references.captions])
+        self.per_image = {
+            name: dict(zip(references.captions, scored.per_image[name], strict=True))
+            for name in self.names
+        }
+        return as_tensors({name: scored.overall[name] for name in self.names})
+
+    def score(self, references: ReferenceSet, captions: list[str]) -> Scored:
+        return references.score(captions)
+
+
+class Bleu(CaptionScores):
+    names = BLEU_NAMES
+
+
+class RougeL(CaptionScores):
+    names = ("rouge_l",)
+
+
+class Cider(CaptionScores):
+    names = ("cider",)
+
+
+class WordAverages(PerImageMetric):
+    """Means over words of named quantities, from their sums for each image."""
+
+    def update(
+        self, ids: Sequence[int | str], words: Sequence[int], sums: Mapping[str, Sequence[float]]
+    ) -> None:
+        rows = [{name: values[i] for name, values in sums.items()} for i in range(len(ids))]
+        self.keep(ids, zip(words, rows, strict=True))
+
+    def compute(self) -> dict[str, Tensor]:
+        records = [record for _, record in sorted(self.records().items())]
+        if not records:
+            return {}
+        words = sum(count for count, _ in records)
+        return as_tensors({n: sum(row[n] for _, row in records) / words for n in records[0][1]})

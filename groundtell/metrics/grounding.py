@@ -1,0 +1,166 @@
+"""Box accuracy, F1_all and F1_loc, as GVD's Flickr30k Entities scorer computes them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from torch import Tensor
+
+from groundtell.boxes import hits
+from groundtell.errors import InputError
+from groundtell.info import Box, Reference
+from groundtell.lemmas import lemma
+from groundtell.metrics.base import PerImageMetric, as_tensors
+
+
+class Entry(TypedDict):
+    """The grounded words of one sentence, in the official submission format."""
+
+    clss: list[str]
+    idx_in_sent: list[int]
+    bbox: list[list[float]]
+
+
+class _Trials:
+    """Trials pooled by class. The boxes are compared in one call at the end."""
+
+    def __init__(self) -> None:
+        self.counts: dict[str, int] = defaultdict(int)
+        self._compared: list[tuple[str, Sequence[float], Box]] = []
+
+    def miss(self, name: str) -> None:
+        self.counts[name] += 1
+
+    def compare(self, name: str, predicted: Sequence[float], annotated: Box) -> None:
+        self.counts[name] += 1
+        self._compared.append((name, predicted, annotated))
+
+    def rates(self) -> dict[str, float]:
+        won = dict.fromkeys(sorted(self.counts), 0)
+        if self._compared:
+            names, predicted, annotated = zip(*self._compared, strict=True)
+            for name, hit in zip(names, hits(predicted, annotated).tolist(), strict=True):
+                won[name] += hit
+        return {name: count / self.counts[name] for name, count in won.items()}
+
+
+class _GroundingMetric(PerImageMetric):
+    higher_is_better = True
+
+    def __init__(
+        self,
+        references: Mapping[Any, Sequence[Reference]],
+        *,
+        submitted_only: bool = False,
+        **options: Any,
+    ) -> None:
+        """An image that is not submitted counts against the score, unless `submitted_only`."""
+        super().__init__(**options)
+        self.references = {str(image): captions for image, captions in references.items()}
+        self.submitted_only = submitted_only
+        self.per_class: dict[str, dict[str, float]] = {}
+
+    def update(self, ids: Sequence[int | str], entries: Sequence[Sequence[Entry]]) -> None:
+        self.keep(ids, entries)
+
+    def _images(self) -> list[tuple[str, Sequence[Reference], list[Entry] | None]]:
+        submitted = self.records()
+        return [
+            (image, captions, submitted.get(image))
+            for image, captions in self.references.items()
+            if image in submitted or not self.submitted_only
+        ]
+
+
+class BoxAccuracy(_GroundingMetric):
+    """For given sentences: the mean over classes of the share of words whose box is hit.
+
+    An image's entries follow its reference captions, one each.
+    """
+
+    def compute(self) -> dict[str, Tensor]:
+        trials = _Trials()
+        for image, captions, entries in self._images():
+            if entries is not None and len(entries) != len(captions):
+                raise InputError(
+                    f"Image {image} has {len(entries)} entries for {len(captions)} reference "
+                    "captions. Give one entry per caption, in the references' order."
+                )
+            for k, caption in enumerate(captions):
+                for word in caption.annotations:
+                    if entries and word.position in (positions := entries[k]["idx_in_sent"]):
+                        box = entries[k]["bbox"][positions.index(word.position)]
+                        trials.compare(word.name, box, word.box)
+                    else:
+                        trials.miss(word.name)
+        rates = trials.rates()
+        self.per_class = {"box_acc": rates}
+        return as_tensors({"box_acc": sum(rates.values()) / len(rates)}) if rates else {}
+
+
+class GroundingF1(_GroundingMetric):
+    """For generated sentences, one entry per image. `all` also punishes wrong and missing words;
+    `loc` judges the boxes of the right words alone. F1 is 0 where the official one is NaN."""
+
+    def __init__(
+        self,
+        references: Mapping[Any, Sequence[Reference]],
+        *,
+        lemmatize: Callable[[str], str] = lemma,
+        **options: Any,
+    ) -> None:
+        super().__init__(references, **options)
+        self.lemmatize = lemmatize
+
+    def compute(self) -> dict[str, Tensor]:
+        trials = {f"{s}_{m}": _Trials() for m in ("all", "loc") for s in ("precision", "recall")}
+        classes: set[str] = set()
+        for image, captions, entries in self._images():
+            if entries is not None and len(entries) != 1:
+                raise InputError(
+                    f"Image {image} has {len(entries)} entries. Give one: the generated sentence."
+                )
+            for caption in captions:
+                if entries is None:
+                    for word in caption.annotations:
+                        trials["recall_all"].miss(word.name)
+                        trials["recall_loc"].miss(word.name)
+                else:
+                    classes.update(word.name for word in caption.annotations)
+                    self._precision(entries[0], caption, trials)
+                    self._recall(entries[0], caption, trials)
+        if not classes:
+            return {}
+        self.per_class = {name: pooled.rates() for name, pooled in trials.items()}
+        scores = {name: sum(r.values()) / len(classes) for name, r in self.per_class.items()}
+        for mode in ("all", "loc"):
+            precision, recall = self.per_class[f"precision_{mode}"], self.per_class[f"recall_{mode}"]
+            scores[f"f1_{mode}"] = _f1(scores[f"precision_{mode}"], scores[f"recall_{mode}"])
+            self.per_class[f"f1_{mode}"] = {
+                name: _f1(precision.get(name, 0), recall.get(name, 0)) for name in sorted(classes)
+            }
+        return as_tensors(scores)
+
+    def _precision(self, entry: Entry, caption: Reference, trials: dict[str, _Trials]) -> None:
+        first_box = {w.name: w.box for w in sorted(caption.annotations, reverse=True)}
+        annotated = {word.position for word in caption.annotations}
+        excused = {self.lemmatize(t) for i, t in enumerate(caption.tokens) if t and i not in annotated}
+        for name, box in zip(entry["clss"], entry["bbox"], strict=True):
+            if name in first_box:
+                trials["precision_all"].compare(name, box, first_box[name])
+                trials["precision_loc"].compare(name, box, first_box[name])
+            elif self.lemmatize(name) not in excused:
+                trials["precision_all"].miss(name)
+
+    def _recall(self, entry: Entry, caption: Reference, trials: dict[str, _Trials]) -> None:
+        for word in caption.annotations:
+            if word.name in entry["clss"]:
+                box = entry["bbox"][entry["clss"].index(word.name)]
+                trials["recall_all"].compare(word.name, box, word.box)
+                trials["recall_loc"].compare(word.name, box, word.box)
+            else:
+                trials["recall_all"].miss(word.name)
+
+
+def _f1(precision: float, recall: float) -> float:
+    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0

@@ -1,0 +1,140 @@
+"""BLEU and CIDEr-D on arrays of n-gram counts."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints, Floats = NDArray[np.int64], NDArray[np.float64]
+ORDERS = 4
+CIDER_SIGMA = 6.0
+
+
+class Counts(NamedTuple):
+    """The n-grams of one order in a list of sentences: an entry per sentence and n-gram."""
+
+    sentence: Ints
+    gram: Ints
+    times: Ints
+    # An n-gram's id is its place in this sorted table of (prefix's id) · base + (last word's id).
+    table: Ints
+
+
+def _count(sentences: Sequence[Sequence[str]], ids: dict[str, int], base: int) -> list[Counts]:
+    lengths = np.fromiter(map(len, sentences), np.int64, len(sentences))
+    words = np.fromiter(map(ids.__getitem__, chain.from_iterable(sentences)), np.int64)
+    owner = np.repeat(np.arange(len(sentences)), lengths)
+    end = np.cumsum(lengths)[owner]
+    start, grams = np.arange(len(words)), np.zeros(len(words), np.int64)
+    orders = []
+    for last in range(ORDERS):
+        fits = start + last < end[start]
+        start = start[fits]
+        table, grams = np.unique(grams[fits] * base + words[start + last], return_inverse=True)
+        width = max(1, len(table))
+        entries, times = np.unique(owner[start] * width + grams, return_counts=True)
+        orders.append(Counts(entries // width, entries % width, times, table))
+    return orders
+
+
+def _find(table: Ints, keys: Ints) -> Ints:
+    """Where each key stands in a sorted table, or -1."""
+    places = np.searchsorted(table, keys)
+    return np.where(np.append(table, np.iinfo(np.int64).min)[places] == keys, places, -1)
+
+
+def _sums(groups: Ints, values: Floats | Ints, size: int) -> Floats:
+    return np.bincount(groups, values, minlength=size).astype(np.float64)
+
+
+class _Order:
+    """What the references contribute at one n-gram order."""
+
+    def __init__(self, counts: Counts, image_of: Ints, images: int) -> None:
+        self.counts, self.width = counts, max(1, len(counts.table))
+        keys = image_of[counts.sentence] * self.width + counts.gram
+        self.pairs, self.pair_of = np.unique(keys, return_inverse=True)  # (image, n-gram)
+        self.most_times = np.zeros(len(self.pairs), np.int64)
+        np.maximum.at(self.most_times, self.pair_of, counts.times)
+        frequency = np.bincount(self.pairs % self.width, minlength=len(counts.table))
+        # The last entry, which index -1 reaches, is for n-grams in no reference.
+        self.idf = np.log(float(images)) - np.log(np.append(frequency, 1).astype(np.float64))
+        self.weights = counts.times * self.idf[counts.gram]
+        self.norms = np.sqrt(_sums(counts.sentence, self.weights**2, len(image_of)))
+
+
+class NgramScores(NamedTuple):
+    bleu: Floats  # [4] over the corpus
+    image_bleu: Floats  # [N, 4]
+    image_cider: Floats  # [N]
+
+
+class NgramReferences:
+    """Counts, document frequencies and norms of a set of references, computed once."""
+
+    _BASE = 2**31  # more than any number of distinct words
+
+    def __init__(self, references: Sequence[Sequence[str]]) -> None:
+        """For each image, its tokenised references."""
+        sentences = [line.split() for lines in references for line in lines]
+        self._ids = {w: i for i, w in enumerate(dict.fromkeys(chain.from_iterable(sentences)))}
+        self._per_image = np.array([len(lines) for lines in references])
+        self._image_of = np.repeat(np.arange(len(references)), self._per_image)
+        self._lengths = np.array([len(words) for words in sentences])
+        self._orders = [
+            _Order(counts, self._image_of, len(references))
+            for counts in _count(sentences, self._ids, self._BASE)
+        ]
+
+    def score(self, hypotheses: Sequence[str]) -> NgramScores:
+        """One tokenised hypothesis per image, in the references' order."""
+        sentences = [line.split() for line in hypotheses]
+        ids = dict(self._ids)
+        for word in chain.from_iterable(sentences):
+            ids.setdefault(word, len(ids))
+        images, lengths = len(sentences), np.array([len(words) for words in sentences])
+        matches, similarity = np.zeros((images, ORDERS)), np.zeros(len(self._image_of))
+
+        known = np.zeros(1, np.int64)  # the references' id of each of our n-grams, or -1
+        for n, own in enumerate(_count(sentences, ids, self._BASE)):
+            order = self._orders[n]
+            keys = known[own.table // self._BASE] * self._BASE + own.table % self._BASE
+            known = _find(order.counts.table, keys)
+            gram = known[own.gram]
+            pair = _find(order.pairs, np.where(gram < 0, -1, own.sentence * order.width + gram))
+            times = np.zeros(len(order.pairs), np.int64)
+            times[pair[pair >= 0]] = own.times[pair >= 0]
+            clipped = np.minimum(times, order.most_times)
+            matches[:, n] = _sums(order.pairs // order.width, clipped, images)
+
+            norms = np.sqrt(_sums(own.sentence, (own.times * order.idf[gram]) ** 2, images))
+            weights = times[order.pair_of] * order.idf[order.counts.gram]
+            overlap = np.minimum(weights, order.weights) * order.weights
+            scale = norms[self._image_of] * order.norms
+            similarity += _sums(order.counts.sentence, overlap, len(scale)) / np.where(scale, scale, 1)
+
+        # The official length penalty counts bigrams, not words.
+        delta = (lengths[self._image_of] - 1).clip(0) - (self._lengths - 1).clip(0)
+        similarity *= np.exp(-(delta**2) / (2 * CIDER_SIGMA**2))
+        cider = 10 * _sums(self._image_of, similarity, images) / ORDERS / self._per_image
+
+        totals, closest = (lengths[:, None] - np.arange(ORDERS)).clip(0), self._closest(lengths)
+        corpus = _bleu(*(part.sum(0, keepdims=True) for part in (matches, totals, lengths, closest)))
+        return NgramScores(corpus[0], _bleu(matches, totals, lengths, closest), cider)
+
+    def _closest(self, lengths: Ints) -> Ints:
+        """Each image's reference length nearest to its hypothesis's; the shorter of a tie."""
+        span = self._lengths.max() + 1
+        ranks = np.abs(self._lengths - lengths[self._image_of]) * span + self._lengths
+        first = np.cumsum(self._per_image) - self._per_image
+        return np.asarray(np.minimum.reduceat(ranks, first) % span)
+
+
+def _bleu(matches: Floats, totals: Ints, lengths: Ints, reference_lengths: Ints) -> Floats:
+    """BLEU-1 to 4 for each row, with the official scorer's smoothing constants."""
+    tiny, small = 1e-15, 1e-9
+    precision = np.cumprod((matches + tiny) / (totals + small), 1) ** (1 / np.arange(1, ORDERS + 1))
+    ratio = (lengths + tiny) / (reference_lengths + small)
+    return np.asarray(precision * np.exp(np.minimum(0, 1 - 1 / ratio))[:, None])

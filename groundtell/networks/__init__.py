@@ -1,0 +1,1 @@
+"""Captioning networks and their parts."""

@@ -1,0 +1,43 @@
+"""The region encoder of Zhou et al., Grounded Video Description (2019)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from groundtell.batch import Regions
+
+
+def block(inputs: int, outputs: int, dropout: float) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout))
+
+
+class GvdEncoder(nn.Module):
+    """x_i = ReLU(W [LN(g_i); LN(l_i); LN(s_i)]): appearance, location and class similarity."""
+
+    def __init__(
+        self,
+        feature_size: int,
+        overview_size: int,
+        classes: int,
+        appearance_size: int,
+        location_size: int,
+        size: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.appearance = block(feature_size, appearance_size, dropout)
+        self.location = block(4, location_size, dropout)
+        self.classes = nn.Linear(appearance_size, classes + 1)  # row 0 is the background
+        self.class_dropout = nn.Dropout(dropout)
+        self.encoding = nn.Linear(appearance_size + location_size + classes + 1, size)
+        self.overview = block(overview_size, size, dropout)
+
+    def forward(self, regions: Regions) -> tuple[Tensor, Tensor]:
+        """The global vector v [B, D], and the regions x [B, M, D] before their dropout."""
+        dtype = self.encoding.weight.dtype
+        appearance = self.appearance(regions.features.to(dtype))
+        location = self.location(regions.boxes.to(dtype) / regions.sizes.repeat(1, 2)[:, None])
+        classes = self.class_dropout(self.classes.weight.relu())
+        similarity = F.linear(appearance, classes, self.classes.bias).softmax(-1)
+        parts = [F.layer_norm(part, part.shape[-1:]) for part in (appearance, location, similarity)]
+        return self.overview(regions.overview.to(dtype)), self.encoding(torch.cat(parts, -1)).relu()

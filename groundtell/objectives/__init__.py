@@ -1,0 +1,1 @@
+"""Losses and likelihoods: one function per equation."""

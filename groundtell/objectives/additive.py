@@ -1,0 +1,67 @@
+"""Exact sums over regions for a classifier whose logits are a_t + b_i.
+
+The normaliser of every word and region is one product, Z = exp(a) · exp(b)ᵀ, so no [L, M, V]
+tensor exists.
+"""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from groundtell.acceleration import Kernel, at_least_float32, without_autocast
+
+# With each row's maximum taken off, Z ≥ exp(-spread of b). float32 ends near exp(-87).
+_FLOAT32_SPREAD = 60.0
+
+
+@Kernel
+def _exp_below(logits: Tensor, peak: Tensor, dtype: torch.dtype) -> Tensor:
+    return (logits.to(dtype) - peak).exp_()
+
+
+class RegionLogits:
+    """b, the regions' half of the logits, with what all of their words share."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.logits = logits  # [B, M, V]
+
+    @cached_property
+    def _peak(self) -> Tensor:  # [B, M, 1]
+        return at_least_float32(self.logits.detach().amax(-1, keepdim=True))
+
+    @cached_property
+    def _exp(self) -> Tensor:  # [B, M, V]
+        return _exp_below(self.logits, self._peak, self._safe_dtype())
+
+    def _safe_dtype(self) -> torch.dtype:
+        """float32 where Z cannot underflow in it, else float64, which holds spreads to 700."""
+        if self.logits.device.type == "mps":  # has no float64
+            return torch.float32
+        if self.logits.device.type != "cpu":  # looking at the spread would wait for the device
+            return torch.float64
+        spread = self._peak - self.logits.detach().amin(-1, keepdim=True)
+        return self._peak.dtype if spread.max() < _FLOAT32_SPREAD else torch.float64
+
+    def _normalisers(self, word_logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The words' peaks [B, L, 1], and Z [B, L, M] with both peaks taken off."""
+        peak = at_least_float32(word_logits.detach().amax(-1, keepdim=True))
+        z = _exp_below(word_logits, peak, self._exp.dtype) @ self._exp.mT
+        return peak, z.clamp_min(torch.finfo(z.dtype).tiny)
+
+    def log_likelihood(self, word_logits: Tensor, words: Tensor) -> Tensor:
+        """log p(y_t | z_t = i) = a_t[y] + b_i[y] - log Z[t, i]: [B, L, V], [B, L] → [B, L, M]."""
+        with without_autocast(words):
+            peak, z = self._normalisers(word_logits)
+        from_word = word_logits.gather(2, words[..., None]) - peak
+        chosen = words[:, None].expand(-1, self.logits.shape[1], -1)
+        from_region = self.logits.gather(2, chosen) - self._peak
+        return from_word + from_region.mT - z.log().to(peak.dtype)
+
+    def log_marginal(self, word_logits: Tensor, log_prior: Tensor) -> Tensor:
+        """log Σ_i p(z = i) p(y | z = i) for every y: [B, L, V], [B, L, M] → [B, L, V]."""
+        with without_autocast(log_prior):
+            peak, z = self._normalisers(word_logits)
+            mixed = (log_prior.to(z.dtype).exp() / z) @ self._exp
+        log_mixed = mixed.clamp_min(torch.finfo(z.dtype).tiny).log().to(peak.dtype)
+        return word_logits - peak + log_mixed

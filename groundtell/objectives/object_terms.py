@@ -1,0 +1,78 @@
+"""Adds losses on sampled objects to any captioner that projects its regions."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from groundtell.info import NO_LABEL, CorpusInfo
+from groundtell.objectives.objects import cluster_loss, perceptual_loss
+
+
+class Objects(NamedTuple):
+    """N objects drawn from a batch. Where it holds fewer, the rest are masked."""
+
+    vectors: Tensor  # [N, D]
+    labels: Tensor  # [N]
+    mask: Tensor  # [N]
+    label_embeddings: Tensor  # [N, E]
+    has_word: Tensor  # [N] whether the label has a word in the vocabulary
+
+
+def cluster(objects: Objects, margin: float = 0.5) -> Tensor:
+    return cluster_loss(objects.vectors, objects.labels, objects.mask, margin)
+
+
+def perceptual(objects: Objects) -> Tensor:
+    named = objects.mask & objects.has_word
+    return perceptual_loss(objects.vectors, objects.labels, objects.label_embeddings, named)
+
+
+class LabelEmbeddings(nn.Module):
+    """A label's embedding is the mean over those of its words that are in the vocabulary."""
+
+    words: Tensor
+    real: Tensor
+
+    def __init__(self, info: CorpusInfo) -> None:
+        super().__init__()
+        names = [*info.label_words(), []]  # the last row, which NO_LABEL indexes, is UNK
+        width = max(1, *map(len, names))
+        words = torch.tensor([name + [-1] * (width - len(name)) for name in names])
+        self.register_buffer("words", words.clamp_min(0), persistent=False)
+        self.register_buffer("real", words >= 0, persistent=False)
+
+    def forward(self, labels: Tensor, embedding: nn.Embedding) -> tuple[Tensor, Tensor]:
+        """[N] → the embeddings [N, E], and whether each label has a word [N]."""
+        real = self.real[labels]
+        total = (embedding(self.words[labels]) * real[..., None]).sum(1)
+        return total / real.sum(1, keepdim=True).clamp_min(1), real.any(1)
+
+
+class ObjectTerms(nn.Module):
+    def __init__(
+        self,
+        info: CorpusInfo,
+        terms: Mapping[str, Callable[[Objects], Tensor]],
+        count: int = 500,
+        include_unk: bool = False,
+    ) -> None:
+        """With `include_unk`, unlabelled objects take part as one more class, without a word."""
+        super().__init__()
+        self.terms, self.count, self.include_unk = terms, count, include_unk
+        self.label_embeddings = LabelEmbeddings(info)
+
+    def sample(self, vectors: Tensor, labels: Tensor, mask: Tensor, embedding: nn.Embedding) -> Objects:
+        """Draws without replacement from [B, M, D] vectors, in a shape that the data cannot change."""
+        eligible = (mask if self.include_unk else mask & (labels != NO_LABEL)).flatten()
+        lots = torch.rand(len(eligible), device=mask.device) + eligible
+        chosen = lots.topk(min(self.count, len(lots)), sorted=False).indices
+        labels, picked = labels.flatten()[chosen], vectors.flatten(0, 1).index_select(0, chosen)
+        return Objects(picked, labels, eligible[chosen], *self.label_embeddings(labels, embedding))
+
+    def forward(
+        self, vectors: Tensor, labels: Tensor, mask: Tensor, embedding: nn.Embedding
+    ) -> dict[str, Tensor]:
+        objects = self.sample(vectors, labels, mask, embedding)
+        return {name: term(objects) for name, term in self.terms.items()}

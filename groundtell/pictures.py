@@ -1,0 +1,42 @@
+"""Opens pictures as a viewer shows them."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from groundtell.errors import InputError
+
+MAX_PIXELS = 150_000_000
+PictureSource = str | Path | bytes | Image.Image
+
+
+def open_picture(source: PictureSource) -> Image.Image:
+    """RGB, turned upright by its EXIF tag, with transparency on white."""
+    too_large = InputError(f"the picture exceeds {MAX_PIXELS // 10**6} megapixels. Scale it down.")
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            if isinstance(source, Image.Image):
+                image = source
+            else:
+                image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+        if image.width * image.height > MAX_PIXELS:
+            raise too_large
+        return _rgb(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError) as error:
+        reason = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InputError(f"not a readable picture ({reason}). Replace the file.") from None
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # PIL would clip it, not scale it
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,200 @@
+"""Penn Treebank tokens as pycocoevalcap gets them from CoreNLP 3.4.1, without Java.
+
+Like that lexer, this takes the longest match at each position. It works on one run of
+non-blank characters at a time, so that a cache answers for nearly every word.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+# The official list names the bracket tokens too, but in capitals, after lower-casing: they stay.
+DROPPED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";", ""])
+
+
+def _characters(*categories: str) -> str:
+    """A character class. The lexer knows nothing beyond the Basic Multilingual Plane."""
+    inside = "".join("1" if unicodedata.category(chr(c)) in categories else "0" for c in range(65536))
+    return "".join(f"\\u{run.start():04x}-\\u{run.end() - 1:04x}" for run in re.finditer("1+", inside))
+
+
+_LETTERS = _characters("Lu", "Ll", "Lt", "Lm", "Lo")
+_MARKS = r"\u00ad\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0903\u093c-\u094e\u0962\u0963\u0981-\u0983\u09bc-\u09cd\u0e30-\u0e3a\u0e47-\u0e4e"  # noqa: E501
+_LETTER, _PLAIN = f"[{_LETTERS}{_MARKS}]", rf"[{_LETTERS}\d]"
+_ALNUM = rf"[{_LETTERS}{_MARKS}\d]"
+_APOSTROPHE, _ANY_QUOTE = "['’]", "['’`‘‛]"
+_WORD = f"{_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)*"
+_CLITIC = f"{_APOSTROPHE}(?i:[msd]|re|ve|ll)"
+_NOT = f"[nN]{_ANY_QUOTE}[tT]"
+_PART = f"(?:[dDoOlL]{_ANY_QUOTE}{_PLAIN})?{_PLAIN}+"
+_JOINED = f"{_PART}(?:[-_\u058a\u2010\u2011]{_PART})*"
+_ACRONYM = r"[A-Za-z](?:\.[A-Za-z])+"
+_HYPHENATED = rf"[A-Za-z0-9][A-Za-z0-9.,]*(?:-(?:{_ACRONYM}\.|[A-Za-z0-9]+))+"
+_SLASHED = "[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}"
+_CAPITALS = "[A-Z]+(?:[+&][A-Z]+)+"
+
+# These keep their full stop. A capital outside (?i:) tells a state from an ordinary word.
+_CLOSING_ABBREVIATIONS = (
+    "(?i:jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed|thu|thurs|fri|ala|ariz|calif"
+    "|colo|conn|ct|dak|fla|ga|ind|kans?|ky|md|mich|minn|mo|mont|neb|nev|okla|penn|tenn|va|vt|wisc?"
+    "|wyo|inc|cos?|corp|pp?t[ye]s?|ltd|plc|rt|bancorp|bhd|assn|univ|intl|sys|tel|est|ext|sq|jr|sr"
+    r"|bros|(?:ed|ph)\.d|blvd|rd|esq|etc|al|seq|bldg)"
+    "|A(?i:z|rk)|D(?i:el)|I(?i:ll)|L(?i:a)|M(?i:[ai]ss)|O(?i:re)|P(?i:a)|T(?i:ex)|W(?i:ash)"
+)
+_OPENING_ABBREVIATIONS = (
+    "(?i:mrs?|ms|drs?|profs?|sens?|reps?|attys?|lt|col|gen|messrs|govs?|adm|rev|maj|sgt|cpl|pvt"
+    "|capt|ste?|ave|pres|lieut|hon|brig|co?mdr|pfc|spc|supts?|det|mt|ft|adj|adv|asst|assoc|ens"
+    r"|insp|mlle|mme|msgr|sfc|invt|elec|natl|m[ft]g|dept|vs|alex|wm|jos|cie|a\.k\.a|cf|treas|ph)"
+)
+_NUMBERING = re.compile(r"(?:ca|figs?|prop|nos?|art|pp|op)\.", re.IGNORECASE)
+# After an initial, one of these shows that the full stop ended a sentence.
+_SENTENCE_STARTS = frozenset(
+    "a about according additionally after an as at but earlier he her here however if in it last "  # noqa: SIM905
+    "many more mr. ms. now once one other our she since so some such that the their then there "
+    "these they this we when while what yet you".split()
+)
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_SYMBOLS = _BRACKETS | {
+    "¢": "cents", "£": "#", "€": "$", "¤": "$", "…": "...", "&amp;": "&", "&lt;": "<", "&gt;": ">",
+    "¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3",
+}  # fmt: skip
+_QUOTES = str.maketrans(
+    {"’": "'", "›": "'", "‘": "`", "‛": "`", "‹": "`", "“": "``", "«": "``", "”": "''", "»": "''"}
+)
+
+
+def _quotes(token: str) -> str:
+    return token.translate(_QUOTES)
+
+
+def _symbol(token: str) -> str:
+    return _SYMBOLS.get(token, token)
+
+
+def _smiley(token: str) -> str:
+    return token.replace("(", "-lrb-").replace(")", "-rrb-")
+
+
+# (token, what must follow it, how it is written). What follows counts towards a match's length,
+# and the earlier rule wins a tie.
+_RULES: list[tuple[str, str, Callable[[str], str]]] = [
+    ("(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|lem(?=me)|gim(?=me))", "(?i:not|na|ta|me)", str),
+    ("'[tT]", "(?i:is|was)", str),
+    (r"</?[A-Za-z!?][A-Za-z0-9_:.\-]*/?>", "", str),
+    ("&(?:amp|lt|gt);", "", _symbol),
+    ("[–—―]|-{2,4}|&(?:quot|apos|nbsp|mdash|ndash);", "", lambda _: ""),
+    (_WORD, _CLITIC, str),
+    ("[A-Za-z]*[A-MO-Za-mo-z]", _NOT, str),
+    (_WORD, "", str),
+    (f"{_APOSTROPHE}(?i:n{_APOSTROPHE}|em|[2-9]0s|till?|cause)", "", str),
+    (f"[lLdDjJ]{_APOSTROPHE}|(?i:dunkin|somethin|ol){_APOSTROPHE}", "", str),
+    (f"[A-HJ-XZn]{_ANY_QUOTE}[{_LETTERS}]{{2,}}", "", str),
+    (f"[{_LETTERS}]+[aeiouyAEIOUY]{_ANY_QUOTE}[aeiouA-Z][{_LETTERS}]*", "", str),
+    (f"(?i:nor'easter|c'mon|e'er|s'mores|ev'ry|li'l|nat'l|o{_ANY_QUOTE}o)", "", str),
+    (f"[yY]{_APOSTROPHE}", _LETTER, str),
+    (r"(?i:https?)://[^\s\"<>|()]+[^\s\"<>|.!?(){},-]", "", str),
+    (
+        r"(?:www\.(?:[^\s\"<>|.!?(){},]+\.)+[a-zA-Z]{2,4}"
+        r"|(?:[^\s\"`'<>|.!?(){}$,-_]+\.)+(?i:com|net|org|edu))"
+        r"(?:/[^\s\"<>|()]+[^\s\"<>|.!?(){},-])?",
+        "",
+        str,
+    ),
+    (r"[a-zA-Z0-9][^\s\"<>|(){}]*@(?:[^\s\"<>|(){}.]+\.)*[^\s\"<>|(){}.]+", "", str),
+    (f"@[a-zA-Z_][a-zA-Z_0-9]*|#{_LETTER}+", "", str),
+    (_CLITIC, "[^A-Za-z]", _quotes),
+    (_NOT, "[^A-Za-z]", _quotes),
+    (r"\d{1,2}[-/]\d{1,2}[-/]\d{2,4}", "", str),
+    (r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)", "", str),
+    (r"(?:\d{1,4}[-\xa0])?\d{1,4}[/⁄]\d{1,4}", "", str),
+    (r"(?i:-[lr][rcs]b-|c\+\+|[cf]#)", "", str),
+    (rf"{_APOSTROPHE}(?:\d\d|[nN])", " ", str),
+    (f"{_SLASHED}(?:/{_SLASHED}){{1,2}}", "", str),
+    (r"[A-Z]*\$", "", str),
+    (rf"(?:{_CLOSING_ABBREVIATIONS})\.", "..?", str),
+    (rf"(?:{_OPENING_ABBREVIATIONS}|{_ACRONYM}|[A-Za-z])\.", "", str),
+    (rf"(?:{_WORD}|{_JOINED}|{_HYPHENATED}|{_CAPITALS})\.", "[,;:]", str),
+    (r"[<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]]", "[^A-Za-z0-9]", _smiley),
+    (r"[-^x=~<>']_[-^x=~<>']", "", str),
+    (r"\.{3,5}", "", lambda _: "..."),
+    (r"-{5,}|\*+|@+|#+|_+|[?!]+|<<|>>", "", str),
+    (_HYPHENATED, "", str),
+    (_JOINED, "", str),
+    (_CAPITALS, "", str),
+    ("\"|''?", "", lambda _: ""),
+    ("’(?i:[msd]|re|ve|ll)", "", _quotes),
+    ("[`‘’‚‛“”„‟‹›«»]{1,2}", "", _quotes),
+    (
+        r"[!-/:-@\[-`{-~¡-¬®-¿×÷†-‣…‰-‸※‾-⁂⁄€₤℀-⅏⅓-⅞←-⯿、。〒・！-／：-＠［-｀｛-･؟،؛।॥⁰⁴-⁹₀-₉]",
+        "",
+        _symbol,
+    ),
+]
+_LEXER = [(re.compile(f"({token}){after}"), write) for token, after, write in _RULES]
+_FUSED = frozenset(["cannot", "gonna", "wanna", "gotta", "lemme", "gimme"])
+_FRACTION = re.compile(r"(?<![\w.,:/-])(\d{1,4})[ \xa0](?=\d{1,4}[/⁄]\d)")
+_CHUNK = re.compile(r"(?:\S|(?<=\d)\xa0(?=\d{1,4}[/⁄]\d))+")
+
+
+@lru_cache(maxsize=500_000)
+def _lex(chunk: str) -> tuple[str, ...]:
+    if chunk.isascii() and chunk.isalpha() and chunk.lower() not in _FUSED:
+        return (chunk.lower(),)
+    tokens, position, text = [], 0, chunk + "  "
+    while position < len(chunk):
+        matches = [(m, write) for rule, write in _LEXER if (m := rule.match(text, position))]
+        if not matches:  # an emoji or a control character
+            position += 1
+            continue
+        match, write = max(matches, key=lambda found: found[0].end())
+        tokens.append(write(match[1]).replace("\xad", "").lower())
+        position = match.end(1)
+    return tuple(token for token in tokens if token not in DROPPED)
+
+
+def forget_words() -> None:
+    """Empties the cache, for timing a first evaluation."""
+    _lex.cache_clear()
+
+
+def _chunks(text: str) -> list[str]:
+    if "/" not in text and "⁄" not in text:
+        return text.split()
+    return _CHUNK.findall(_FRACTION.sub("\\1\xa0", text))  # "3 1/2" is one token
+
+
+def _ends_in_context(chunk: str, following: str) -> Sequence[str]:
+    """The tokens of a chunk whose last full stop depends on the next chunk."""
+    tokens = _lex(chunk)
+    if following[:1].isdigit() and _NUMBERING.fullmatch(chunk):
+        return (chunk.lower(),)
+    initial = bool(tokens) and len(tokens[-1]) == 2 and chunk.lower().endswith(tokens[-1])
+    if initial and following[:1].isupper() and following.lower() in _SENTENCE_STARTS:
+        return (*tokens[:-1], tokens[-1][0])
+    return tokens
+
+
+def tokenize(text: str, following: str = "") -> list[str]:
+    """Lower-case tokens without punctuation. `following` is the next caption's first word."""
+    chunks = _chunks(text)
+    tokens: list[str] = []
+    for i, chunk in enumerate(chunks, 1):
+        if chunk[-1] == ".":
+            tokens += _ends_in_context(chunk, chunks[i] if i < len(chunks) else following)
+        else:
+            tokens += _lex(chunk)
+    return tokens
+
+
+def tokenize_all(captions: Sequence[str]) -> list[str]:
+    """Each caption's tokens, joined by spaces.
+
+    The official tokeniser reads captions as one file, so "plan B." keeps or loses its full stop
+    by how the next caption begins. This does the same.
+    """
+    lines, following = [], ""
+    for caption in reversed(captions):
+        lines.append(" ".join(tokenize(caption, following)))
+        following = next(iter(caption.split(None, 1)), following)
+    return lines[::-1]

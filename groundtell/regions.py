@@ -1,0 +1,112 @@
+"""One image's regions as arrays, and their way into a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from groundtell.batch import Regions
+from groundtell.errors import InputError
+from groundtell.info import NO_LABEL
+
+MAX_REGIONS = 4096
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+@dataclass
+class ImageRegions:
+    features: NDArray[np.floating]  # [M, F]
+    boxes: NDArray[np.floating] | None = None  # [M, 4]
+    labels: NDArray[np.integer] | None = None  # [M]
+    scores: NDArray[np.floating] | None = None  # [M]
+    size: tuple[int, int] | None = None  # width, height
+    overview: NDArray[np.floating] | None = None  # [G]; the regions' mean where there is none
+
+    def select(self, keep: NDArray[np.bool_]) -> "ImageRegions":
+        parts = {name: getattr(self, name) for name in ("features", "boxes", "labels", "scores")}
+        return replace(self, **{name: v[keep] for name, v in parts.items() if v is not None})
+
+    def check(self) -> None:
+        """Raises an InputError, which the caller prefixes with the file and the row."""
+        if self.features.ndim != 2 or self.features.dtype.kind not in "fiu":
+            raise InputError("features must be numbers of shape [regions, width]. Save them so.")
+        count, width = self.features.shape
+        if not count or not width:
+            raise InputError("the image has no region. Extract it again, or leave it out.")
+        if count > MAX_REGIONS:
+            raise InputError(f"{count} regions exceed the limit of {MAX_REGIONS}. Keep the best.")
+        for values in (self.features, self.overview):
+            if values is not None and not max(values.max(), -values.min()) <= _FLOAT16_MAX:
+                raise InputError(
+                    "a feature is NaN, infinite or beyond float16's ±65504. Extract it again, "
+                    "or scale the features down."
+                )
+        for name, shape in (("boxes", (count, 4)), ("labels", (count,)), ("scores", (count,))):
+            values = getattr(self, name)
+            if values is not None and (values.shape != shape or values.dtype.kind not in "fiu"):
+                raise InputError(
+                    f"{name} have shape {values.shape}, but {count} regions need numbers of "
+                    f"shape {shape}. Use files from one extraction."
+                )
+            if values is not None and not np.isfinite(values).all():
+                raise InputError(f"{name} hold NaN or infinity. Extract the image again.")
+        if self.size is not None and min(self.size) < 1:
+            raise InputError(f"the image size is {self.size}. Give width and height in pixels.")
+        if self.boxes is not None:
+            check_boxes(self.boxes, self.size)
+
+    def completed(self) -> "ImageRegions":
+        """With every part filled in, at the precision that a corpus stores."""
+        count, features = len(self.features), self.features.astype(np.float16)
+        size = self.size
+        if size is None:  # the boxes' extent is the best guess
+            corner = (0, 0) if self.boxes is None else np.ceil(self.boxes[:, 2:].max(0))
+            size = (int(corner[0]) + 1, int(corner[1]) + 1)
+        whole = np.tile([0, 0, size[0] - 1, size[1] - 1], (count, 1))
+        mean = self.features.mean(0, dtype=np.float32)
+        return ImageRegions(
+            features,
+            (whole if self.boxes is None else self.boxes).astype(np.float32),
+            (np.full(count, NO_LABEL) if self.labels is None else self.labels).astype(np.int32),
+            (np.ones(count) if self.scores is None else self.scores).astype(np.float32),
+            size,
+            (mean if self.overview is None else self.overview).astype(np.float16),
+        )
+
+
+def check_boxes(boxes: NDArray[np.floating], size: tuple[int, int] | None) -> None:
+    inverted = (boxes[:, 2:] < boxes[:, :2]).any(1)
+    if inverted.any():
+        raise InputError(
+            f"box {boxes[inverted][0].tolist()} is inverted. Give x1, y1, x2, y2, "
+            "not x, y, width, height."
+        )
+    if len(boxes) and boxes.max() <= 1.5 and (size is None or max(size) > 2):
+        raise InputError("the boxes lie within 0 to 1. Give pixels of the original image.")
+    # Detectors overshoot the edge a little, but no box begins beyond it.
+    if size is not None and (outside := (boxes[:, :2] > size).any(1)).any():
+        raise InputError(
+            f"box {boxes[outside][0].tolist()} lies outside the {size[0]}×{size[1]} image. "
+            "Give pixels of the original image, and its width before its height."
+        )
+
+
+def stack_regions(images: Sequence[ImageRegions]) -> Regions:
+    """Pads completed images to one batch."""
+    counts = torch.tensor([len(image.features) for image in images])
+
+    def padded(name: str, fill: int = 0) -> torch.Tensor:
+        parts = [torch.from_numpy(getattr(image, name)) for image in images]
+        return torch.nn.utils.rnn.pad_sequence(parts, batch_first=True, padding_value=fill)
+
+    return Regions(
+        features=padded("features"),
+        overview=padded("overview"),
+        boxes=padded("boxes"),
+        labels=padded("labels", NO_LABEL).long(),
+        scores=padded("scores"),
+        mask=torch.arange(int(counts.max())) < counts[:, None],
+        sizes=torch.tensor([image.size for image in images]),
+    )

@@ -1,0 +1,126 @@
+"""Learning curves and t-SNE maps, as PNG."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from matplotlib.figure import Figure
+from torch import Tensor
+
+History = dict[str, dict[int, float]]  # metric → update → value
+_PANELS = {
+    "Training loss terms": ("train/loss", "train/cross_entropy", "train/reconstruction", "train/marginal_nll"),
+    "Validation CIDEr": ("val/cider",),
+    "Validation box accuracy": tuple(
+        f"val/box_acc/{name}"
+        for name in ("prior", "posterior", "exact_posterior", "attention", "largest", "label_match")
+    ),
+    "β, and nats per word": ("train/beta", "val/kl", "val/posterior_gap"),
+    "Object losses": ("train/cluster", "train/perceptual"),
+}
+_MAPPED_CLASSES, _SHOWN_CLASSES, _OBJECTS_PER_CLASS = 65, 8, 60
+
+
+def read_history(folder: Path) -> History:
+    """A run's CSV logs. A later attempt replaces the steps that it repeated."""
+    history: History = {}
+    paths = folder.glob("logs/version_*/metrics.csv")
+    for path in sorted(paths, key=lambda path: int(path.parent.name.rpartition("_")[2])):
+        with path.open(newline="", encoding="utf-8") as file:
+            for row in csv.DictReader(file):
+                if None in row or None in row.values():  # cut short by a kill
+                    continue
+                for name, value in row.items():
+                    if value and "/" in name:
+                        history.setdefault(name, {})[int(row["step"]) + 1] = float(value)
+    return history
+
+
+def _png(figure: Figure) -> bytes:
+    encoded = io.BytesIO()
+    figure.savefig(encoded, format="png", dpi=110)
+    return encoded.getvalue()
+
+
+def curves(history: History, best_update: float | None = None, synthetic: bool = False) -> bytes | None:
+    panels = {title: [n for n in names if n in history] for title, names in _PANELS.items()}
+    panels = {title: names for title, names in panels.items() if names}
+    if not panels:
+        return None
+    columns = min(len(panels), 2 if len(panels) == 4 else 3)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(4.6 * columns, 3 * rows), layout="constrained")
+    if synthetic:
+        figure.suptitle("Synthetic data")
+    for place, (title, names) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, place, title=title, xlabel="updates")
+        for name in names:
+            updates, values = zip(*sorted(history[name].items()), strict=True)
+            style = "--" if name.endswith(("largest", "label_match")) else "-"
+            marker = "." if name.startswith("val/") else ""
+            axes.plot(updates, values, style, marker=marker, label=name.rpartition("/")[2])
+        if best_update is not None and names == ["val/cider"]:
+            axes.axvline(best_update, color="grey", linestyle=":", label="best checkpoint")
+        axes.legend(fontsize=8)
+    return _png(figure)
+
+
+def _tsne(vectors: Tensor) -> np.ndarray:
+    from sklearn.manifold import TSNE  # slow to import
+
+    perplexity = min(20.0, (len(vectors) - 1) / 3)
+    model = TSNE(perplexity=perplexity, metric="cosine", init="random", random_state=0, max_iter=500)
+    return np.asarray(model.fit_transform(vectors.numpy()))
+
+
+def space_maps(
+    spaces: Mapping[str, Tensor],  # each [N, D]
+    labels: Tensor,  # [N]
+    label_embeddings: Tensor,  # [C, E]
+    names: Sequence[str],
+    chosen: Sequence[int] = (),
+    title: str = "",
+) -> bytes:
+    """For each space, t-SNE of the class centroids with their words, and of some classes' objects."""
+    classes, counts = labels.unique(return_counts=True)
+    common = classes[counts.argsort(descending=True, stable=True)].tolist()[:_MAPPED_CLASSES]
+    shown = [c for c in chosen if c in classes] or common[:_SHOWN_CLASSES]
+    members = [(labels == c).nonzero()[:_OBJECTS_PER_CLASS, 0].tolist() for c in shown]
+    figure = Figure(figsize=(6.5 * len(spaces), 11), layout="constrained")
+    figure.suptitle(title)
+    grid = figure.subplots(2, len(spaces), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for (above, below), (space, vectors) in zip(grid.T, spaces.items(), strict=True):
+        centroids = vectors.new_zeros(len(names), vectors.shape[1]).index_add_(0, labels, vectors)
+        points = _tsne(_similarity_profiles(centroids[common], label_embeddings[common]))
+        objects, words = np.split(points, 2)
+        above.plot(*np.stack([objects, words]).transpose(2, 0, 1), color="0.88", zorder=0)
+        above.scatter(*objects.T, s=14, label="class centroid")
+        above.scatter(*words.T, s=14, marker="x", label="word embedding")
+        for c, point in zip(common, objects, strict=True):
+            above.annotate(names[c], point, fontsize=7, parse_math=False)
+        above.set_title(f"{space}: centroids and words")
+        above.legend(fontsize=8)
+
+        rows = [row for group in members for row in group]
+        if len(rows) > 1:
+            groups = np.split(_tsne(vectors[rows]), np.cumsum([len(m) for m in members])[:-1])
+            dots = [below.scatter(*group.T, s=10) for group in groups]
+            for text in below.legend(dots, [names[c] for c in shown], fontsize=8).get_texts():
+                text.set_parse_math(False)
+        below.set_title(f"{space}: objects")
+    return _png(figure)
+
+
+def _similarity_profiles(centroids: Tensor, words: Tensor) -> Tensor:
+    """Puts two spaces on one map: each point becomes its centred cosines to its own space's classes."""
+
+    def profile(vectors: Tensor) -> Tensor:
+        unit = F.normalize(vectors, dim=1)
+        similarity = (unit @ unit.T).fill_diagonal_(float("nan"))
+        return (similarity - similarity.nanmean(1, keepdim=True)).nan_to_num()
+
+    return torch.cat([profile(centroids), profile(words)])

@@ -1,0 +1,58 @@
+"""report.html: one file that needs no network."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from groundtell.files import write_bytes, write_text
+from groundtell.grounded import GroundedSentence
+from groundtell.reports.figures import curves, read_history
+from groundtell.reports.scores import score_rows
+
+
+class Example(NamedTuple):
+    title: str
+    generated: GroundedSentence
+    given: list[GroundedSentence]  # one reference caption, under each alignment
+
+
+def _data_url(data: bytes, kind: str = "png") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _drawn(sentence: GroundedSentence) -> str:
+    encoded = io.BytesIO()
+    sentence.draw().save(encoded, "JPEG", quality=85)
+    return _data_url(encoded.getvalue(), "jpeg")
+
+
+def write_report(
+    folder: Path,
+    scores: Mapping[str, float],
+    examples: Sequence[Example],
+    notes: Sequence[str],
+    synthetic: bool,
+) -> None:
+    """Curves come from the folder's CSV logs, and the t-SNE map from its figures."""
+    learning = curves(read_history(folder), scores.get("train/updates_at_best"), synthetic)
+    if learning:
+        write_bytes(folder / "figures" / "curves.png", learning)
+    maps = folder / "figures" / "tsne.png"
+    source = files("groundtell.reports").joinpath("report.html").read_text(encoding="utf-8")
+    page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        title=folder.name,
+        synthetic=synthetic,
+        scores=scores,
+        rows=score_rows(scores),
+        notes=notes,
+        curves=learning and _data_url(learning),
+        maps=maps.is_file() and _data_url(maps.read_bytes()),
+        examples=examples,
+        drawn=_drawn,
+    )
+    write_text(folder / "report.html", page)

@@ -1,0 +1,54 @@
+"""Greedy and beam search for any captioner."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from groundtell.networks.captioner import Captioner, Encoded
+from groundtell.vocabulary import END, UNK
+
+
+class Found(NamedTuple):
+    words: list[list[int]]  # a caption per image, without END
+    log_p: Tensor  # [B]
+
+
+@torch.no_grad()
+def beam_search(
+    network: Captioner[Any], images: Encoded, beam_size: int = 1, max_words: int = 20
+) -> Found:
+    """The most probable caption found for each image. A beam of one is greedy search.
+
+    Captions are ranked by summed log-probability, are never empty and never hold UNK. A beam
+    that ends is recorded and its slot refilled. At `max_words` all beams are recorded as they are.
+    """
+    count, device = len(images.mask), images.mask.device
+    rows = torch.arange(count, device=device)
+    state = network.initial_state(images, beam_size)
+    previous = torch.full((count, beam_size), END, device=device)
+    beams = torch.full((count, beam_size, max_words), END, device=device)
+    scores = torch.full((count, beam_size), -torch.inf, device=device)
+    scores[:, 0] = 0
+    best, best_score = beams[:, 0].clone(), torch.full((count,), -torch.inf, device=device)
+
+    for t in range(max_words):
+        log_p, state = network.step(images, state, previous)
+        candidates = scores[..., None] + log_p
+        candidates[..., UNK] = -torch.inf
+        if t == 0:
+            candidates[..., END] = -torch.inf
+        scores, chosen = candidates.flatten(1).topk(beam_size)
+        parents, previous = chosen // log_p.shape[-1], chosen % log_p.shape[-1]
+        state = tuple(part[rows[:, None], parents] for part in state)
+        beams = beams[rows[:, None], parents]
+        beams[..., t] = previous
+
+        ended = (previous == END) | (t == max_words - 1)
+        top_score, top = scores.masked_fill(~ended, -torch.inf).max(1)
+        best = torch.where((top_score > best_score)[:, None], beams[rows, top], best)
+        best_score = torch.maximum(top_score, best_score)
+        scores = scores.masked_fill(ended, -torch.inf)
+        if (scores.amax(1) <= best_score).all():  # a longer caption can only lose probability
+            break
+    return Found([[word for word in row if word != END] for row in best.tolist()], best_score)

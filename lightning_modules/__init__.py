@@ -1,0 +1,1 @@
+"""A thin LightningModule per captioner."""

@@ -1,0 +1,1 @@
+"""The tasks of run.py, and the checks that come before them."""

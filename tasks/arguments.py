@@ -1,0 +1,79 @@
+"""Turns what people type into overrides that Hydra reads as they meant them."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from importlib.resources import files
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from groundtell.errors import InputError
+
+PATH_KEYS = frozenset(
+    "out data.path checkpoint captions features splits boxes classes detections images "  # noqa: SIM905
+    "label_names predictions references sentences scoring.java scoring.spice_models "
+    "extractor.model extractor.detector extractor.backbone extractor.queries "
+    "extractor.projection".split()
+)
+_FLAGS_WITH_VALUE = ("--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--config-name", "-cn")
+_OVERRIDE = re.compile(r"(\+{0,2}|~)([^=]+)(?:=(.*))?", re.DOTALL)
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The closest of `choices`; a key that is right but for its prefix comes first."""
+    choices = sorted(choices, key=len)
+    same_end = [c for c in choices if c.rpartition(".")[2] == word.rpartition(".")[2]]
+    return (same_end or difflib.get_close_matches(word, choices, 1, 0))[0]
+
+
+def groups() -> dict[str, list[str]]:
+    """Each config group with its options."""
+    folders = (f for f in files("groundtell.conf").iterdir() if f.is_dir() and f.name[0] != "_")
+    return {
+        folder.name: sorted(f.name[:-5] for f in folder.iterdir() if f.name.endswith(".yaml"))
+        for folder in folders
+    }
+
+
+def split_override(override: str) -> tuple[str, str, str | None]:
+    """The prefix, the key and the value."""
+    parts = _OVERRIDE.fullmatch(override)
+    if parts is None or (parts[3] is None and parts[1] != "~"):
+        raise InputError(f"Cannot read {override!r}. Write key=value; --help lists the keys.")
+    return parts[1], parts[2], parts[3]
+
+
+def _quoted(path: str) -> str:
+    if path == "null" or (len(path) > 1 and path[0] == path[-1] and path[0] in "'\""):
+        return path
+    return QuotedString(path.replace("${", r"\${"), Quote.single).with_quotes()
+
+
+def rewrite(arguments: list[str]) -> list[str]:
+    """Flags first, `+` made harmless, and paths quoted. A second pass changes nothing, which
+    matters because Lightning starts its other processes with the rewritten arguments.
+
+    Every value is forced in with `++`. Whether anything reads it is checked afterwards.
+    """
+    options, flags, overrides = groups(), list[str](), list[str]()
+    own_configs = any(a.startswith(("--config-dir", "-cd", "hydra.searchpath")) for a in arguments)
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if argument.startswith("-") or before in _FLAGS_WITH_VALUE:
+            flags.append(argument)
+            continue
+        prefix, key, value = split_override(argument)
+        if prefix == "~" or value is None or key.startswith("hydra"):
+            overrides.append(argument)
+        elif key in options:
+            for choice in [] if own_configs else value.split(","):
+                if choice not in options[key]:
+                    raise InputError(
+                        f"{key}={choice} does not exist. Did you mean "
+                        f"{key}={nearest(choice, options[key])}? Options: {', '.join(options[key])}."
+                    )
+            overrides.append(f"{key}={value}")
+        elif key in PATH_KEYS and not value:
+            raise InputError(f"{key}= is empty. Give a path.")
+        else:
+            overrides.append(f"++{key}={_quoted(value) if key in PATH_KEYS else value}")
+    return flags + overrides

@@ -1,0 +1,81 @@
+"""The command line: composes the config, checks it and hands it to its task."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from groundtell.errors import InputError
+from groundtell.tasks.arguments import groups, rewrite, split_override
+from groundtell.tasks.checks import checked
+from groundtell.tasks.run_folder import default_name
+
+log = logging.getLogger("groundtell")
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        if isinstance(error, OSError) and not error.filename:
+            raise
+        if isinstance(error, OSError):
+            error = InputError(f"{error.filename}: {error.strerror}. Check the path and its rights.")
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def run_job(config: DictConfig) -> None:
+    job = HydraConfig.get()
+    overrides = list(job.overrides.task)
+    with _plain_errors():
+        chosen = [o for o in overrides if o[0] != "~" and split_override(o)[1] in groups()]
+        values = checked(config, hydra.compose("config", chosen), overrides)
+        if values["task"] == "train":
+            name = default_name(job.runtime.choices, values)
+            if job.mode == RunMode.MULTIRUN:
+                if values["trainer"]["devices"] != 1:
+                    raise InputError("-m needs trainer.devices=1. Start such runs one at a time.")
+                values["out"] = str(Path(values["out"] or "runs", name))
+            values["out"] = values["out"] or str(Path("runs", name))
+        elif job.mode == RunMode.MULTIRUN:
+            raise InputError(f"-m is for training. Run task={values['task']} once for each value.")
+        # Imported last, so that a typo is refused without the wait for torch.
+        importlib.import_module(f"groundtell.tasks.{values['task']}").run(values)
+
+
+def _check_groups(arguments: list[str]) -> None:
+    """Hydra's own message for a group that the task lacks suggests a `+` that cannot help."""
+    typed = dict(split_override(a)[1:] for a in arguments if "=" in a and a[0] not in "-+~")
+    task = str(typed.get("task", "train")).split(",")[0]
+    if task not in groups()["task"]:
+        return
+    with hydra.initialize_config_module("groundtell.conf", version_base="1.3"):
+        choices = hydra.compose("config", [f"task={task}"], return_hydra_config=True)
+    for group in typed.keys() & groups().keys() - choices.hydra.runtime.choices.keys():
+        raise InputError(f"Nothing reads {group}= in task={task}. Leave it out.")
+
+
+def main() -> None:
+    if not log.handlers:
+        log.addHandler(logging.StreamHandler())
+        log.propagate = False
+    log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
+    with _plain_errors():
+        sys.argv[1:] = rewrite(sys.argv[1:])
+        _check_groups(sys.argv[1:])
+        outs = [a.removeprefix("++out=") for a in sys.argv if a.startswith("++out=")]
+        if outs and outs[-1] != "null" and {"-m", "--multirun"} & set(sys.argv):
+            sys.argv.append(f"hydra.sweep.dir={outs[-1]}")
+        hydra.main("pkg://groundtell.conf", "config", version_base="1.3")(run_job)()

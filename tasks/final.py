@@ -1,0 +1,47 @@
+"""The evaluation that ends a task, and the files that it leaves."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pytorch_lightning import LightningModule, Trainer
+
+from groundtell.callbacks.evaluation import Evaluation
+from groundtell.callbacks.gallery import Gallery
+from groundtell.datamodules.corpus_module import CorpusModule
+from groundtell.files import write_json
+from groundtell.reports.page import write_report
+from groundtell.reports.scores import score_table
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_and_report(
+    trainer: Trainer,
+    module: LightningModule,
+    data: CorpusModule,
+    splits: Sequence[str],
+    extra: Mapping[str, float] | None = None,
+) -> dict[str, float]:
+    data.shown_split = splits[0]
+    for split in splits:
+        data.test_split = split
+        evaluate = trainer.validate if split == "val" else trainer.test
+        evaluate(module, datamodule=data, verbose=False)
+    callbacks = [c for c in trainer.callbacks if isinstance(c, Evaluation)]  # type: ignore[attr-defined]
+    scores = {name: value for callback in callbacks for name, value in callback.scores.items()}
+    if broken := [name for name, value in scores.items() if not math.isfinite(value)]:
+        log.warning("Not finite, so left out: %s.", ", ".join(broken))
+    scores = {name: value for name, value in scores.items() if name not in broken} | dict(extra or {})
+    if trainer.is_global_zero:
+        folder, synthetic = Path(trainer.default_root_dir), data.info.synthetic
+        write_json(folder / "metrics.json", scores, indent=2)
+        examples = [e for c in callbacks if isinstance(c, Gallery) for e in c.examples]
+        notes = [note for callback in callbacks for note in callback.notes]
+        write_report(folder, scores, examples, notes, synthetic)
+        print("\nScores on the synthetic demo set" if synthetic else "\nScores")
+        print(score_table(scores))
+        print("", *notes, sep="\n")
+        print(f"Report: {folder / 'report.html'}")
+    return scores
