@@ -4,12 +4,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-
 from groundtell.batch import Batch
 from groundtell.callbacks.evaluation import Evaluation
-from groundtell.metrics.base import percent
 from groundtell.files import write_json
 from groundtell.ids import json_id
+from groundtell.metrics.base import percent
 from groundtell.metrics.captions import CaptionScores, ReferenceSet, WordAverages
 from groundtell.metrics.suite import CaptionSuite
 
@@ -17,7 +16,9 @@ log = logging.getLogger(__name__)
 
 
 class CaptionEvaluation(Evaluation):
-    def __init__(self, scorer: str = "groundtell", scoring: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, scorer: str = "groundtell", scoring: Mapping[str, Any] | None = None
+    ) -> None:
         super().__init__()
         self.suite = CaptionSuite(scorer, **(scoring or {}))
         self._references: dict[str, ReferenceSet] = {}

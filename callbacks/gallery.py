@@ -43,7 +43,9 @@ class Gallery(Evaluation):
                 picture = open_picture(encoded)
         where = (image.boxes, image.size, info, picture)
         own = self.network.generated_alignment
-        generated = GroundedSentence.of(info.vocabulary.decode(image.words), image.generated, own, *where)
+        generated = GroundedSentence.of(
+            info.vocabulary.decode(image.words), image.generated, own, *where
+        )
         words = split_words(self.data.references(self.split)[image.image][0].text, info.tokenizer)
         given = [
             GroundedSentence.of(words, pointings[0], name, *where)

@@ -6,8 +6,8 @@ from typing import Any
 
 from groundtell.batch import Batch
 from groundtell.callbacks.evaluation import Evaluation
-from groundtell.metrics.base import percent
 from groundtell.files import write_json
+from groundtell.metrics.base import percent
 from groundtell.metrics.grounding import BoxAccuracy, GroundingF1
 from groundtell.metrics.submissions import (
     Rules,
@@ -35,14 +35,20 @@ class GroundingEvaluation(Evaluation):
         if not self._active:
             return
         images = [(image, self._references[image.image]) for image in outputs["predictions"]]
-        entries = {name: [given_entries(*pair, name) for pair in images] for name in images[0][0].given}
+        entries = {
+            name: [given_entries(*pair, name) for pair in images] for name in images[0][0].given
+        }
         if rules := self._rules:
-            entries |= {name: [rules.entries(name, *pair) for pair in images] for name in rules.names}
+            entries |= {
+                name: [rules.entries(name, *pair) for pair in images] for name in rules.names
+            }
         for name, found in entries.items():
             if name not in self._accuracy:
                 self._accuracy[name] = BoxAccuracy(self._references, submitted_only=True)
             self._accuracy[name].to(self.device).update(batch.ids, found)
-        self._f1.update(batch.ids, [[generated_entry(image, self.data.info)] for image, _ in images])
+        self._f1.update(
+            batch.ids, [[generated_entry(image, self.data.info)] for image, _ in images]
+        )
 
     def finish(self) -> Mapping[str, float]:
         if not self._active or not (scores := percent(self._f1.compute())):

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 class PosteriorHealth(Evaluation):
     """Logs, in nats per word, how q relates to the prior and the true posterior, and warns."""
 
-    def __init__(self, collapse_kl: float = 0.02, code_share: float = 0.7) -> None:
+    def __init__(self, collapse_kl: float = 0.02, code_share: float = 0.0) -> None:
         super().__init__()
         self.collapse_kl, self.code_share = collapse_kl, code_share
         self._warned = False
@@ -54,7 +54,7 @@ class PosteriorHealth(Evaluation):
                 f"q has collapsed onto the prior: KL is {means['kl']:.3f} nats a word, so it "
                 "ignores the word. Lower beta_clip or model.elbo_weight."
             )
-        if means.get("code_share", 0) > self.code_share:
+        if "code_share" in means and means["code_share"] > self.code_share:
             return (
                 f"q has become a code for the word: it keeps {means['code_share']:.0%} of its gain "
                 "with another image's regions, so its boxes may mean little. Raise beta_clip, "

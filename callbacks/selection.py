@@ -77,12 +77,14 @@ class LastCheckpoint(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         loss = trainer.callback_metrics.get("train/loss")
-        if trainer.strategy.reduce_boolean_decision(loss is not None and not loss.isfinite(), all=False):
+        if trainer.strategy.reduce_boolean_decision(
+            loss is not None and not loss.isfinite(), all=False
+        ):
             raise InputError(
                 f"The loss is not finite after step {trainer.global_step}. Earlier checkpoints "
                 "are kept. Lower optim.lr, or set trainer.precision=32."
             )
-        if not trainer.fast_dev_run:
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             trainer.save_checkpoint(Path(trainer.default_root_dir, "last.ckpt"), weights_only=False)
 
 
@@ -99,7 +101,9 @@ class EpochSeeds(Callback):
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning saves through the system's temporary folder, which is a copy across disks."""
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
         with replacing(Path(path)) as partial, partial.open("wb") as file:
             torch.save(checkpoint, file)
 

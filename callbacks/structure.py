@@ -8,9 +8,9 @@ from pytorch_lightning import LightningModule, Trainer
 
 from groundtell.batch import Batch
 from groundtell.callbacks.evaluation import Evaluation
-from groundtell.metrics.base import percent
 from groundtell.errors import InputError
 from groundtell.files import write_bytes
+from groundtell.metrics.base import percent
 from groundtell.metrics.structure import NEIGHBOURS, Structure
 from groundtell.objectives.object_terms import LabelEmbeddings
 from groundtell.reports.figures import space_maps

@@ -90,7 +90,11 @@ class ResidentRegions:
         self.features, self.overviews, self.boxes, self.labels, self.scores = (
             self._load(corpus, name)
             for name in (
-                "regions/features", "images/overviews", "regions/boxes", "regions/labels", "regions/scores"
+                "regions/features",
+                "images/overviews",
+                "regions/boxes",
+                "regions/labels",
+                "regions/scores",
             )
         )
 

@@ -65,7 +65,9 @@ class CorpusBuilder:
             spool = Spool(scratch)
             self._spool_features(spool)
             images = self._split_images(spool)
-            info = self._describe([image for image, split in images.values() if split == "train"], spool)
+            info = self._describe(
+                [image for image, split in images.values() if split == "train"], spool
+            )
             match = ClassMatcher(info.classes)
             entries = [self._entry(key, *images[key], info, match) for key in images]
             write_corpus(partial, info, entries, spool)
@@ -117,18 +119,29 @@ class CorpusBuilder:
         if self.features.min_score is not None and image.scores is not None:
             image = image.select(image.scores > self.features.min_score)
             if not len(image.features):
-                raise InputError(f"no region scores above {self.features.min_score}. Lower min_score.")
+                raise InputError(
+                    f"no region scores above {self.features.min_score}. Lower min_score."
+                )
         names = len(self.features.label_names)
         if self.relabel:
             image = self.relabel(key, image)
         elif not names:
             self._unnamed_labels |= image.labels is not None
             image = replace(image, labels=None)
-        elif image.labels is not None and not -1 <= image.labels.min() <= image.labels.max() < names:
-            raise InputError(f"a label is outside the {names} label names. Give the matching names.")
-        return image.completed(), {"boxes": image.boxes is not None, "scores": image.scores is not None}
+        elif (
+            image.labels is not None and not -1 <= image.labels.min() <= image.labels.max() < names
+        ):
+            raise InputError(
+                f"a label is outside the {names} label names. Give the matching names."
+            )
+        return image.completed(), {
+            "boxes": image.boxes is not None,
+            "scores": image.scores is not None,
+        }
 
-    def _check_like_the_first(self, image: ImageRegions, parts: dict[str, bool], spool: Spool) -> None:
+    def _check_like_the_first(
+        self, image: ImageRegions, parts: dict[str, bool], spool: Spool
+    ) -> None:
         assert image.overview is not None
         self._parts = self._parts or parts
         widths, first = (image.features.shape[1], len(image.overview)), spool.feature_size
@@ -138,11 +151,15 @@ class CorpusBuilder:
                 f"{(first, spool.overview_size)}. Use features from one extraction."
             )
         if differing := [name for name in parts if parts[name] != self._parts[name]]:
-            raise InputError(f"only some images have {differing[0]}. Give them for all or for none.")
+            raise InputError(
+                f"only some images have {differing[0]}. Give them for all or for none."
+            )
 
     def _split_images(self, spool: Spool) -> dict[str, tuple[CaptionedImage, str]]:
         captioned = {key: image for key, image in self.captions.images.items() if image.captions}
-        self.left_out.without_features = [i.id for k, i in captioned.items() if k not in spool.images]
+        self.left_out.without_features = [
+            i.id for k, i in captioned.items() if k not in spool.images
+        ]
         if not spool.images:
             raise InputError(
                 "No image has both captions and usable features. The captions name "
@@ -167,10 +184,12 @@ class CorpusBuilder:
 
     def _describe(self, training: list[CaptionedImage], spool: Spool) -> CorpusInfo:
         captions = [caption for image in training for caption in image.captions]
+        counts = Counter(word for caption in captions for word in self._words(caption))
         if self.captions.words is None:
-            words = Vocabulary.count(map(self._words, captions), self.min_count).words
+            vocabulary = Vocabulary.frequent(counts, self.min_count)
         else:
-            words = [*SPECIAL_WORDS, *self.captions.words]
+            vocabulary = Vocabulary([*SPECIAL_WORDS, *self.captions.words])
+        words, unknown = vocabulary.words, sum(n for w, n in counts.items() if w not in vocabulary)
         if captions and len(words) == len(SPECIAL_WORDS):
             raise InputError(
                 f"No word occurs {self.min_count} times in the training captions. Set min_count=1."
@@ -191,6 +210,7 @@ class CorpusBuilder:
             has_boxes=self._parts["boxes"],
             has_scores=self._parts["scores"],
             synthetic=self.synthetic,
+            word_counts=[len(captions), unknown, *(counts[w] for w in words[len(SPECIAL_WORDS) :])],
             extractor=self.features.extractor,
         )
         return info if given else info.with_classes(classes)

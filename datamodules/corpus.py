@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from groundtell.datamodules.hdf5_files import open_hdf5
 from groundtell.errors import InputError
 from groundtell.files import existing
 from groundtell.info import SPLITS, Annotation, CorpusInfo, Reference
@@ -20,9 +21,9 @@ FORMAT, VERSION = "groundtell-corpus", 1
 
 def is_corpus(path: Path) -> bool:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             return bool(file.attrs.get("format") == FORMAT)
-    except OSError:
+    except InputError:
         return False
 
 
@@ -61,9 +62,9 @@ class Corpus:
 
     @property
     def _file(self) -> h5py.File:
-        # A handle is unsafe across a fork, and locks fail on network file systems.
+        # A handle is unsafe across a fork.
         if self._handle is None or self._handle[0] != os.getpid():
-            self._handle = (os.getpid(), h5py.File(self.path, "r", locking=False))
+            self._handle = (os.getpid(), open_hdf5(self.path))
         return self._handle[1]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,13 +99,17 @@ class Corpus:
     def references(self, split: str) -> dict[str, list[Reference]]:
         """The split's captions with their annotated boxes. Only evaluation calls this."""
         group, texts = self._file["annotations"], self.texts()
-        columns = (group[n][:].tolist() for n in ("captions", "positions", "words", "classes", "boxes"))
+        columns = (
+            group[n][:].tolist() for n in ("captions", "positions", "words", "classes", "boxes")
+        )
         annotations: dict[int, list[Annotation]] = {}
         for caption, position, word, index, box in zip(*columns, strict=True):
             found = Annotation(position, word, self.info.classes[index], tuple(box))
             annotations.setdefault(caption, []).append(found)
         return {
-            self.ids[image]: [Reference(texts[c], annotations.get(c, [])) for c in self.captions(image)]
+            self.ids[image]: [
+                Reference(texts[c], annotations.get(c, [])) for c in self.captions(image)
+            ]
             for image in self.images(split)
         }
 

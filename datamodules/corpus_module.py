@@ -87,11 +87,14 @@ class CorpusModule(LightningDataModule):
             return
         # The corpus's own tokeniser keeps its annotations at the right words.
         captions = [
-            model.vocabulary.encode(split_words(text, own.tokenizer)) for text in self.corpus.texts()
+            model.vocabulary.encode(split_words(text, own.tokenizer))
+            for text in self.corpus.texts()
         ]
         self.corpus.words = np.array([word for words in captions for word in words], np.int32)
         self.corpus.word_offsets = np.cumsum([0, *map(len, captions)])
-        self.info = replace(own, words=model.words).with_classes(own.classes)
+        self.info = replace(own, words=model.words, word_counts=model.word_counts).with_classes(
+            own.classes
+        )
 
     def train_dataloader(self) -> DataLoader[Batch]:
         trainer = self._attached_trainer()
@@ -102,7 +105,7 @@ class CorpusModule(LightningDataModule):
             max_words=self.max_words,
             seed=self.seed,
             # After a resume `current_epoch` still lags by one when the loader starts.
-            epoch=lambda: trainer.fit_loop.epoch_progress.current.processed,
+            epoch=lambda: trainer.fit_loop.epoch_progress.current.processed,  # type: ignore[attr-defined]
             rank=trainer.global_rank,
             processes=trainer.world_size,
         )

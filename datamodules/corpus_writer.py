@@ -45,7 +45,9 @@ class Spool:
         count = self.images[key].count
         shapes = [(count, self.feature_size), (count, 4), (count,), (count,), (self.overview_size,)]
         parts = {}
-        for (name, dtype), shape in zip((_PARTS | {"overview": np.float16}).items(), shapes, strict=True):
+        for (name, dtype), shape in zip(
+            (_PARTS | {"overview": np.float16}).items(), shapes, strict=True
+        ):
             size = int(np.prod(shape)) * np.dtype(dtype).itemsize
             parts[name] = np.frombuffer(self._file.read(size), dtype).reshape(shape)
         return parts
@@ -118,7 +120,9 @@ def write_corpus(path: Path, info: CorpusInfo, images: list[CorpusImage], spool:
 
 
 def _write_pictures(file: h5py.File, images: list[CorpusImage]) -> None:
-    paths = [os.fsencode(i.picture.resolve()) if isinstance(i.picture, Path) else b"" for i in images]
+    paths = [
+        os.fsencode(i.picture.resolve()) if isinstance(i.picture, Path) else b"" for i in images
+    ]
     file.create_dataset("images/paths", data=paths, dtype=h5py.string_dtype())
     drawn = [image.picture for image in images if isinstance(image.picture, bytes)]
     if drawn:

@@ -9,7 +9,7 @@ from groundtell.errors import InputError
 from groundtell.ids import image_id, image_key
 from groundtell.info import Box
 from groundtell.regions import ImageRegions
-from groundtell.text import MAX_CAPTION_CHARACTERS, MAX_CAPTION_WORDS, split_words
+from groundtell.text import checked_words
 
 
 class Problems:
@@ -58,15 +58,7 @@ class Caption:
             raise InputError(f"the caption is {str(text)[:40]}, not text. Write it as a string.")
         if for_scoring:
             return cls(text)
-        too_long = len(text) > MAX_CAPTION_CHARACTERS
-        words = [] if too_long else split_words(text)
-        if too_long or len(words) > MAX_CAPTION_WORDS:
-            raise InputError(
-                f"the caption exceeds {MAX_CAPTION_WORDS} words or {MAX_CAPTION_CHARACTERS} "
-                "characters. Shorten it, or close an open quote."
-            )
-        if not words:
-            raise InputError("the caption has no words. Write one, or remove it.")
+        checked_words(text)
         return cls(" ".join(text.encode(errors="replace").decode().replace("\0", " ").split()))
 
 
@@ -112,6 +104,10 @@ class FeatureRow(NamedTuple):
     id: str
     place: str
     load: Callable[[], ImageRegions]
+
+    @classmethod
+    def ready(cls, image: str, place: str, regions: ImageRegions) -> "FeatureRow":
+        return cls(image, place, lambda: regions)
 
 
 @dataclass

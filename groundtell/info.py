@@ -30,6 +30,7 @@ class CorpusInfo:
     has_boxes: bool = True
     has_scores: bool = True
     synthetic: bool = False
+    word_counts: list[int] = field(default_factory=list)  # in the training captions, END included
     extractor: dict[str, Any] = field(default_factory=dict)  # empty for features from a file
 
     @cached_property

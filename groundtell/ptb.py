@@ -15,8 +15,12 @@ DROPPED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "
 
 def _characters(*categories: str) -> str:
     """A character class. The lexer knows nothing beyond the Basic Multilingual Plane."""
-    inside = "".join("1" if unicodedata.category(chr(c)) in categories else "0" for c in range(65536))
-    return "".join(f"\\u{run.start():04x}-\\u{run.end() - 1:04x}" for run in re.finditer("1+", inside))
+    inside = "".join(
+        "1" if unicodedata.category(chr(c)) in categories else "0" for c in range(65536)
+    )
+    return "".join(
+        f"\\u{run.start():04x}-\\u{run.end() - 1:04x}" for run in re.finditer("1+", inside)
+    )
 
 
 _LETTERS = _characters("Lu", "Ll", "Lt", "Lm", "Lo")

@@ -1,7 +1,6 @@
 """Words and their ids."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 END = 0  # also starts a sentence and pads it
 UNK = 1
@@ -15,9 +14,8 @@ class Vocabulary:
         self._ids = {word: i for i, word in enumerate(self.words) if i > UNK}
 
     @classmethod
-    def count(cls, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+    def frequent(cls, counts: Mapping[str, int], min_count: int) -> "Vocabulary":
         """The words seen at least `min_count` times, commonest first."""
-        counts = Counter(word for sentence in sentences for word in sentence)
         kept = [w for w, n in counts.items() if n >= min_count and w and w not in SPECIAL_WORDS]
         return cls([*SPECIAL_WORDS, *sorted(kept, key=lambda word: (-counts[word], word))])
 

@@ -49,9 +49,7 @@ class EvaluatedModule(LightningModule):
 class CaptionerModule(EvaluatedModule):
     network_class: ClassVar[type[Captioner[Any]]]
 
-    def __init__(
-        self, info: CorpusInfo, config: Mapping[str, Any], **settings: Any
-    ) -> None:
+    def __init__(self, info: CorpusInfo, config: Mapping[str, Any], **settings: Any) -> None:
         """`settings` go to the network. Of `config`, which the checkpoint stores, this reads
         `optim`, `losses`, `beam_size` and `data.max_words`."""
         network = self.network_class(info, **settings)
@@ -81,11 +79,14 @@ class CaptionerModule(EvaluatedModule):
         self.log_dict(logged, batch_size=len(batch.ids))
         return loss
 
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters())}]
+
     def configure_optimizers(self) -> Any:
         optim = self.config["optim"]
         # Fused Adam unscales float16 gradients itself, too late for clipping.
         fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
-        adam = torch.optim.Adam(self.parameters(), lr=optim["lr"], fused=fused)
+        adam = torch.optim.Adam(self.parameter_groups(), lr=optim["lr"], fused=fused)
         decay = torch.optim.lr_scheduler.StepLR(adam, optim["decay_every"], optim["decay"])
         schedule = {"scheduler": decay, "interval": optim["decay_unit"], "name": "train/lr"}
         return {"optimizer": adam, "lr_scheduler": schedule}
@@ -103,4 +104,6 @@ class CaptionerModule(EvaluatedModule):
             torch.nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val)
 
     def on_save_checkpoint(self, stored: dict[str, Any]) -> None:
-        stored[checkpoint.KEY] = checkpoint.header(self.network, self.settings, self.info, self.config)
+        stored[checkpoint.KEY] = checkpoint.header(
+            self.network, self.settings, self.info, self.config
+        )

@@ -5,18 +5,29 @@ import re
 from collections.abc import Iterable
 from importlib.resources import files
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 
 from groundtell.errors import InputError
 
 PATH_KEYS = frozenset(
     "out data.path checkpoint captions features splits boxes classes detections images "  # noqa: SIM905
-    "label_names predictions references sentences scoring.java scoring.spice_models "
+    "cache label_names predictions references sentences scoring.java scoring.spice_models "
     "extractor.model extractor.detector extractor.backbone extractor.queries "
-    "extractor.projection".split()
+    "extractor.projection model.detector_weights".split()
 )
-_FLAGS_WITH_VALUE = ("--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--config-name", "-cn")
-_OVERRIDE = re.compile(r"(\+{0,2}|~)([^=]+)(?:=(.*))?", re.DOTALL)
+_FLAGS_WITH_VALUE = (
+    "--cfg",
+    "-c",
+    "--package",
+    "-p",
+    "--config-dir",
+    "-cd",
+    "--config-name",
+    "-cn",
+)
+_OVERRIDE = re.compile(r"(~|\+{0,2})([^=]+)(?:=(.*))?", re.DOTALL)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -69,11 +80,29 @@ def rewrite(arguments: list[str]) -> list[str]:
                 if choice not in options[key]:
                     raise InputError(
                         f"{key}={choice} does not exist. Did you mean "
-                        f"{key}={nearest(choice, options[key])}? Options: {', '.join(options[key])}."
+                        f"{key}={nearest(choice, options[key])}? "
+                        f"Options: {', '.join(options[key])}."
                     )
             overrides.append(f"{key}={value}")
         elif key in PATH_KEYS and not value:
             raise InputError(f"{key}= is empty. Give a path.")
         else:
             overrides.append(f"++{key}={_quoted(value) if key in PATH_KEYS else value}")
+    _check_syntax(overrides, multirun=bool({"-m", "--multirun"} & set(flags)))
     return flags + overrides
+
+
+def _check_syntax(overrides: list[str], multirun: bool) -> None:
+    for override in overrides:
+        try:
+            is_sweep = OverridesParser.create().parse_overrides([override])[0].is_sweep_override()
+        except HydraException:
+            raise InputError(
+                f"Cannot read {override.lstrip('+')}. Close its brackets, or quote the value "
+                "twice, as in key='\"value\"'."
+            ) from None
+        if is_sweep and not multirun:
+            raise InputError(
+                f"{override.lstrip('+')} gives several values. Add -m to run each, or write a "
+                "decimal with a point."
+            )

@@ -23,7 +23,9 @@ def run(config: dict[str, Any]) -> None:
         raise InputError("bench.device=cuda, but torch finds no GPU. Use bench.device=cpu.")
     path.parent.mkdir(parents=True, exist_ok=True)
     on_cuda = bench["device"] != "cpu" and torch.cuda.is_available()
-    timer = StepTimer(torch.device("cuda" if on_cuda else "cpu"), bench["repeats"], on_cuda and has_bfloat16())
+    timer = StepTimer(
+        torch.device("cuda" if on_cuda else "cpu"), bench["repeats"], on_cuda and has_bfloat16()
+    )
     compile_kernels(on_cuda if config["compile"] == "auto" else config["compile"])
     keep_freed_memory()
     torch.manual_seed(0)

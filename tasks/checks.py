@@ -1,5 +1,6 @@
 """Refuses, before any work, a key that nothing reads and a value out of range."""
 
+import difflib
 import inspect
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -15,6 +16,13 @@ from groundtell.tasks.ranges import RANGES
 
 # Tables that other keys take their defaults from. They are no part of the resolved config.
 _TABLES = ("size", "family")
+_REQUIRED = ("captions", "checkpoint", "predictions", "references", "sentences")
+_MONITORS = [
+    *(f"val/bleu{n}" for n in range(1, 5)),
+    *(f"val/{side}_{mode}" for side in ("f1", "precision", "recall") for mode in ("all", "loc")),
+    *(f"val/box_acc/{n}" for n in ("prior", "posterior", "exact_posterior", "attention")),
+    *(f"val/{n}" for n in ("cider", "rouge_l", "meteor", "spice", "perplexity", "box_acc")),
+]
 _REMOVABLE = ("callbacks.", "trainer.")
 # The task sets these arguments of the Trainer itself.
 _OWN_TRAINER_KEYS = {
@@ -66,7 +74,9 @@ def checked(config: DictConfig, declared: DictConfig, overrides: list[str]) -> d
     return values
 
 
-def _check_key(key: str, known: dict[str, Any], present: dict[str, Any], config: DictConfig) -> None:
+def _check_key(
+    key: str, known: dict[str, Any], present: dict[str, Any], config: DictConfig
+) -> None:
     if key in known:
         return
     parent, _, name = key.rpartition(".")
@@ -82,7 +92,9 @@ def _check_key(key: str, known: dict[str, Any], present: dict[str, Any], config:
         try:
             arguments = ["_target_", *inspect.signature(get_class(target)).parameters]
         except (ImportError, ValueError):
-            raise InputError(f"{parent}._target_={target} cannot be imported. Correct it.") from None
+            raise InputError(
+                f"{parent}._target_={target} cannot be imported. Correct it."
+            ) from None
     if name not in arguments:
         _refuse(key, {**known, **{f"{parent}.{argument}": None for argument in arguments}}, config)
 
@@ -98,7 +110,7 @@ def _refuse(key: str, known: Mapping[str, Any], config: DictConfig) -> None:
 
 
 def _check_value(key: str, value: Any) -> None:
-    if value == "???":
+    if value == "???" or (value is None and key in _REQUIRED):
         raise InputError(f"{key} is required. Add {key}=...")
     allowed = next((r for pattern, r in RANGES.items() if fnmatchcase(key, pattern)), None)
     if allowed is not None and not allowed.holds(value):
@@ -108,7 +120,10 @@ def _check_value(key: str, value: Any) -> None:
 def _unread(values: dict[str, Any]) -> dict[str, str]:
     """Declared keys that other values have switched off, each with the reason."""
     model, unread = values.get("model", {}), {}
-    beta, sampling = ("beta_clip", "beta_rise_epochs", "beta_rise_steps"), ("samples", "temperature")
+    beta, sampling = (
+        ("beta_clip", "beta_rise_epochs", "beta_rise_steps"),
+        ("samples", "temperature"),
+    )
     if values.get("beta_rise_steps") is not None:
         unread["beta_rise_epochs"] = "beta_rise_steps takes its place"
     if model.get("estimator", "gumbel") != "gumbel":
@@ -127,10 +142,18 @@ def _unread(values: dict[str, Any]) -> dict[str, str]:
 
 
 def _check_combinations(values: dict[str, Any]) -> None:
-    model = values.get("model", {})
+    model, monitor = values.get("model", {}), values.get("monitor", "val/cider")
+    # A user's callback may log any name, so only a near miss of one of ours is refused here.
+    meant = difflib.get_close_matches(monitor, _MONITORS, 1, 0.85)
+    if monitor not in _MONITORS and (meant or "/" not in monitor and f"val/{monitor}" in _MONITORS):
+        raise InputError(f"monitor={monitor} is not logged. Try {nearest(monitor, _MONITORS)}.")
     if model and "_target_" not in values["data"]:
         raise InputError("data=stored needs a checkpoint. Train with data=corpus data.path=FILE.")
     if model and values["data"]["max_words"] is None:
         raise InputError("data.max_words=null needs a checkpoint. Give a number of words.")
-    if model.get("elbo_weight") and model.get("estimator") != "marginal" and "beta_clip" not in values:
+    if (
+        model.get("elbo_weight")
+        and model.get("estimator") != "marginal"
+        and "beta_clip" not in values
+    ):
         raise InputError("An ELBO needs a β schedule. Start from model=gvd_cvae.")

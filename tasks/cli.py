@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +30,9 @@ def _plain_errors() -> Iterator[None]:
         if isinstance(error, OSError) and not error.filename:
             raise
         if isinstance(error, OSError):
-            error = InputError(f"{error.filename}: {error.strerror}. Check the path and its rights.")
+            error = InputError(
+                f"{error.filename}: {error.strerror}. Check the path and its rights."
+            )
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
@@ -42,6 +45,9 @@ def run_job(config: DictConfig) -> None:
     with _plain_errors():
         chosen = [o for o in overrides if o[0] != "~" and split_override(o)[1] in groups()]
         values = checked(config, hydra.compose("config", chosen), overrides)
+        if "extractor" in values:
+            keys = (split_override(override)[1] for override in overrides)
+            values["extractor_chosen"] = any(key.startswith("extractor") for key in keys)
         if values["task"] == "train":
             name = default_name(job.runtime.choices, values)
             if job.mode == RunMode.MULTIRUN:
@@ -72,6 +78,8 @@ def main() -> None:
         log.addHandler(logging.StreamHandler())
         log.propagate = False
     log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
+    # As an exception, so that partial files and child processes are cleaned up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with _plain_errors():
         sys.argv[1:] = rewrite(sys.argv[1:])
         _check_groups(sys.argv[1:])

@@ -33,7 +33,9 @@ def evaluate_and_report(
     scores = {name: value for callback in callbacks for name, value in callback.scores.items()}
     if broken := [name for name, value in scores.items() if not math.isfinite(value)]:
         log.warning("Not finite, so left out: %s.", ", ".join(broken))
-    scores = {name: value for name, value in scores.items() if name not in broken} | dict(extra or {})
+    scores = {name: value for name, value in scores.items() if name not in broken} | dict(
+        extra or {}
+    )
     if trainer.is_global_zero:
         folder, synthetic = Path(trainer.default_root_dir), data.info.synthetic
         write_json(folder / "metrics.json", scores, indent=2)

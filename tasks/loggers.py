@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 WANDB_PATIENCE_SECONDS = 20
 
 
-def wandb_mode(wanted: str) -> str:
+def wandb_mode(wanted: str) -> Any:
     import wandb
 
     mode = os.environ.get("WANDB_MODE", "online") if wanted == "auto" else wanted

@@ -81,14 +81,17 @@ RANGES: dict[str, Range] = {
     "data.captions_per_image": whole(1),
     "data.max_words": whole(1, 256).or_null(),
     "data.demo_seed": whole(0),
-    "trainer.max_epochs": Range("a whole number from 1, or -1", lambda v: v == -1 or whole(1).holds(v)),
+    "trainer.max_epochs": Range(
+        "a whole number from 1, or -1", lambda v: v == -1 or whole(1).holds(v)
+    ),
     "trainer.accumulate_grad_batches": whole(1),
     "trainer.gradient_clip_val": NOT_NEGATIVE.or_null(),
     "trainer.log_every_n_steps": whole(1),
     "trainer.limit_train_batches": POSITIVE.or_null(),
     "trainer.limit_val_batches": POSITIVE.or_null(),
     "callbacks.beta.clip": SHARE,
-    "callbacks.posterior.co*": NOT_NEGATIVE,
+    "callbacks.posterior.collapse_kl": NOT_NEGATIVE,
+    "callbacks.posterior.code_share": number("a number up to 1", lambda v: v <= 1),
     "logger.mode": one_of("auto", "online", "offline", "disabled"),
     "bench.parts": Range(
         "a list of gvd_cvae, updown and scoring",
@@ -99,4 +102,13 @@ RANGES: dict[str, Range] = {
     "bench.*": whole(1),
     "tokenizer": one_of("ptb", "neuraltalk", "given").or_null(),
     "min_count": whole(1),
+    "min_score": SHARE.or_null(),
+    "skip_bad": SWITCH,
+    "draw": SWITCH,
+    "batch_images": whole(1),
+    "extractor.kind": one_of("owlvit", "roi"),
+    "extractor.*resolution": whole(32, 4096),
+    "extractor.regions": whole(1, 4096),
+    "extractor.nms_iou": SHARE,
+    "extractor.min_score": SHARE,
 }

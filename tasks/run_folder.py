@@ -71,7 +71,9 @@ def _commit() -> str | None:
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    write_text(folder / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+    write_text(
+        folder / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+    )
 
 
 def stored_config(folder: Path) -> dict[str, Any] | None:
@@ -99,19 +101,21 @@ def claimed(folder: Path, config: Mapping[str, Any]) -> Iterator[None]:
     """Holds `folder` for this run, unless it belongs to another or is in use."""
     folder.mkdir(parents=True, exist_ok=True)
     stored = stored_config(folder)
+    has_results = any(folder.glob("*.ckpt")) or (folder / "metrics.json").exists()
     if stored is None:
         refuse_training_folder(folder)
-    elif any(folder.glob("*.ckpt")) or (folder / "metrics.json").exists():
-        if differences := _differences(stored, config):
-            raise InputError(
-                f"{folder}: holds a run with another config ({examples(differences)}). "
-                "Choose another out=, or repeat that run's command to resume it."
-            )
+    elif has_results and (differences := _differences(stored, config)):
+        raise InputError(
+            f"{folder}: holds a run with another config ({examples(differences)}). "
+            "Choose another out=, or repeat that run's command to resume it."
+        )
     lock = FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise InputError(f"{folder}: a run is using it now. Wait, or choose another out=.") from None
+        raise InputError(
+            f"{folder}: a run is using it now. Wait, or choose another out=."
+        ) from None
     try:
         write_config(folder, config)
         yield

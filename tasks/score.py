@@ -28,7 +28,9 @@ def run(config: dict[str, Any]) -> None:
     predictions = read_predictions(existing(config["predictions"], "predictions"))
     references = read_references(existing(config["references"], "references"))
     if config["splits"]:
-        references.splits = read_splits(existing(config["splits"], "splits"), Problems(for_scoring=True))
+        references.splits = read_splits(
+            existing(config["splits"], "splits"), Problems(for_scoring=True)
+        )
     scope = _scope(predictions, references, config)
     coverage = _coverage(predictions, references, scope)
 
@@ -50,24 +52,32 @@ def _scope(predictions: Predictions, references: References, config: dict[str, A
     touched = {splits[key] for key in predictions.ids if key in splits and key in references.ids}
     chosen = {config["split"]} if config["split"] else touched
     if len(chosen) > 1:
-        log.warning("The predictions span the splits %s. Choose one with split=.", examples(sorted(chosen)))
+        log.warning(
+            "The predictions span the splits %s. Choose one with split=.", examples(sorted(chosen))
+        )
     scope = [key for key in references.captions if not splits or splits.get(key) in chosen]
     if predictions.ids.keys().isdisjoint(scope):
+        expected = (references.ids[key] for key in scope or references.ids)
+        predicted = predictions.ids.values()
         raise InputError(
-            f"{config['predictions']}: none of its images ({examples(predictions.ids.values())}) "
-            f"is among the references ({examples(references.ids[key] for key in scope or references.ids)}). "
+            f"{config['predictions']}: none of its images ({examples(predicted)}) "
+            f"is among the references ({examples(expected)}). "
             "Give the matching references= and split=."
         )
     return scope
 
 
-def _coverage(predictions: Predictions, references: References, scope: Sequence[str]) -> dict[str, list[str]]:
+def _coverage(
+    predictions: Predictions, references: References, scope: Sequence[str]
+) -> dict[str, list[str]]:
     inside = set(scope)
     lists = {
         "missing": [references.ids[key] for key in scope if key not in predictions.ids],
         "extra": [name for key, name in predictions.ids.items() if key not in inside],
         "repeated": list(dict.fromkeys(predictions.repeated)),
-        "empty": [predictions.ids[k] for k, text in predictions.captions.items() if not text.strip()],
+        "empty": [
+            predictions.ids[k] for k, text in predictions.captions.items() if not text.strip()
+        ],
     }
     fate = "are not scored" if predictions.captions else "count as misses"
     meanings = {
@@ -88,7 +98,9 @@ def _score_captions(
     keys = [key for key in scope if key in predictions.captions]
     texts = {references.ids[key]: [r.text for r in references.captions[key]] for key in keys}
     captions = {references.ids[key]: predictions.captions[key] for key in keys}
-    results = CaptionSuite(config["scorer"], **config["scoring"]).score(ReferenceSet(texts), captions)
+    results = CaptionSuite(config["scorer"], **config["scoring"]).score(
+        ReferenceSet(texts), captions
+    )
     for line in results.missing:
         log.warning(line)
     return percent(results.overall), results.per_image
@@ -110,7 +122,11 @@ def _score_groundings(
         mode = "generated" if 2 * single > len(entries) else "given"
     for image, sentences in entries.items():
         for entry in sentences:
-            needed, key = (entry["idx_in_sent"], "idx_in_sent") if mode == "given" else (entry["clss"], "clss")
+            needed, key = (
+                (entry["idx_in_sent"], "idx_in_sent")
+                if mode == "given"
+                else (entry["clss"], "clss")
+            )
             if len(needed) != len(entry["bbox"]):
                 raise InputError(f"{path}, image {image}: {mode} sentences need {key}. Add it.")
 

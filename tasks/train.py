@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from pytorch_lightning.utilities import rank_zero_only
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from groundtell.acceleration import compile_kernels
 from groundtell.checkpoint import read_checkpoint
@@ -41,12 +40,9 @@ def run(config: dict[str, Any]) -> None:
         trainer.loggers = stack.enter_context(open_loggers(config, folder))
         last, best = folder / "last.ckpt", folder / "best.ckpt"
         log.info("%s %s", "Resuming" if last.exists() else "Training into", folder)
-        try:
-            trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None)
-        except SIGTERMException:
-            raise SystemExit(143) from None  # Lightning's own exit status would be 0
+        trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None)
         trainer.strategy.barrier()
-        if trainer.fast_dev_run:  # saves nothing
+        if config["trainer"].get("fast_dev_run"):  # saves nothing
             return
         chosen = read_checkpoint(best if best.exists() else last)
         module.load_state_dict(chosen["state_dict"])

@@ -37,7 +37,9 @@ def automatic_precision(accelerator: str) -> str:
     return "bf16-mixed" if accelerator in ("auto", "gpu", "cuda") and has_bfloat16() else "32-true"
 
 
-def make_trainer(config: Mapping[str, Any], folder: Path, loggers: Sequence[Logger] = ()) -> Trainer:
+def make_trainer(
+    config: Mapping[str, Any], folder: Path, loggers: Sequence[Logger] = ()
+) -> Trainer:
     for message in _NEEDLESS:
         warnings.filterwarnings("ignore", message)
     for name in ("pytorch_lightning", "lightning_fabric"):

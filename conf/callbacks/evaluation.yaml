@@ -6,8 +6,8 @@ grounding:
   _target_: groundtell.callbacks.grounding.GroundingEvaluation
 posterior:
   _target_: groundtell.callbacks.posterior.PosteriorHealth
-  collapse_kl: 0.02
-  code_share: 0.7
+  collapse_kl: 0.02 # warns below it
+  code_share: 0.0 # warns above it
 structure:
   _target_: groundtell.callbacks.structure.StructureEvaluation
   neighbours: 3 # mNNO's k

@@ -10,7 +10,7 @@ model:
   samples: 10 # S
   temperature: 0.8 # τ
 
-beta_clip: 0.2
+beta_clip: ${family.beta_clip}
 beta_rise_epochs: ${family.beta_rise_epochs} # 0 fixes β at beta_clip
 beta_rise_steps: null # the same length in optimiser steps
 callbacks:

@@ -13,6 +13,7 @@ cvae:
   epochs: 40
   batch_images: 16
   max_words: 20
+  beta_clip: 0.2
   # The paper is silent on these three. The clip is GVD's.
   gradient_clip: 0.1
   patience: 40

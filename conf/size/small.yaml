@@ -21,5 +21,5 @@ updown:
   attention_size: 64
   object_size: 128
   decay_every: 600
-  epochs: 12
+  epochs: 8
   patience: 2

@@ -12,8 +12,9 @@ cvae:
   dropout: 0.1
   lr: 3e-3
   decay_every: 3
-  epochs: 12
-  patience: 12
+  epochs: 8
+  patience: 8
+  beta_clip: 0.2
   beta_rise_epochs: 1
 updown:
   hidden_size: 64
@@ -23,4 +24,5 @@ updown:
   dropout: 0.1
   lr: 3e-3
   decay_every: 240
-  patience: 12
+  epochs: 8
+  patience: 8

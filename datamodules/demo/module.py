@@ -4,7 +4,6 @@ import io
 import shutil
 import tempfile
 import weakref
-from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -13,7 +12,6 @@ from groundtell.datamodules.builder import CorpusBuilder
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.datamodules.demo import scenes
 from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
-from groundtell.regions import ImageRegions
 
 CAPTIONS_PER_IMAGE = 5
 
@@ -34,7 +32,7 @@ def write_demo_corpus(path: Path, sizes: dict[str, int], seed: int = 0) -> None:
             pictures[name], splits[name] = encoded.getvalue(), split
             written = [scenes.caption(scene, random) for _ in range(CAPTIONS_PER_IMAGE)]
             captions.image(name).captions = written
-            rows.append(FeatureRow(name, name, partial(_same, scenes.proposals(scene, image, random))))
+            rows.append(FeatureRow.ready(name, name, scenes.proposals(scene, image, random)))
     features = FeatureSet("demo", rows, label_names=scenes.CLASSES, extractor={"kind": "demo"})
     CorpusBuilder(
         captions,
@@ -48,15 +46,16 @@ def write_demo_corpus(path: Path, sizes: dict[str, int], seed: int = 0) -> None:
     ).build(path)
 
 
-def _same(regions: ImageRegions) -> ImageRegions:
-    return regions
-
-
 class DemoModule(CorpusModule):
     """Draws the set into a temporary file, which takes a few seconds."""
 
     def __init__(
-        self, train_images: int, val_images: int, test_images: int, demo_seed: int = 0, **loading: Any
+        self,
+        train_images: int,
+        val_images: int,
+        test_images: int,
+        demo_seed: int = 0,
+        **loading: Any,
     ) -> None:
         path = Path(tempfile.mkdtemp(prefix="groundtell-demo-"), "demo.h5")
         weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)

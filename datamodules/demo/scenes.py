@@ -14,7 +14,14 @@ from groundtell.regions import ImageRegions
 CLASSES = list(DRAWINGS)
 WIDTH, HEIGHT, HORIZON = 192, 128, 84
 _SKY, _GRASS = (185, 220, 245), (140, 195, 120)
-_ON_GROUND = {"dog": (36, 24), "cat": (20, 26), "ball": (20, 20), "car": (52, 28), "tree": (40, 62), "house": (50, 54)}
+_ON_GROUND = {
+    "dog": (36, 24),
+    "cat": (20, 26),
+    "ball": (20, 20),
+    "car": (52, 28),
+    "tree": (40, 62),
+    "house": (50, 54),
+}
 _IN_SKY = {"kite": (22, 28), "bird": (26, 16), "cloud": (44, 20), "balloon": (18, 32)}
 _GRID = 5  # a feature is a region's pixels on a grid of this side
 
@@ -38,7 +45,12 @@ class Scene(NamedTuple):
 
 def random_scene(random: Random) -> Scene:
     def thing(name: str, centre: float, bottom: float, width: float, height: float) -> Thing:
-        box = (round(centre - width / 2), round(bottom - height), round(centre + width / 2), round(bottom))
+        box = (
+            round(centre - width / 2),
+            round(bottom - height),
+            round(centre + width / 2),
+            round(bottom),
+        )
         return Thing(name, box, random.choice(list(COLOURS)) if takes_colour(name) else None)
 
     own, *others = (x + random.uniform(-4, 4) for x in random.sample([32, 96, 160], 3))
@@ -49,7 +61,10 @@ def random_scene(random: Random) -> Scene:
     # Many wear both, so that "is wearing a" cannot tell which comes next.
     worn = random.choice([[hat, jacket], [hat, jacket], [hat], [jacket], []])
     names = random.sample(list(_ON_GROUND), random.randint(1, 2))
-    beside = [thing(n, x, random.uniform(108, 124), *_ON_GROUND[n]) for n, x in zip(names, others, strict=False)]
+    beside = [
+        thing(n, x, random.uniform(108, 124), *_ON_GROUND[n])
+        for n, x in zip(names, others, strict=False)
+    ]
     flying = random.choice(list(_IN_SKY))
     above = thing(flying, random.choice(others), random.uniform(34, 44), *_IN_SKY[flying])
     return Scene(person, worn, beside, above)
@@ -69,7 +84,12 @@ def caption(scene: Scene, random: Random) -> Caption:
     patterns = ["P stands next to B", "A is above B", "P looks at A", "B is near P"]
     if scene.worn:
         roles["W"] = random.choice(scene.worn)
-        patterns += ["P is wearing W", "P is wearing W", "P in W stands next to B", "P in W looks at A"]
+        patterns += [
+            "P is wearing W",
+            "P is wearing W",
+            "P in W stands next to B",
+            "P in W looks at A",
+        ]
     words: list[str] = []
     mentions = []
     for token in random.choice(patterns).split():
@@ -87,16 +107,23 @@ def proposals(scene: Scene, image: Image.Image, random: Random) -> ImageRegions:
     found = []
     for name, (x1, y1, x2, y2), _ in scene.things:
         dx, dy = (x2 - x1) * 0.08, (y2 - y1) * 0.08
-        box = [v + random.uniform(-d, d) for v, d in zip((x1, y1, x2, y2), (dx, dy) * 2, strict=True)]
+        box = [
+            v + random.uniform(-d, d) for v, d in zip((x1, y1, x2, y2), (dx, dy) * 2, strict=True)
+        ]
         label = name if random.random() < 0.7 else random.choice(CLASSES)
         found.append((random.uniform(0.3, 1), box, label))
     for _ in range(random.randint(4, 7)):
         width, height = random.uniform(16, 70), random.uniform(16, 70)
         x, y = random.uniform(0, WIDTH - width), random.uniform(0, HEIGHT - height)
-        found.append((random.uniform(0.1, 0.7), [x, y, x + width, y + height], random.choice(CLASSES)))
+        found.append(
+            (random.uniform(0.1, 0.7), [x, y, x + width, y + height], random.choice(CLASSES))
+        )
     scores, corners, labels = zip(*sorted(found, reverse=True), strict=True)
     boxes = np.array(corners).round().clip(0, [WIDTH - 1, HEIGHT - 1] * 2)
-    crops = [image.resize((_GRID, _GRID), Image.Resampling.BOX, tuple(box)) for box in boxes + [0, 0, 1, 1]]
+    crops = [
+        image.resize((_GRID, _GRID), Image.Resampling.BOX, tuple(box))
+        for box in boxes + [0, 0, 1, 1]
+    ]
     pixels = np.stack([np.asarray(crop, np.float32).ravel() for crop in crops])
     label_ids = np.array([CLASSES.index(label) for label in labels])
     return ImageRegions((pixels - 160) / 64, boxes, label_ids, np.array(scores), (WIDTH, HEIGHT))

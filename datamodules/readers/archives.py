@@ -66,7 +66,15 @@ def members(path: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[PurePosixPa
                         assert content is not None
                         yield PurePosixPath(member.name), content.read()
     except (
-        OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error
+        OSError,
+        EOFError,
+        RuntimeError,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        lzma.LZMAError,
+        zlib.error,
     ) as error:
         reason = str(error).splitlines()[0].rstrip(":")
-        raise InputError(f"{path}: cannot be read ({reason}). Fetch it again, or unpack it.") from None
+        raise InputError(
+            f"{path}: cannot be read ({reason}). Fetch it again, or unpack it."
+        ) from None

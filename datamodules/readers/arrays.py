@@ -1,14 +1,10 @@
 """A folder with an .npy or .npz file per image, as ImageCaptioning.pytorch keeps them."""
 
-import tokenize
-import zipfile
-import zlib
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from groundtell.arrays import load_arrays
 from groundtell.datamodules.readers.archives import visible_files
 from groundtell.datamodules.readers.hdf5 import flatten_grid
 from groundtell.datamodules.records import FeatureRow, FeatureSet
@@ -20,18 +16,6 @@ SUFFIXES = (".npy", ".npz")
 _FEATURE_KEYS = ("feat", "z", "features", "x", "arr_0")
 
 
-def _load(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            stored = np.load(file, allow_pickle=False)
-            return {"arr_0": stored} if isinstance(stored, np.ndarray) else dict(stored)
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError):
-        raise InputError(
-            f"{path.name} is cut short, or is no plain array (pickles are never loaded). "
-            "Fetch it again, or save it with numpy.save."
-        ) from None
-
-
 def _main_array(arrays: dict[str, Any]) -> Any:
     key = next((key for key in (*_FEATURE_KEYS, *arrays) if key in arrays), None)
     if key is None or (key not in _FEATURE_KEYS and len(arrays) > 1):
@@ -40,7 +24,7 @@ def _main_array(arrays: dict[str, Any]) -> Any:
 
 
 def load_array(path: Path) -> Any:
-    return _main_array(_load(path))
+    return _main_array(load_arrays(path))
 
 
 def _part(folder: Path, ending: str) -> Path | None:
@@ -64,12 +48,14 @@ def read_array_folder(folder: Path, boxes: Path | None = None) -> FeatureSet:
     )
 
     def load(path: Path) -> ImageRegions:
-        arrays, key = _load(path), image_key(path.name)
+        arrays, key = load_arrays(path), image_key(path.name)
         if box_files and key not in box_files:
             raise InputError(f"it has no file in {boxes}. Add its boxes.")
         return ImageRegions(
             features=flatten_grid(_main_array(arrays)),
-            boxes=load_array(box_files[key]) if box_files else arrays.get("boxes", arrays.get("bbox")),
+            boxes=load_array(box_files[key])
+            if box_files
+            else arrays.get("boxes", arrays.get("bbox")),
             labels=arrays.get("labels"),
             scores=arrays.get("scores"),
             overview=load_array(overview_files[key]).ravel() if key in overview_files else None,

@@ -27,7 +27,9 @@ def is_bottom_up(path: Path) -> bool:
     with path.open("rb") as file:
         lines = file.read(4096).removeprefix(codecs.BOM_UTF8).strip().split(b"\n")
     rows = [line.split(b"\t") for line in lines[:3]]
-    return any(len(cells) > 3 and (cells[1] + cells[2]).replace(b".", b"").isdigit() for cells in rows)
+    return any(
+        len(cells) > 3 and (cells[1] + cells[2]).replace(b".", b"").isdigit() for cells in rows
+    )
 
 
 def read_bottom_up(paths: Sequence[Path]) -> FeatureSet:
@@ -36,7 +38,9 @@ def read_bottom_up(paths: Sequence[Path]) -> FeatureSet:
             with path.open("rb", buffering=2**22) as file:
                 for number, line in enumerate(iter(partial(file.readline, MAX_ROW_BYTES), b""), 1):
                     if len(line) == MAX_ROW_BYTES:
-                        raise InputError(f"{path}, row {number}: exceeds 128 MB. Check its line ends.")
+                        raise InputError(
+                            f"{path}, row {number}: exceeds 128 MB. Check its line ends."
+                        )
                     name = line[:1024].removeprefix(codecs.BOM_UTF8).partition(b"\t")[0].strip()
                     if not line.isspace() and name.lower() not in _HEADER_STARTS:
                         place = f"{path}, row {number} (image {image_id(name)[:60]})"
@@ -60,10 +64,13 @@ def _parse(line: bytes) -> ImageRegions:
     counted = len(cells) < 4 or cells[3].strip().isdigit()
     names = _ORIGINAL if counted else _LXMERT
     if len(cells) < len(names):
-        raise InputError(f"the row is cut short: {len(cells)} of {len(names)} columns. Fetch it again.")
+        raise InputError(
+            f"the row is cut short: {len(cells)} of {len(names)} columns. Fetch it again."
+        )
     row = dict(zip(names, cells, strict=False))
     width, height, count = (
-        whole_number(row[key][:40].decode(errors="replace"), key) for key in ("width", "height", "count")
+        whole_number(row[key][:40].decode(errors="replace"), key)
+        for key in ("width", "height", "count")
     )
     if not 0 < count <= MAX_REGIONS:
         raise InputError(f"it has {count} regions, not 1 to {MAX_REGIONS}. Extract it again.")

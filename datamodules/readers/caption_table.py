@@ -23,7 +23,8 @@ def place_in_split(found: CaptionSet, name: object, given: object) -> None:
     image, split = found.image(name), split_name(given)
     if image.split not in (None, split):
         raise InputError(
-            f"image {image_id(name)} is in {split}, but also in {image.split}. Keep it in one split."
+            f"image {image_id(name)} is in {split}, but also in {image.split}. "
+            "Keep it in one split."
         )
     image.split = split
 
@@ -53,7 +54,9 @@ def _header(table: Table, path: Path) -> list[str]:
     # Without names, only an id and a sentence can be told apart.
     rows = [[cell for cell in row.cells if cell.strip()] for row in table.rows[:50]]
     pairs = [cells for cells in rows if len(cells) > 1]
-    plain = sum(len(cells) == 2 and len(cells[0].split()) < len(cells[1].split()) for cells in pairs)
+    plain = sum(
+        len(cells) == 2 and len(cells[0].split()) < len(cells[1].split()) for cells in pairs
+    )
     if not pairs or 2 * plain < len(pairs):
         raise InputError(
             f"{path}: not a caption file that groundtell knows. For a table, add a header row "

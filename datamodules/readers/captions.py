@@ -44,7 +44,9 @@ def _any_has(document: dict[str, Any], name: str, key: str) -> bool:
 
 def _read_document(document: Any, path: Path, problems: Problems) -> CaptionSet:
     if isinstance(document, list):
-        return read_json_rows(((f"{path}, entry {n}", r) for n, r in enumerate(document, 1)), problems)
+        return read_json_rows(
+            ((f"{path}, entry {n}", r) for n, r in enumerate(document, 1)), problems
+        )
     if _any_has(document, "images", "sentences"):
         return read_karpathy(document, path, problems)
     if _any_has(document, "annotations", "caption"):

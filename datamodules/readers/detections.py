@@ -20,7 +20,7 @@ from groundtell.lemmas import lemma
 from groundtell.regions import check_boxes
 
 # Detection results carry ids alone. These are COCO's; "" marks an id that it never used.
-_COCO_NAMES = (
+COCO_NAMES = (
     ",person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,,"  # noqa: SIM905
     "stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,,"
     "backpack,umbrella,,,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,"
@@ -44,7 +44,9 @@ class Detections:
     images: dict[str, list[Detection]] = dataclasses.field(default_factory=dict)  # by `image_key`
     sizes: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
 
-    def arrays(self, key: str) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.float32]]:
+    def arrays(
+        self, key: str
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.float32]]:
         """An image's boxes, labels and scores, the most confident first."""
         found = sorted(self.images.get(key, []), key=lambda detection: -detection.score)
         return (
@@ -62,18 +64,29 @@ def read_detections(
         return _read_entities(path, problems, captions)
     document = read_json(path)
     if isinstance(document, list):
-        names = dict(enumerate(label_names or _COCO_NAMES))
+        names = dict(enumerate(label_names or COCO_NAMES))
         return _read_coco(document, {i: n for i, n in names.items() if n}, {}, path, problems)
     with Problems(for_scoring=True).at(str(path)):
-        records, categories = field(document, "annotations", list), field(document, "categories", list)
-        names = {whole_number(field(c, "id"), "id"): str(field(c, "name")).lower() for c in categories}
-        images = {image_key(field(image, "id")): size_of(image) for image in document.get("images", [])}
+        records, categories = (
+            field(document, "annotations", list),
+            field(document, "categories", list),
+        )
+        names = {
+            whole_number(field(c, "id"), "id"): str(field(c, "name")).lower() for c in categories
+        }
+        images = {
+            image_key(field(image, "id")): size_of(image) for image in document.get("images", [])
+        }
     sizes = {key: size for key, size in images.items() if size}
     return _read_coco(records, names, sizes, path, problems)
 
 
 def _read_coco(
-    records: list[Any], names: dict[int, str], sizes: dict[str, tuple[int, int]], path: Path, problems: Problems
+    records: list[Any],
+    names: dict[int, str],
+    sizes: dict[str, tuple[int, int]],
+    path: Path,
+    problems: Problems,
 ) -> Detections:
     labels = {category: label for label, category in enumerate(sorted(names))}
     found = Detections([names[category] for category in labels], sizes=sizes)

@@ -71,7 +71,9 @@ def _parse_sentence(line: str, chains: Chains | None) -> Caption:
             tokens += filter(None, [word])
             if chain != _NOT_VISUAL and len(tokens) > start:
                 boxes = chains.boxes.get(chain) if chains else None
-                mentions.append(Mention(len(tokens) - 1, union(boxes) if boxes else None, chain=chain))
+                mentions.append(
+                    Mention(len(tokens) - 1, union(boxes) if boxes else None, chain=chain)
+                )
             tokens += filter(None, [rest])
             chain = None
         else:

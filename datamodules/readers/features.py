@@ -27,7 +27,9 @@ def read_features(source: str, boxes: Path | None = None) -> FeatureSet:
         if any(file.name.lower().endswith(arrays.SUFFIXES) for file in files):
             return arrays.read_array_folder(path, boxes)
         # A file named as a shard is one even if it is damaged: it must not vanish in silence.
-        named = [f for f in files if ".tsv" in f.name.lower() or f.suffix.lower() in (".h5", ".hdf5")]
+        named = [
+            f for f in files if ".tsv" in f.name.lower() or f.suffix.lower() in (".h5", ".hdf5")
+        ]
         shards = [f for f in files if f in named or h5py.is_hdf5(f) or is_bottom_up(f)]
     elif path.exists():
         shards = [path]
@@ -41,16 +43,20 @@ def _read_shards(shards: list[Path], source: Path) -> FeatureSet:
     tables = [shard for shard in shards if shard.is_file() and h5py.is_hdf5(shard)]
     if tables and len(tables) == len(shards):
         if corpus := next(filter(is_corpus, tables), None):
-            raise InputError(f"{corpus}: is a prepared corpus already. Train with data.path= on it.")
+            raise InputError(
+                f"{corpus}: is a prepared corpus already. Train with data.path= on it."
+            )
         first, *others = parts = [read_hdf5(table) for table in tables]
         if any(part.label_names != first.label_names for part in others):
-            raise InputError(f"{source}: its files have different label_names. Give one extraction.")
+            raise InputError(
+                f"{source}: its files have different label_names. Give one extraction."
+            )
         rows = chain.from_iterable(part.rows for part in parts)
         return FeatureSet("HDF5", rows, sum(part.count or 0 for part in parts), first.label_names)
     unknown = [s for s in shards if s in tables or not s.is_file() or not is_bottom_up(s)]
     if unknown or not shards:
         raise InputError(
-            f"{(unknown or [source])[0]}: not features that groundtell knows, or damaged ones. Give "
-            "HDF5, bottom-up TSV, a folder of .npy or .npz files, or GVD's bundle; see docs/data.md."
+            f"{(unknown or [source])[0]}: not features that groundtell knows, or damaged ones. "
+            "Give HDF5, bottom-up TSV, a folder of .npy or .npz files, or GVD's bundle."
         )
     return read_bottom_up(shards)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from groundtell.datamodules.hdf5_files import open_hdf5
 from groundtell.datamodules.readers.arrays import load_array
 from groundtell.datamodules.readers.documents import field
 from groundtell.datamodules.readers.gvd_annotations import boxed_caption, read_gvd_annotations
-from groundtell.datamodules.readers.hdf5 import open_hdf5
 from groundtell.datamodules.readers.names import read_names
 from groundtell.datamodules.readers.splits import split_name
 from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
@@ -29,7 +29,9 @@ def _find(folder: Path, pattern: str) -> Path | None:
 
 def _require(folder: Path, pattern: str) -> Path:
     if (path := _find(folder, pattern)) is None:
-        raise InputError(f"{folder}: GVD's bundle lacks {pattern}. Unpack all of it into this folder.")
+        raise InputError(
+            f"{folder}: GVD's bundle lacks {pattern}. Unpack all of it into this folder."
+        )
     return path
 
 
@@ -54,7 +56,9 @@ def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
     dictionary, path = _dictionary(folder), _require(folder, "cap_*.json")
     rows = read_json(path)
     if not isinstance(rows, list) or len(rows) != len(dictionary["images"]):
-        raise InputError(f"{path}: needs a row per image of the dictionary. Use files of one release.")
+        raise InputError(
+            f"{path}: needs a row per image of the dictionary. Use files of one release."
+        )
     cleaned = _require(folder, "*cleaned_class.json")
     document = read_json(cleaned)
     with Problems(for_scoring=True).at(str(cleaned)):
@@ -66,14 +70,21 @@ def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
         with problems.at(f"{path}, image {number}"):
             if not isinstance(row, list):
                 raise InputError("is not a list of captions. Fetch the file again.")
-            captions = [boxed_caption(field(c, "caption", list), c, "{}", "bbox", problems) for c in row]
+            captions = [
+                boxed_caption(field(c, "caption", list), c, "{}", "bbox", problems) for c in row
+            ]
             split = None if record["split"] == "rest" else split_name(record["split"])
-            image, original = found.new_image(record["id"]), originals.images.get(image_key(record["id"]))
+            image, original = (
+                found.new_image(record["id"]),
+                originals.images.get(image_key(record["id"])),
+            )
             image.captions, image.split, image.file_name = captions, split, record.get("file_path")
             if original is not None:
                 image.size = original.size
                 for caption, written in zip(captions, original.captions, strict=False):
-                    if len(words := caption.text.lower().split(" ")) == len(written.text.split(" ")):
+                    if len(words := caption.text.lower().split(" ")) == len(
+                        written.text.split(" ")
+                    ):
                         caption.words, caption.text = words, written.text
 
     by_id = sorted(dictionary["ix_to_word"].items(), key=lambda item: (len(item[0]), item[0]))
@@ -106,7 +117,9 @@ def read_bundle_features(folder: Path) -> FeatureSet:
     def rows() -> Iterator[FeatureRow]:
         for row, record in enumerate(images):
             if (array := features / f"{image_id(record['id'])}.npy").is_file():
-                yield FeatureRow(array.stem, f"{array} (row {row} of {path.name})", partial(load, row, array))
+                yield FeatureRow(
+                    array.stem, f"{array} (row {row} of {path.name})", partial(load, row, array)
+                )
 
     label_names = read_names(names) if names else []
     return FeatureSet("GVD's bundle", rows(), len(images), label_names, min_score=MIN_SCORE)

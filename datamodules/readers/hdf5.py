@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from groundtell.datamodules.hdf5_files import open_hdf5
 from groundtell.datamodules.records import FeatureRow, FeatureSet
 from groundtell.errors import InputError, examples
 from groundtell.ids import image_id
@@ -15,13 +16,6 @@ from groundtell.regions import MAX_REGIONS, ImageRegions
 
 _PER_REGION = ("features", "boxes", "labels", "scores")
 _PER_IMAGE = ("image_sizes", "num_boxes", "global_features")
-
-
-def open_hdf5(path: Path) -> h5py.File:
-    try:
-        return h5py.File(path, "r", locking=False)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read as HDF5 ({error}). Fetch it again.") from None
 
 
 def read_hdf5(path: Path) -> FeatureSet:

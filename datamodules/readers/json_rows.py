@@ -32,7 +32,9 @@ def read_json_rows(rows: Iterable[tuple[str, Any]], problems: Problems) -> Capti
                 for keys in (IMAGE_COLUMNS, CAPTION_COLUMNS, SPLIT_COLUMNS)
             )
             if name is None or captions is None:
-                raise InputError('needs an image and a caption: {"image": "1.jpg", "caption": "…"}.')
+                raise InputError(
+                    'needs an image and a caption: {"image": "1.jpg", "caption": "…"}.'
+                )
             if split is not None:
                 place_in_split(found, name, split)
             for caption in captions if isinstance(captions, list) else [captions]:

@@ -24,7 +24,9 @@ def read_karpathy(document: dict[str, Any], path: Path, problems: Problems) -> C
             with problems.at(f"{place}, sentence {k}"):
                 has_raw = isinstance(sentence, dict) and "raw" in sentence
                 tokens = sentence.get("tokens") if has_raw else field(sentence, "tokens", list)
-                words = [str(token).lower() for token in tokens] if isinstance(tokens, list) else None
+                words = (
+                    [str(token).lower() for token in tokens] if isinstance(tokens, list) else None
+                )
                 text = sentence["raw"] if has_raw else " ".join(words or [])
                 caption = Caption.of(text, problems.for_scoring)
                 caption.words = words

@@ -41,16 +41,18 @@ def read_predictions(path: Path) -> Predictions:
     if isinstance(document, dict):
         document = document.get("results", document.get("annotations"))
     if isinstance(document, _Object):
-        for name, entries in document.pairs:
-            place = f"{path}, image {name}"
+        for image, entries in document.pairs:
+            place = f"{path}, image {image}"
             if not isinstance(entries, list):
                 raise InputError(f"{place}: give a list with an entry per sentence.")
-            if found.is_new(name):
+            if found.is_new(image):
                 checked = [_entry(e, f"{place}, entry {k}") for k, e in enumerate(entries, 1)]
-                found.groundings[image_key(name)] = checked
+                found.groundings[image_key(image)] = checked
     elif isinstance(document, list):
         for number, row in enumerate(document, 1):
-            name, caption = (row.get(k) if isinstance(row, dict) else None for k in ("image_id", "caption"))
+            name, caption = (
+                row.get(k) if isinstance(row, dict) else None for k in ("image_id", "caption")
+            )
             if type(name) not in (int, str, float) or not isinstance(caption, str):
                 raise InputError(
                     f"{path}, entry {number}: needs an image_id and a caption that is a string. "
@@ -82,4 +84,6 @@ def _entry(entry: Any, place: str) -> Entry:
         typed = isinstance(values, list) and all(type(value) is kind for value in values)
         if not typed or len(values) not in (0, len(boxes)):
             raise InputError(f"{place}: {key} must hold one {kind.__name__} per box. Correct it.")
-    return Entry(clss=entry.get("clss") or [], idx_in_sent=entry.get("idx_in_sent") or [], bbox=boxes)
+    return Entry(
+        clss=entry.get("clss") or [], idx_in_sent=entry.get("idx_in_sent") or [], bbox=boxes
+    )

@@ -53,9 +53,15 @@ def read_table(text: str, path: Path, *wanted: Collection[str]) -> Table:
             header = [column_name(cell) for cell in line.split(delimiter)]
             if all(find_column(header, names) is not None for names in wanted):
                 rows = _rows(text, path, delimiter)
-                is_header = [[column_name(c) for c in row.cells[: len(header)]] == header for row in rows]
+                is_header = [
+                    [column_name(c) for c in row.cells[: len(header)]] == header for row in rows
+                ]
                 start = is_header.index(True) if True in is_header else 0
-                body = [row for row, skip in zip(rows[start:], is_header[start:], strict=True) if not skip]
+                body = [
+                    row
+                    for row, skip in zip(rows[start:], is_header[start:], strict=True)
+                    if not skip
+                ]
                 return Table(delimiter, header, body)
     # An id comes first and holds no separator, so the first one in a line is the table's.
     firsts = Counter(found[0] for line in head if (found := re.search(f"[{DELIMITERS}]", line)))
@@ -91,7 +97,9 @@ def _loosely_quoted_rows(text: str, path: Path, delimiter: str) -> list[Row]:
         try:
             cells = next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True), [])
         except csv.Error as error:
-            raise InputError(f"{path}, line {number}: {error}. Shorten or repair the line.") from None
+            raise InputError(
+                f"{path}, line {number}: {error}. Shorten or repair the line."
+            ) from None
         if cells and cells[-1].endswith("\n"):
             raise InputError(
                 f'{path}, line {number}: a quote is not closed. Close it, and double any " inside.'

@@ -15,7 +15,9 @@ def random_captions(count: int, random: np.random.Generator) -> list[str]:
     """About 11 words each at Zipf's frequencies, with capitals, commas and full stops."""
     letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))
     spelling = np.random.default_rng(0)
-    words = np.array(["".join(spelling.choice(letters, spelling.integers(2, 9))) for _ in range(_WORDS)])
+    words = np.array(
+        ["".join(spelling.choice(letters, spelling.integers(2, 9))) for _ in range(_WORDS)]
+    )
     frequency = 1 / np.arange(1, _WORDS + 1) ** 1.2
     drawn = random.choice(words, (count, 14), p=frequency / frequency.sum()).tolist()
     endings = random.choice(["", ",", "'s"], (count, 14), p=[0.98, 0.015, 0.005]).tolist()

@@ -94,14 +94,20 @@ def _seconds(times: Mapping[str, float], family: str) -> dict[str, float]:
     return {f"seconds/{family}/{name}": value for name, value in times.items()}
 
 
-def bench_gvd_cvae(workload: Workload, sizes: Mapping[str, Any], timer: StepTimer) -> dict[str, float]:
+def bench_gvd_cvae(
+    workload: Workload, sizes: Mapping[str, Any], timer: StepTimer
+) -> dict[str, float]:
     regions, sentences = workload.batch(timer.device)
     gumbel = GvdCvae(workload.info(), **sizes).to(timer.device)
     exact = GvdCvae(workload.info(), estimator="exact", **sizes).to(timer.device)
     times = timer.median_seconds(
         {
-            "literal": timer.step(gumbel, lambda: gvd_cvae_terms(gumbel, regions, sentences), False),
-            "gumbel": timer.step(gumbel, lambda: gumbel.loss_terms(gumbel.encode(regions), sentences)),
+            "literal": timer.step(
+                gumbel, lambda: gvd_cvae_terms(gumbel, regions, sentences), False
+            ),
+            "gumbel": timer.step(
+                gumbel, lambda: gumbel.loss_terms(gumbel.encode(regions), sentences)
+            ),
             "exact": timer.step(exact, lambda: exact.loss_terms(exact.encode(regions), sentences)),
         }
     )
@@ -111,7 +117,9 @@ def bench_gvd_cvae(workload: Workload, sizes: Mapping[str, Any], timer: StepTime
     }
 
 
-def bench_updown(workload: Workload, sizes: Mapping[str, Any], timer: StepTimer) -> dict[str, float]:
+def bench_updown(
+    workload: Workload, sizes: Mapping[str, Any], timer: StepTimer
+) -> dict[str, float]:
     (regions, sentences), info = workload.batch(timer.device), workload.info()
     network = UpDown(info, **sizes).to(timer.device)
     losses = ObjectTerms(info, {"cluster": cluster, "perceptual": perceptual}).to(timer.device)
@@ -123,8 +131,12 @@ def bench_updown(workload: Workload, sizes: Mapping[str, Any], timer: StepTimer)
 
     times = timer.median_seconds(
         {
-            "literal": timer.step(network, lambda: updown_terms(network, regions, sentences), False),
-            "fast": timer.step(network, lambda: network.loss_terms(network.encode(regions), sentences)),
+            "literal": timer.step(
+                network, lambda: updown_terms(network, regions, sentences), False
+            ),
+            "fast": timer.step(
+                network, lambda: network.loss_terms(network.encode(regions), sentences)
+            ),
             "with_losses": timer.step(network, with_losses),
         }
     )

@@ -41,7 +41,9 @@ class PerImageMetric(Metric):
             raise InputError(f"{len(ids)} ids came with {len(records)} predictions. Give one each.")
         line = json.dumps([[str(i), r] for i, r in zip(ids, records, strict=True)]) + "\n"
         assert isinstance(self.lines, list)
-        self.lines.append(torch.frombuffer(bytearray(line, "ascii"), dtype=torch.uint8).to(self.device))
+        self.lines.append(
+            torch.frombuffer(bytearray(line, "ascii"), dtype=torch.uint8).to(self.device)
+        )
 
     def _sync_dist(self, *args: Any, **kwargs: Any) -> None:
         self.keep([], [])  # a process that saw no image must still offer bytes

@@ -51,7 +51,9 @@ class ReferenceSet:
         if len(wanted) == len(self.captions):
             return self
         if self._last_subset is None or self._last_subset.captions.keys() != wanted:
-            self._last_subset = ReferenceSet({i: c for i, c in self.captions.items() if i in wanted})
+            self._last_subset = ReferenceSet(
+                {i: c for i, c in self.captions.items() if i in wanted}
+            )
         return self._last_subset
 
     @cached_property
@@ -83,10 +85,13 @@ class CaptionScores(PerImageMetric):
     higher_is_better = True
     names: ClassVar[tuple[str, ...]] = (*BLEU_NAMES, "rouge_l", "cider")
 
-    def __init__(self, references: ReferenceSet | Mapping[Any, Sequence[str]], **options: Any) -> None:
+    def __init__(
+        self, references: ReferenceSet | Mapping[Any, Sequence[str]], **options: Any
+    ) -> None:
         super().__init__(**options)
-        is_set = isinstance(references, ReferenceSet)
-        self.references = references if is_set else ReferenceSet(references)
+        if not isinstance(references, ReferenceSet):
+            references = ReferenceSet(references)
+        self.references = references
         self.per_image: dict[str, dict[str, float]] = {}
 
     def update(self, ids: Sequence[int | str], captions: Sequence[str]) -> None:

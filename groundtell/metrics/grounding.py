@@ -134,7 +134,10 @@ class GroundingF1(_GroundingMetric):
         self.per_class = {name: pooled.rates() for name, pooled in trials.items()}
         scores = {name: sum(r.values()) / len(classes) for name, r in self.per_class.items()}
         for mode in ("all", "loc"):
-            precision, recall = self.per_class[f"precision_{mode}"], self.per_class[f"recall_{mode}"]
+            precision, recall = (
+                self.per_class[f"precision_{mode}"],
+                self.per_class[f"recall_{mode}"],
+            )
             scores[f"f1_{mode}"] = _f1(scores[f"precision_{mode}"], scores[f"recall_{mode}"])
             self.per_class[f"f1_{mode}"] = {
                 name: _f1(precision.get(name, 0), recall.get(name, 0)) for name in sorted(classes)
@@ -144,7 +147,9 @@ class GroundingF1(_GroundingMetric):
     def _precision(self, entry: Entry, caption: Reference, trials: dict[str, _Trials]) -> None:
         first_box = {w.name: w.box for w in sorted(caption.annotations, reverse=True)}
         annotated = {word.position for word in caption.annotations}
-        excused = {self.lemmatize(t) for i, t in enumerate(caption.tokens) if t and i not in annotated}
+        excused = {
+            self.lemmatize(t) for i, t in enumerate(caption.tokens) if t and i not in annotated
+        }
         for name, box in zip(entry["clss"], entry["bbox"], strict=True):
             if name in first_box:
                 trials["precision_all"].compare(name, box, first_box[name])

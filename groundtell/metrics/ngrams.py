@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Ints, Floats = NDArray[np.int64], NDArray[np.float64]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 ORDERS = 4
 CIDER_SIGMA = 6.0
 
@@ -113,7 +114,9 @@ class NgramReferences:
             weights = times[order.pair_of] * order.idf[order.counts.gram]
             overlap = np.minimum(weights, order.weights) * order.weights
             scale = norms[self._image_of] * order.norms
-            similarity += _sums(order.counts.sentence, overlap, len(scale)) / np.where(scale, scale, 1)
+            similarity += _sums(order.counts.sentence, overlap, len(scale)) / np.where(
+                scale, scale, 1
+            )
 
         # The official length penalty counts bigrams, not words.
         delta = (lengths[self._image_of] - 1).clip(0) - (self._lengths - 1).clip(0)
@@ -121,7 +124,9 @@ class NgramReferences:
         cider = 10 * _sums(self._image_of, similarity, images) / ORDERS / self._per_image
 
         totals, closest = (lengths[:, None] - np.arange(ORDERS)).clip(0), self._closest(lengths)
-        corpus = _bleu(*(part.sum(0, keepdims=True) for part in (matches, totals, lengths, closest)))
+        corpus = _bleu(
+            *(part.sum(0, keepdims=True) for part in (matches, totals, lengths, closest))
+        )
         return NgramScores(corpus[0], _bleu(matches, totals, lengths, closest), cider)
 
     def _closest(self, lengths: Ints) -> Ints:

@@ -31,7 +31,9 @@ def java_tokenize(captions: Sequence[str], java: Java) -> list[str]:
             f"Java's tokeniser gave {len(lines)} lines for {len(captions)} captions. "
             "Use scorer=groundtell."
         )
-    return [" ".join(w for w in line.rstrip().split(" ") if w not in PUNCTUATIONS) for line in lines]
+    return [
+        " ".join(w for w in line.rstrip().split(" ") if w not in PUNCTUATIONS) for line in lines
+    ]
 
 
 class _JavaMetric(CaptionScores):
@@ -47,7 +49,9 @@ class _JavaMetric(CaptionScores):
         super().__init__(references, **options)
         self.java, self.java_tokenizer = java or Java(), java_tokenizer
 
-    def tokens(self, references: ReferenceSet, captions: list[str]) -> tuple[list[list[str]], list[str]]:
+    def tokens(
+        self, references: ReferenceSet, captions: list[str]
+    ) -> tuple[list[list[str]], list[str]]:
         if not self.java_tokenizer:
             return references.tokenized, tokenize_all(captions)
         groups = references.captions.values()
@@ -100,7 +104,9 @@ class Meteor(_JavaMetric):
 class Spice(_JavaMetric):
     names = ("spice",)
 
-    def __init__(self, *args: Any, models: Path | None = None, download: bool = False, **options: Any) -> None:
+    def __init__(
+        self, *args: Any, models: Path | None = None, download: bool = False, **options: Any
+    ) -> None:
         """`models` is the folder of CoreNLP 3.6.0's jars, fetched into it if `download`."""
         super().__init__(*args, **options)
         self.models, self.download = models, download
@@ -119,10 +125,19 @@ class Spice(_JavaMetric):
         with tempfile.TemporaryDirectory(prefix="groundtell-") as scratch:
             given, result = Path(scratch, "input.json"), Path(scratch, "output.json")
             given.write_text(json.dumps(items))
-            program = ["-Xmx8G", "-cp", os.pathsep.join(map(str, jars)), "edu.anu.spice.SpiceScorer"]
-            with self.java.run([*program, str(given), "-out", str(result), "-subset", "-silent"]) as session:
+            program = [
+                "-Xmx8G",
+                "-cp",
+                os.pathsep.join(map(str, jars)),
+                "edu.anu.spice.SpiceScorer",
+            ]
+            with self.java.run(
+                [*program, str(given), "-out", str(result), "-subset", "-silent"]
+            ) as session:
                 session.finish()
-                found = {r["image_id"]: r["scores"]["All"]["f"] for r in json.loads(result.read_text())}
+                found = {
+                    r["image_id"]: r["scores"]["All"]["f"] for r in json.loads(result.read_text())
+                }
                 if None in found.values():
                     raise ValueError
                 each = [float(found[i]) for i in range(len(items))]

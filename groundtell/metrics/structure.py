@@ -72,7 +72,9 @@ def structure_scores(
         words = F.normalize(label_embeddings[classes].double(), dim=1)
         read = words @ words.T
         read -= (read * pairs).sum() / total
-        within = sum(_square_sum(vectors, rows) for rows in members.argsort().split(counts.tolist()))
+        within = sum(
+            _square_sum(vectors, rows) for rows in members.argsort().split(counts.tolist())
+        )
         squares = float(_square_sum(vectors, torch.arange(len(labels))) - within)
         variances = (squares / total - seen_mean**2, float((read.square() * pairs).sum()) / total)
         if min(variances) > _LEAST_VARIANCE:
@@ -97,7 +99,9 @@ class Structure(Metric):
         self.add_state("vectors", default=[], dist_reduce_fx="cat")
         self.add_state("keys", default=[], dist_reduce_fx="cat")
 
-    def update(self, ids: Sequence[int | str], vectors: Tensor, labels: Tensor, mask: Tensor) -> None:
+    def update(
+        self, ids: Sequence[int | str], vectors: Tensor, labels: Tensor, mask: Tensor
+    ) -> None:
         """[B, M, D] vectors; `mask` [B, M] picks the objects that count."""
         digests = (blake2b(str(image).encode(), digest_size=7).digest() for image in ids)
         images = torch.tensor([int.from_bytes(digest) for digest in digests], device=mask.device)
@@ -109,11 +113,15 @@ class Structure(Metric):
         """The distinct objects' vectors and labels, in an order that ignores who saw them."""
         keys, copies = dim_zero_cat(self.keys).cpu().unique(dim=0, return_inverse=True)
         order = torch.arange(len(copies))
-        first = order.new_zeros(len(keys)).scatter_reduce(0, copies, order, "amin", include_self=False)
+        first = order.new_zeros(len(keys)).scatter_reduce(
+            0, copies, order, "amin", include_self=False
+        )
         return dim_zero_cat(self.vectors).cpu()[first], keys[:, 2]
 
     def compute(self) -> dict[str, Tensor]:
         if not len(self.keys):
             return {}
         vectors, labels = self.objects()
-        return as_tensors(structure_scores(vectors, labels, self.label_embeddings, self.k) if len(labels) else {})
+        return as_tensors(
+            structure_scores(vectors, labels, self.label_embeddings, self.k) if len(labels) else {}
+        )

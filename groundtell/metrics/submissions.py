@@ -55,7 +55,8 @@ class Rules:
         self.names = [
             name
             for name in RULES
-            if (name != "label_match" or info.label_names) and (name != "top_score" or info.has_scores)
+            if (name != "label_match" or info.label_names)
+            and (name != "top_score" or info.has_scores)
         ]
 
     def entries(self, name: str, image: Prediction, captions: Sequence[Reference]) -> list[Entry]:

@@ -27,7 +27,9 @@ class CaptionSuite:
     spice_models: str | None = None
     download: bool = False
 
-    def score(self, references: ReferenceSet, captions: Mapping[str, str], final: bool = True) -> CaptionResults:
+    def score(
+        self, references: ReferenceSet, captions: Mapping[str, str], final: bool = True
+    ) -> CaptionResults:
         """Runs in this process alone, on captions that are already gathered."""
         results, java = CaptionResults(), Java(self.java, self.timeout)
         official = self.scorer == "pycocoevalcap"
@@ -51,6 +53,8 @@ class CaptionSuite:
             attempt(Meteor(references, java, official, **alone), "METEOR is missing")
         if self.spice in due:
             models = Path(self.spice_models) if self.spice_models else None
-            spice = Spice(references, java, official, models=models, download=self.download, **alone)
+            spice = Spice(
+                references, java, official, models=models, download=self.download, **alone
+            )
             attempt(spice, "SPICE is missing")
         return results

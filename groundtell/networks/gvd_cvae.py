@@ -113,7 +113,9 @@ class GvdCvae(Captioner[CvaeImages]):
                 nll = expected_nll(log_q, b.log_likelihood(a, words))
                 terms["reconstruction"] = (nll * real).sum()
             else:
-                draws = gumbel_noise(log_q, self.samples) if noise is None else sentences.pack(noise)
+                draws = (
+                    gumbel_noise(log_q, self.samples) if noise is None else sentences.pack(noise)
+                )
                 z = relaxed_samples(log_q, draws, self.temperature)
                 terms["reconstruction"] = mixture_nll(a, b.logits, z, words, real)
         elif self.has_latent:
@@ -191,7 +193,9 @@ class GvdCvae(Captioner[CvaeImages]):
 
     def _predict(self, images: CvaeImages, sentences: Sentences) -> tuple[Tensor, Tensor]:
         states, _ = self.language_lstm(self._lstm_inputs(images, sentences.previous))
-        return self._from_states(images, sentences.pack(states.unflatten(0, (len(images.mask), -1))))
+        return self._from_states(
+            images, sentences.pack(states.unflatten(0, (len(images.mask), -1)))
+        )
 
     def _from_states(self, images: CvaeImages, states: Tensor) -> tuple[Tensor, Tensor]:
         """The words' half of the logits [B, L, V], and the log-prior [B, L, M]."""

@@ -1,5 +1,7 @@
 """The region encoder of Zhou et al., Grounded Video Description (2019)."""
 
+from collections.abc import Mapping, Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -31,6 +33,21 @@ class GvdEncoder(nn.Module):
         self.class_dropout = nn.Dropout(dropout)
         self.encoding = nn.Linear(appearance_size + location_size + classes + 1, size)
         self.overview = block(overview_size, size, dropout)
+
+    @torch.no_grad()
+    def start_from_detector(
+        self, weights: Mapping[str, Tensor], rows: Sequence[int | None]
+    ) -> None:
+        """Copies the detector's fc7, and for each class its row of the detector's classifier.
+
+        `rows` follows the classes. One that is None keeps its random start.
+        """
+        fc7 = self.appearance.get_submodule("0")
+        fc7.load_state_dict({"weight": weights["fc7_w"], "bias": weights["fc7_b"]})
+        for own, row in enumerate([0, *rows]):
+            if row is not None:
+                self.classes.weight[own] = weights["cls_score_w"][row]
+                self.classes.bias[own] = weights["cls_score_b"][row]
 
     def forward(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """The global vector v [B, D], and the regions x [B, M, D] before their dropout."""

@@ -64,8 +64,14 @@ class UpDown(Captioner[UpDownImages]):
         self.mean_gates = nn.Linear(object_size, 4 * hidden_size, bias=False)
         self.attention_gates = nn.Linear(2 * hidden_size, 4 * hidden_size, bias=False)  # [h²; h¹]
         self.attention = Attention(hidden_size, object_size, attention_size)
-        self.language_gates = nn.Linear(object_size + 2 * hidden_size, 4 * hidden_size)  # [c; h¹; h²]
+        self.language_gates = nn.Linear(
+            object_size + 2 * hidden_size, 4 * hidden_size
+        )  # [c; h¹; h²]
         self.classifier = nn.Linear(hidden_size, len(info.words))
+        if info.word_counts:
+            # From a flat start, LSTM² saturates to express word frequencies, and stalls for long.
+            frequencies = torch.tensor(info.word_counts) + 1.0
+            self.classifier.bias.data = (frequencies / frequencies.sum()).log()
 
     def region_inputs(self, regions: Regions) -> Tensor:
         if not self.one_hot_size:

@@ -63,8 +63,10 @@ class ObjectTerms(nn.Module):
         self.terms, self.count, self.include_unk = terms, count, include_unk
         self.label_embeddings = LabelEmbeddings(info)
 
-    def sample(self, vectors: Tensor, labels: Tensor, mask: Tensor, embedding: nn.Embedding) -> Objects:
-        """Draws without replacement from [B, M, D] vectors, in a shape that the data cannot change."""
+    def sample(
+        self, vectors: Tensor, labels: Tensor, mask: Tensor, embedding: nn.Embedding
+    ) -> Objects:
+        """Draws from [B, M, D] vectors without replacement. The data cannot change its shape."""
         eligible = (mask if self.include_unk else mask & (labels != NO_LABEL)).flatten()
         lots = torch.rand(len(eligible), device=mask.device) + eligible
         chosen = lots.topk(min(self.count, len(lots)), sorted=False).indices

@@ -43,7 +43,10 @@ def draw_sentence(
     page.paste(blank if picture is None else picture.resize((width, height)))
     canvas, taken = ImageDraw.Draw(page), list[tuple[float, float, float]]()
     corners = {
-        box: [min(max(v * scale, 0), edge - 1) for v, edge in zip(box, (width, height) * 2, strict=True)]
+        box: [
+            min(max(v * scale, 0), edge - 1)
+            for v, edge in zip(box, (width, height) * 2, strict=True)
+        ]
         for box in named
     }
     for box, colour in colours.items():

@@ -13,7 +13,12 @@ from torch import Tensor
 
 History = dict[str, dict[int, float]]  # metric → update → value
 _PANELS = {
-    "Training loss terms": ("train/loss", "train/cross_entropy", "train/reconstruction", "train/marginal_nll"),
+    "Training loss terms": (
+        "train/loss",
+        "train/cross_entropy",
+        "train/reconstruction",
+        "train/marginal_nll",
+    ),
     "Validation CIDEr": ("val/cider",),
     "Validation box accuracy": tuple(
         f"val/box_acc/{name}"
@@ -46,7 +51,9 @@ def _png(figure: Figure) -> bytes:
     return encoded.getvalue()
 
 
-def curves(history: History, best_update: float | None = None, synthetic: bool = False) -> bytes | None:
+def curves(
+    history: History, best_update: float | None = None, synthetic: bool = False
+) -> bytes | None:
     panels = {title: [n for n in names if n in history] for title, names in _PANELS.items()}
     panels = {title: names for title, names in panels.items() if names}
     if not panels:
@@ -73,7 +80,9 @@ def _tsne(vectors: Tensor) -> np.ndarray:
     from sklearn.manifold import TSNE  # slow to import
 
     perplexity = min(20.0, (len(vectors) - 1) / 3)
-    model = TSNE(perplexity=perplexity, metric="cosine", init="random", random_state=0, max_iter=500)
+    model = TSNE(
+        perplexity=perplexity, metric="cosine", init="random", random_state=0, max_iter=500
+    )
     return np.asarray(model.fit_transform(vectors.numpy()))
 
 
@@ -85,7 +94,7 @@ def space_maps(
     chosen: Sequence[int] = (),
     title: str = "",
 ) -> bytes:
-    """For each space, t-SNE of the class centroids with their words, and of some classes' objects."""
+    """For each space, t-SNE of class centroids with their words, and of some classes' objects."""
     classes, counts = labels.unique(return_counts=True)
     common = classes[counts.argsort(descending=True, stable=True)].tolist()[:_MAPPED_CLASSES]
     shown = [c for c in chosen if c in classes] or common[:_SHOWN_CLASSES]
@@ -116,7 +125,7 @@ def space_maps(
 
 
 def _similarity_profiles(centroids: Tensor, words: Tensor) -> Tensor:
-    """Puts two spaces on one map: each point becomes its centred cosines to its own space's classes."""
+    """Puts two spaces on one map: a point becomes its centred cosines to its space's classes."""
 
     def profile(vectors: Tensor) -> Tensor:
         unit = F.normalize(vectors, dim=1)

@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - stored_data@_global_
+  - /data: stored
+  - /extractor: owlvit # only for a checkpoint that records none
+
+checkpoint: ???
+images: null # a picture, a folder of them, or a corpus; by default the checkpoint's corpus
+boxes: null # for a model that was trained on given boxes
+batch_images: 8
+draw: true
+skip_bad: false

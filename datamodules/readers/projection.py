@@ -1,0 +1,36 @@
+"""A linear projection of region vectors, from HDF5 or .npz."""
+
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from groundtell.arrays import load_arrays
+from groundtell.datamodules.hdf5_files import open_hdf5
+from groundtell.errors import InputError
+
+
+def has_projection(path: Path) -> bool:
+    if not (path.is_file() and h5py.is_hdf5(path)):
+        return False
+    with open_hdf5(path) as file:
+        return "projection" in file
+
+
+def read_projection(path: Path) -> dict[str, Any]:
+    if h5py.is_hdf5(path):
+        with open_hdf5(path) as file:
+            group = file.get("projection", file)
+            arrays = {name: group[name][()] for name in ("mean", "matrix") if name in group}
+    else:
+        arrays = load_arrays(path)
+    matrix = arrays.get("matrix", np.empty(0))
+    mean = arrays.get("mean", np.zeros(len(matrix)))
+    if (
+        matrix.ndim != 2
+        or mean.shape != matrix.shape[:1]
+        or not np.isfinite(matrix + mean[:, None]).all()
+    ):
+        raise InputError(f"{path}: needs finite arrays matrix [D, F] and mean [D]. Save them so.")
+    return {"mean": mean.astype(np.float32).tolist(), "matrix": matrix.astype(np.float32).tolist()}

@@ -1,0 +1,181 @@
+"""A trained model, for pictures: `load(path).caption(picture)`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from groundtell.batch import Sentences
+from groundtell.checkpoint import Trained, load_trained
+from groundtell.errors import InputError
+from groundtell.extraction import Extractor, from_recipe
+from groundtell.extraction.extractor import Boxes
+from groundtell.grounded import GroundedSentence
+from groundtell.info import NO_LABEL
+from groundtell.pictures import PictureSource, open_picture
+from groundtell.prediction import Pointing, describe, point
+from groundtell.regions import ImageRegions, check_boxes, stack_regions
+from groundtell.text import checked_words
+
+
+class Model:
+    """An image is a path, a PIL image, a picture file's bytes, or `ImageRegions`."""
+
+    def __init__(
+        self, trained: Trained, extractor: Extractor | None = None, device: str | None = None
+    ) -> None:
+        self.trained, self.info = trained, trained.info
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.network = trained.network.to(self.device)
+        self._extractor = extractor
+        if extractor and (
+            reason := trained.mismatch(replace(self.info, extractor=extractor.recipe()))
+        ):
+            raise InputError(
+                f"The extractor does not match the checkpoint: {reason}. Leave it out."
+            )
+
+    @property
+    def extractor(self) -> Extractor:
+        if self._extractor is None and not self.info.extractor:
+            raise InputError(
+                "The checkpoint's features came from a file, so it does not know how to compute "
+                "them from a picture. Name the extractor that made them (extractor=owlvit or roi, "
+                "with its settings), or use a corpus's images."
+            )
+        self._extractor = self._extractor or from_recipe(self.info.extractor)
+        return self._extractor
+
+    def caption(
+        self,
+        image: PictureSource | ImageRegions,
+        beam_size: int = 1,
+        boxes: ArrayLike | None = None,
+    ) -> GroundedSentence:
+        """`boxes` [M, 4] is for a model that was trained on given boxes."""
+        regions, picture = self.regions(image, boxes)
+        return self.caption_all([regions], [picture], beam_size)[0]
+
+    def ground(
+        self,
+        image: PictureSource | ImageRegions,
+        sentence: str,
+        alignment: str | None = None,
+        boxes: ArrayLike | None = None,
+    ) -> GroundedSentence:
+        regions, picture = self.regions(image, boxes)
+        return self.ground_all(regions, [sentence], picture, alignment)[0]
+
+    def regions(
+        self, image: PictureSource | ImageRegions, boxes: ArrayLike | None = None
+    ) -> tuple[ImageRegions, Image.Image | None]:
+        """An image's regions, which `caption` and `ground` take too, and its picture."""
+        if isinstance(image, ImageRegions):
+            return image, None
+        extractor, given = self.extractor, None
+        try:
+            picture = open_picture(image)
+        except InputError as error:
+            raise InputError(
+                f"{image}: {error}" if isinstance(image, str | Path) else error
+            ) from None
+        if boxes is not None:
+            if not extractor.needs_boxes or self.network.needs_labels:
+                raise InputError("This model cannot use bare boxes. Leave boxes out.")
+            corners = np.asarray(boxes, np.float32).reshape(-1, 4)
+            check_boxes(corners, picture.size)
+            given = [Boxes(corners, np.full(len(corners), NO_LABEL), np.ones(len(corners)))]
+        return extractor([picture], given)[0], picture
+
+    @torch.no_grad()
+    def caption_all(
+        self,
+        images: Sequence[ImageRegions],
+        pictures: Sequence[Image.Image | None],
+        beam_size: int = 1,
+    ) -> list[GroundedSentence]:
+        if beam_size < 1:
+            raise InputError(f"beam_size={beam_size} is out of range. Give a whole number from 1.")
+        images, longest = (
+            [self._fitting(image) for image in images],
+            self.trained.config["data"]["max_words"],
+        )
+        found = describe(self.network, self._encode(images), beam_size, longest)
+        name, decode = self.network.generated_alignment, self.info.vocabulary.decode
+        return [
+            self._sentence(decode(words), pointing, name, image, picture)
+            for (words, pointing), image, picture in zip(found, images, pictures, strict=True)
+        ]
+
+    @torch.no_grad()
+    def ground_all(
+        self,
+        image: ImageRegions,
+        sentences: Sequence[str],
+        picture: Image.Image | None = None,
+        alignment: str | None = None,
+    ) -> list[GroundedSentence]:
+        if not self.info.has_boxes:
+            raise InputError(
+                "The model's features have no boxes to point at. Train on some that do."
+            )
+        # Typed sentences are not tokenised yet, whatever the corpus's were.
+        tokenizer = self.info.tokenizer.replace("given", "ptb")
+        split = [checked_words(sentence, tokenizer) for sentence in sentences]
+        image, name = self._fitting(image), alignment or self.network.given_alignment
+        batch = Sentences.of([[self.info.vocabulary.encode(words) for words in split]]).to(
+            self.device
+        )
+        alignments = self.network.read(self._encode([image]), batch).alignments
+        if name not in alignments:
+            raise InputError(
+                f"This model has no alignment {name}. Choose from {', '.join(alignments)}."
+            )
+        pairs = zip(split, point(alignments[name], batch)[0], strict=True)
+        return [self._sentence(words, pointing, name, image, picture) for words, pointing in pairs]
+
+    def _fitting(self, image: ImageRegions) -> ImageRegions:
+        image.check()
+        complete = image.completed()
+        assert complete.overview is not None
+        described = replace(
+            self.info,
+            feature_size=complete.features.shape[1],
+            overview_size=len(complete.overview),
+            has_boxes=self.info.has_boxes and image.boxes is not None,
+            label_names=[] if image.labels is None else self.info.label_names,
+        )
+        if reason := self.trained.mismatch(described):
+            raise InputError(
+                f"The image does not match the checkpoint: {reason}. Use the extractor and the "
+                "settings that made the training corpus."
+            )
+        return complete
+
+    def _encode(self, images: Sequence[ImageRegions]) -> Any:
+        return self.network.encode(stack_regions(images).to(self.device))
+
+    def _sentence(
+        self,
+        words: list[str],
+        pointing: Pointing,
+        name: str,
+        image: ImageRegions,
+        picture: Image.Image | None,
+    ) -> GroundedSentence:
+        assert image.boxes is not None and image.size is not None
+        return GroundedSentence.of(
+            words, pointing, name, image.boxes, image.size, self.info, picture
+        )
+
+
+def load(
+    checkpoint: str | Path, extractor: Extractor | None = None, device: str | None = None
+) -> Model:
+    """`extractor` is for a model whose features came from a file: the one that made them."""
+    return Model(load_trained(checkpoint), extractor, device)

@@ -1,0 +1,23 @@
+"""Region features from pictures. Running an extractor needs the `extract` extra."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from groundtell.errors import InputError
+from groundtell.extraction.extractor import Extractor
+from groundtell.extraction.owlvit import OwlVitExtractor
+from groundtell.extraction.roi import RoiExtractor
+
+__all__ = ["Extractor", "OwlVitExtractor", "RoiExtractor", "from_recipe"]
+
+
+def from_recipe(recipe: Mapping[str, Any]) -> Extractor:
+    """The extractor that `Extractor.recipe` describes."""
+    settings = dict(recipe)
+    kinds: dict[str, type[Extractor]] = {c.kind: c for c in (OwlVitExtractor, RoiExtractor)}
+    if (kind := settings.pop("kind")) not in kinds:
+        raise InputError(
+            f"Features of the kind {kind!r} cannot be computed from a picture. Use a model "
+            "trained on a corpus that was prepared with images=."
+        )
+    return kinds[kind](**settings)

@@ -1,0 +1,97 @@
+"""What all extractors share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from groundtell.errors import InputError
+from groundtell.regions import ImageRegions
+
+# Other weight files are pickles.
+SAFELY = {"use_safetensors": True, "trust_remote_code": False}
+
+
+class Boxes(NamedTuple):
+    corners: NDArray[Any]  # [M, 4]
+    labels: NDArray[Any]  # [M]
+    scores: NDArray[Any]  # [M]
+
+
+@dataclass
+class Extractor(ABC):
+    """Its fields are JSON-plain, and are all that decides its output. Models load on first use."""
+
+    kind: ClassVar[str]
+
+    def recipe(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
+
+    @property
+    def needs_boxes(self) -> bool:
+        return False
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+    @abstractmethod
+    def label_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def __call__(
+        self, pictures: Sequence[Image.Image], boxes: Sequence[Boxes] | None = None
+    ) -> list[ImageRegions]:
+        """`pictures` are RGB. `boxes` is for an extractor that `needs_boxes`."""
+
+
+@contextmanager
+def loading(model: str) -> Iterator[Any]:
+    """Yields the transformers module, and explains what goes wrong while `model` loads."""
+    try:
+        import transformers
+    except ImportError:
+        raise InputError(
+            "Extracting features needs transformers. In groundtell's folder, run "
+            'pip install ".[extract]".'
+        ) from None
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers
+    except InputError:
+        raise
+    except (OSError, ValueError, ImportError, RuntimeError) as error:
+        raise InputError(
+            f"{model}: the model cannot be loaded ({str(error).strip().splitlines()[0]}). Give a "
+            "Hugging Face name or a folder with safetensors weights, and check the network."
+        ) from None
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def pixels(
+    pictures: Sequence[Image.Image], side: int, mean: Sequence[float], deviation: Sequence[float]
+) -> Tensor:
+    """Resized to squares and normalised: [B, 3, side, side]."""
+    squares = [np.asarray(p.resize((side, side), Image.Resampling.BICUBIC)) for p in pictures]
+    values = torch.from_numpy(np.stack(squares)) / 255
+    return ((values - torch.tensor(mean)) / torch.tensor(deviation)).permute(0, 3, 1, 2)
+
+
+def unit_corners(centred: Tensor) -> Tensor:
+    """Centre, width and height → corners, clamped to the picture."""
+    centre, half = centred[..., :2], centred[..., 2:] / 2
+    return torch.cat([centre - half, centre + half], -1).clamp(0, 1)
+
+
+def in_pixels(unit: Tensor, size: tuple[int, int]) -> NDArray[np.float32]:
+    return (unit * (torch.tensor(size * 2) - 1)).round().numpy()

@@ -1,0 +1,129 @@
+"""An open-vocabulary detector's own region vectors (OWL-ViT, Minderer et al.)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from groundtell.errors import InputError
+from groundtell.extraction.extractor import (
+    SAFELY,
+    Boxes,
+    Extractor,
+    in_pixels,
+    loading,
+    pixels,
+    unit_corners,
+)
+from groundtell.regions import ImageRegions
+
+_CLIP_MEAN, _CLIP_DEVIATION = (
+    (0.48145466, 0.4578275, 0.40821073),
+    (0.26862954, 0.26130258, 0.27577711),
+)
+
+
+def suppress_overlaps(boxes: Tensor, scores: Tensor, most_iou: float, count: int) -> list[int]:
+    """Class-agnostic NMS on continuous coordinates: the best `count` boxes' indices."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    left, kept = scores.argsort(descending=True, stable=True), list[int]()
+    while len(left) and len(kept) < count:
+        best, left = left[0], left[1:]
+        kept.append(int(best))
+        sides = boxes[left, 2:].minimum(boxes[best, 2:]) - boxes[left, :2].maximum(boxes[best, :2])
+        shared = sides.clamp_min(0).prod(1)
+        left = left[shared <= most_iou * (areas[left] + areas[best] - shared)]
+    return kept
+
+
+@dataclass
+class OwlVitExtractor(Extractor):
+    """A patch's score and label come from its best query. Its feature is its unit-length class
+    embedding, or `(that - projection["mean"]) @ projection["matrix"]`."""
+
+    kind: ClassVar[str] = "owlvit"
+    queries: list[str] = field(repr=False)
+    model: str = "google/owlvit-base-patch32"
+    resolution: int = 768
+    regions: int = 36
+    nms_iou: float = 0.6
+    projection: dict[str, Any] | None = field(default=None, repr=False)
+
+    def label_names(self) -> list[str]:
+        return self.queries
+
+    @cached_property
+    def _network(self) -> Any:
+        with loading(self.model) as transformers:
+            if (
+                transformers.AutoConfig.from_pretrained(
+                    self.model, trust_remote_code=False
+                ).model_type
+                != "owlvit"
+            ):
+                raise ValueError("it is no OWL-ViT")
+            network = transformers.OwlViTForObjectDetection.from_pretrained(self.model, **SAFELY)
+        patch, width = (
+            network.config.vision_config.patch_size,
+            network.config.text_config.hidden_size,
+        )
+        if self.resolution % patch:
+            raise InputError(f"extractor.resolution={self.resolution}: give a multiple of {patch}.")
+        if self.projection and len(self.projection["mean"]) != width:
+            raise InputError(f"extractor.projection must take {self.model}'s {width} values.")
+        return network.float().eval().to(self.device)
+
+    @cached_property
+    def _query_embeddings(self) -> Tensor:
+        network, parts = self._network.owlvit, []
+        with loading(self.model) as transformers:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                self.model, trust_remote_code=False
+            )
+        texts = [f"a photo of a {name.split(',')[0]}" for name in self.queries]
+        longest = network.config.text_config.max_position_embeddings
+        for start in range(0, len(texts), 256):
+            tokens = tokenizer(
+                texts[start : start + 256],
+                padding=True,
+                truncation=True,
+                max_length=longest,
+                return_tensors="pt",
+            ).to(self.device)
+            pooled = network.text_model(tokens.input_ids, tokens.attention_mask).pooler_output
+            parts.append(network.text_projection(pooled))
+        return torch.cat(parts)
+
+    @torch.no_grad()
+    def __call__(
+        self, pictures: Sequence[Image.Image], boxes: Sequence[Boxes] | None = None
+    ) -> list[ImageRegions]:
+        network = self._network
+        inputs = pixels(pictures, self.resolution, _CLIP_MEAN, _CLIP_DEVIATION).to(self.device)
+        grid = network.image_embedder(inputs, interpolate_pos_encoding=True)[0]
+        patches = grid.flatten(1, 2)
+        logits, vectors = network.class_predictor(patches, self._query_embeddings[None])
+        corners = unit_corners(
+            network.box_predictor(patches, grid, interpolate_pos_encoding=True)
+        ).cpu()
+        (best, labels), vectors = logits.cpu().max(-1), vectors.cpu()
+        if self.projection:
+            mean, matrix = (torch.tensor(self.projection[part]) for part in ("mean", "matrix"))
+            vectors = (vectors - mean) @ matrix
+        found = []
+        for b, picture in enumerate(pictures):
+            kept = suppress_overlaps(corners[b], best[b], self.nms_iou, self.regions)
+            found.append(
+                ImageRegions(
+                    vectors[b, kept].numpy(),
+                    in_pixels(corners[b, kept], picture.size),
+                    labels[b, kept].numpy(),
+                    best[b, kept].sigmoid().numpy(),
+                    picture.size,
+                )
+            )
+        return found

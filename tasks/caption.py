@@ -1,0 +1,22 @@
+"""task=caption: describes images, with a box for each word."""
+
+from typing import Any
+
+from groundtell.errors import InputError
+from groundtell.ids import image_key
+from groundtell.tasks.sources import Results, Source
+
+
+def run(config: dict[str, Any]) -> None:
+    source = Source(config)
+    keys, results = list(source.ids), Results(source, "captions.json")
+    if source.corpus and config["split"]:
+        keys = [image_key(source.corpus.ids[i]) for i in source.corpus.images(config["split"])]
+        if not keys:
+            raise InputError(f"{source.corpus.path}: has no {config['split']} images. Set split=.")
+    for batch in source.batches(keys):
+        regions, pictures = [item.regions for item in batch], [item.picture for item in batch]
+        captions = source.model.caption_all(regions, pictures, config["beam_size"])
+        for item, caption in zip(batch, captions, strict=True):
+            results.add(item.key, caption)
+    results.save()

@@ -1,0 +1,90 @@
+import logging
+import os
+import sys
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import settings
+
+from groundtell.tasks.cli import main
+from tests.support import QUICK, SHARED
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+torch.set_num_threads(1)  # the tensors are tiny
+
+
+class Result(NamedTuple):
+    code: int
+    output: str
+
+
+def call_main(*arguments):
+    """The real command line, in this process, which saves importing torch each time."""
+    before, sys.argv = sys.argv, ["groundtell", *map(str, arguments)]
+    logging.getLogger("groundtell").handlers.clear()  # they hold an earlier test's stderr
+    try:
+        main()
+    except SystemExit as exit:
+        return exit.code
+    finally:
+        sys.argv = before
+        logging.getLogger("groundtell").handlers.clear()
+        logging.getLogger("groundtell").propagate = True
+    return 0
+
+
+class CommandLine:
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def _run(self, arguments):
+        self.capsys.readouterr()
+        code = call_main(*arguments)
+        return Result(code, "".join(self.capsys.readouterr()))
+
+    def __call__(self, *arguments):
+        """The output of a command that must succeed."""
+        result = self._run(arguments)
+        assert result.code == 0, result.output
+        return result.output
+
+    def refuses(self, *arguments):
+        """The message of a command that must fail cleanly."""
+        result = self._run(arguments)
+        assert result.code == 2, result.output
+        assert "Traceback" not in result.output
+        return result.output.rpartition("Error: ")[2]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return CommandLine(capsys)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the Entities subset is not beside the checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def quick_run(tmp_path_factory):
+    """The folder of a briefly trained GVD-CVAE."""
+    folder = tmp_path_factory.mktemp("quick") / "run"
+    assert (
+        call_main(*QUICK, "trainer.max_epochs=2", "callbacks.gallery.images=2", f"out={folder}")
+        == 0
+    )
+    return folder

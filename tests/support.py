@@ -1,0 +1,113 @@
+"""Small models, batches and commands that several test files use."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from groundtell.batch import Regions, Sentences
+from groundtell.info import CorpusInfo
+from groundtell.networks.gvd_cvae import GvdCvae
+from groundtell.networks.updown import UpDown
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared" / "data"
+needs_java = pytest.mark.skipif(not shutil.which("java"), reason="no Java")
+
+NO_JAVA = ("scoring.meteor=never", "scoring.spice=never")
+PLAIN = (
+    *NO_JAVA,
+    "trainer.enable_progress_bar=false",
+    "trainer.accelerator=cpu",
+    "callbacks.structure.maps=false",
+    "callbacks.gallery.images=0",
+)
+BRIEF = (*PLAIN, "logger=csv", "trainer.max_epochs=1", "trainer.log_every_n_steps=1")
+QUICK = (
+    *BRIEF,
+    "data.train_images=40",
+    "data.val_images=9",
+    "data.test_images=7",
+    "data.eval_batch_images=4",
+)
+
+INFO = CorpusInfo(
+    words=["<end>", "<unk>", "a", "dog", "cat", "traffic", "light"],
+    word_classes=[-1, -1, -1, 0, 1, -1, -1],
+    classes=["dog", "cat"],
+    label_names=["dog", "cat", "traffic light", "zebra"],
+    feature_size=6,
+    overview_size=6,
+)
+_SIZES = {"hidden_size": 8, "embedding_size": 5, "attention_size": 4, "dropout": 0.0}
+_CVAE = {**_SIZES, "appearance_size": 7, "location_size": 3, "samples": 3}
+NETWORKS = {
+    "gumbel": lambda: GvdCvae(INFO, **_CVAE),
+    "exact": lambda: GvdCvae(INFO, estimator="exact", **_CVAE),
+    "elbo": lambda: GvdCvae(INFO, estimator="exact", elbo_weight=1, **_CVAE),
+    "marginal": lambda: GvdCvae(INFO, estimator="marginal", **_CVAE),
+    "soft": lambda: GvdCvae(INFO, elbo_weight=0, **_CVAE),
+    "updown": lambda: UpDown(INFO, object_size=7, **_SIZES),
+    "updown_mlp": lambda: UpDown(INFO, object_size=7, projection="mlp", **_SIZES),
+    "one_hot": lambda: UpDown(INFO, object_size=7, one_hot=True, **_SIZES),
+}
+CAPTIONS = [[[2, 3, 4, 5], [3]], [[6, 1, 2]], [[4, 4], [2, 5, 6, 3, 2]]]
+
+
+def network(name):
+    """In float64, with weights large enough that every part matters."""
+    built = NETWORKS[name]().double()
+    for parameter in built.parameters():
+        torch.nn.init.normal_(parameter, std=0.6)
+    return built
+
+
+def random_regions(counts=(4, 1, 3)):
+    """Padding holds noise, so that a missing mask shows."""
+    shape = (len(counts), max(counts))
+    return Regions(
+        features=torch.randn(*shape, INFO.feature_size),
+        overview=torch.randn(len(counts), INFO.overview_size),
+        boxes=(torch.rand(*shape, 4) * 50).sort(-1).values,
+        labels=torch.randint(-1, len(INFO.label_names), shape),
+        scores=torch.rand(shape),
+        mask=torch.arange(max(counts)) < torch.tensor(counts)[:, None],
+        sizes=torch.tensor([[60, 50]] * len(counts)),
+    )
+
+
+def sentences():
+    return Sentences.of(CAPTIONS)
+
+
+def assert_same_with_gradients(ours, expected, inputs, **tolerance):
+    torch.testing.assert_close(ours, expected, **tolerance)
+    gradients = [
+        torch.autograd.grad(value, inputs, retain_graph=True, materialize_grads=True)
+        for value in (ours, expected)
+    ]
+    torch.testing.assert_close(*gradients, **tolerance)
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def write(path, value):
+    Path(path).write_text(json.dumps(value))
+    return path
+
+
+def weights(checkpoint):
+    return torch.load(checkpoint, weights_only=True)["state_dict"]
+
+
+def run_process(*arguments, **options):
+    command = [sys.executable, ROOT / "run.py", *arguments]
+    options = {"env": {**os.environ, "OMP_NUM_THREADS": "1"}, **options}
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)

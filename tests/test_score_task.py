@@ -1,0 +1,137 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support import NO_JAVA, PLAIN, read, write
+
+TEXTS = {
+    1: "a dog runs on grass",
+    2: "a cat sits on a mat",
+    3: "two men ride bikes",
+    4: "a red bus",
+}
+COCO = {"annotations": [{"image_id": i, "caption": text} for i, text in TEXTS.items()]}
+SCORE = ("task=score", *NO_JAVA, "out=scored")
+
+
+@pytest.mark.parametrize("kind", ["given", "generated"])
+def test_groundings_get_the_official_values(kind, cli, shared):
+    oracle = shared / "oracle"
+    output = cli(
+        *SCORE,
+        f"predictions={oracle}/grounding_{kind}.json",
+        f"references={oracle}/grounding_references.json",
+        f"splits={oracle}/grounding_splits.json",
+    )
+    found, official = read("scored/metrics.json"), read(oracle / "values.json")
+    assert len(found) == (1 if kind == "given" else 6)
+    assert found == pytest.approx({name: 100 * official[name] for name in found}, abs=1e-7)
+    assert "count as misses" in output
+
+
+def test_missing_extra_and_repeated_images_are_reported(cli):
+    rows = [
+        ("2", TEXTS[2]),
+        ("COCO_val2014_000000000001.jpg", TEXTS[1]),
+        (2, "wrong"),
+        (9, "extra"),
+        (3, ""),
+    ]
+    write("p.json", [{"image_id": i, "caption": text} for i, text in rows])
+    output = cli(*SCORE, "predictions=p.json", f"references={write('r.json', COCO)}")
+    assert read("scored/coverage.json") == {
+        "missing": ["4"],
+        "extra": ["9"],
+        "repeated": ["2"],
+        "empty": ["3"],
+    }
+    assert all(f"1 {kind} images" in output for kind in ("missing", "extra", "repeated"))
+    assert read("scored/per_image.json")["rouge_l"] == {"1": 100, "2": 100, "3": 0}
+
+
+def test_karpathy_references_narrow_to_the_predicted_split(cli):
+    images = [
+        {
+            "filename": f"{i}.jpg",
+            "split": "test" if i < 4 else "restval",
+            "sentences": [{"raw": text}],
+        }
+        for i, text in TEXTS.items()
+    ]
+    write("p.json", COCO["annotations"][:1])
+    output = cli(*SCORE, "predictions=p.json", f"references={write('r.json', {'images': images})}")
+    assert read("scored/coverage.json")["missing"] == ["2", "3"]
+    assert "meaningless" in output
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[{"image_id": 1, "caption": "a"},\n{"image', "p.json, line 2"),
+        ("[]", "p.json: holds no predictions"),
+        ('[{"image_id": 1, "caption": null}]', "p.json, entry 1"),
+        ('[{"image_id": 77, "caption": "a"}]', "none of its images (77)"),
+        ('{"results": {"1": [{"bbox": [[1, 2, 3]]}]}}', "p.json, image 1, entry 1"),
+        ('{"results": {"1": [{"bbox": [[1, 2, 3, NaN]]}]}}', "p.json, image 1, entry 1"),
+        ('{"results": {"1": [{"bbox": []}]}}', "mode=given"),
+    ],
+)
+def test_bad_predictions_are_refused(content, message, cli):
+    Path("p.json").write_text(content)
+    assert message in cli.refuses(
+        *SCORE, "predictions=p.json", f"references={write('r.json', COCO)}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("file", "pairs"),
+    [
+        ("captions_test.json", {"cider": "cider", "bleu4": "bleu4"}),
+        ("grounding_test_prior.json", {"box_acc": "box_acc/prior"}),
+        ("grounding_test_generated.json", {"f1_all": "f1_all", "f1_loc": "f1_loc"}),
+    ],
+)
+def test_a_runs_exports_score_as_the_run_did(file, pairs, cli, quick_run):
+    cli(
+        *SCORE,
+        f"predictions={quick_run / file}",
+        f"references={quick_run}/details/references_test.json",
+    )
+    run, found = read(quick_run / "metrics.json"), read("scored/metrics.json")
+    assert {name: found[name] for name in pairs} == pytest.approx(
+        {n: run[f"test/{k}"] for n, k in pairs.items()}
+    )
+
+
+def test_evaluate_repeats_a_runs_scores_and_takes_any_split_and_beam(cli, quick_run):
+    evaluate = (
+        "task=evaluate",
+        *PLAIN,
+        f"checkpoint={quick_run}/best.ckpt",
+        "data.eval_batch_images=4",
+    )
+    cli(*evaluate, "out=again")
+    run = read(quick_run / "metrics.json")
+    assert read("again/metrics.json") == pytest.approx(
+        {k: v for k, v in run.items() if k.startswith("test/")}
+    )
+    cli(
+        *evaluate,
+        "split=train",
+        "beam_size=3",
+        "data=demo",
+        "data.train_images=5",
+        "data.val_images=1",
+        "data.test_images=1",
+        "out=beam",
+    )
+    assert len(read("beam/captions_train.json")) == 5
+    assert "train/box_acc" in read("beam/metrics.json")
+    assert "holds a training run" in cli.refuses(*evaluate, f"out={quick_run}")
+
+
+def test_a_damaged_checkpoint_is_refused(cli, quick_run):
+    Path("cut.ckpt").write_bytes((quick_run / "best.ckpt").read_bytes()[:5000])
+    assert "cut.ckpt: not a groundtell checkpoint" in cli.refuses(
+        "task=evaluate", "checkpoint=cut.ckpt"
+    )
