@@ -76,16 +76,23 @@ class LastCheckpoint(Checkpoint):
     """Writes `last.ckpt` after every epoch; Lightning's `save_last` does so only on a gain."""
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        loss = trainer.callback_metrics.get("train/loss")
-        if trainer.strategy.reduce_boolean_decision(
-            loss is not None and not loss.isfinite(), all=False
-        ):
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            trainer.save_checkpoint(Path(trainer.default_root_dir, "last.ckpt"), weights_only=False)
+
+
+class FiniteWeights(Callback):
+    """Stops a diverged run before it can be saved. Checking each step would wait for the device."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        loss = trainer.callback_metrics.get("train/loss", torch.zeros(()))
+        finite = all(values.isfinite().all() for values in (loss, *pl_module.parameters()))
+        if not trainer.strategy.reduce_boolean_decision(finite):
             raise InputError(
                 f"The loss is not finite after step {trainer.global_step}. Earlier checkpoints "
                 "are kept. Lower optim.lr, or set trainer.precision=32."
             )
-        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            trainer.save_checkpoint(Path(trainer.default_root_dir, "last.ckpt"), weights_only=False)
+
+    on_validation_start = on_train_epoch_end
 
 
 class EpochSeeds(Callback):

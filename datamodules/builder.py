@@ -41,6 +41,7 @@ class LeftOut:
     without_captions: list[str] = field(default_factory=list)
     without_features: list[str] = field(default_factory=list)
     without_split: list[str] = field(default_factory=list)
+    only_in_splits: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -170,6 +171,7 @@ class CorpusBuilder:
         complete = {key: captioned[key] for key in sorted(spool.images, key=lambda k: (len(k), k))}
         splits = self.assign_splits(complete)
         self.left_out.without_split = [i.id for key, i in complete.items() if key not in splits]
+        self.left_out.only_in_splits = [key for key in splits if key not in self.captions.images]
         if len(self.left_out.without_split) == len(complete):
             raise InputError(
                 f"The splits name none of the images ({examples(self.left_out.without_split)}). "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from groundtell.errors import InputError
-from groundtell.ids import image_id, image_key
+from groundtell.ids import checked_id, image_id, image_key
 from groundtell.info import Box
 from groundtell.regions import ImageRegions
 from groundtell.text import checked_words
@@ -84,9 +84,7 @@ class CaptionSet:
 
     def image(self, name: object) -> CaptionedImage:
         """The image of this name, added if it is new."""
-        if name is None or isinstance(name, list | dict | bool) or not image_id(name):
-            raise InputError("the image id is missing. Give a number, a string or a file name.")
-        return self.images.setdefault(image_key(name), CaptionedImage(image_id(name)))
+        return self.images.setdefault(image_key(name), CaptionedImage(checked_id(name)))
 
     def add_caption(self, name: object, text: object, problems: Problems) -> None:
         caption = Caption.of(text, problems.for_scoring)

@@ -1,9 +1,13 @@
 """One name per image, however a file spells it."""
 
 import re
+import unicodedata
+
+from groundtell.errors import InputError
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _COCO_NAME = re.compile(r"coco_[a-z]+\d{4}_(\d+)", re.IGNORECASE)
+_EXPONENT = re.compile(r"\d[.,]?\d*[eE]\+\d+")
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0+)?")
 
 
@@ -20,7 +24,16 @@ def image_id(name: object) -> str:
 
 def image_key(name: object) -> str:
     """What two files must share to mean the same image: its id in any letter case."""
-    return image_id(name).casefold()
+    return unicodedata.normalize("NFC", image_id(name)).casefold()  # macOS splits accents off
+
+
+def checked_id(name: object) -> str:
+    """The id of a name that someone typed, or a spreadsheet saved."""
+    if name is None or isinstance(name, list | dict | bool) or not image_id(name):
+        raise InputError("the image id is missing. Give a number, a string or a file name.")
+    if _EXPONENT.fullmatch(image_id(name)):
+        raise InputError(f"the id {name} was rounded by a spreadsheet. Save the column as text.")
+    return image_id(name)
 
 
 def json_id(identifier: str) -> int | str:

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import hydra
@@ -39,12 +40,25 @@ def _plain_errors() -> Iterator[None]:
         sys.exit(130)
 
 
+@cache
+def _declared(chosen: tuple[str, ...]) -> DictConfig:
+    """The config of these groups alone. Composing is slow, and a multirun's jobs share it."""
+    return hydra.compose("config", list(chosen))
+
+
+@cache
+def _groups_of(task: str) -> set[str]:
+    with hydra.initialize_config_module("groundtell.conf", version_base="1.3"):
+        config = hydra.compose("config", [f"task={task}"], return_hydra_config=True)
+    return set(config.hydra.runtime.choices)
+
+
 def run_job(config: DictConfig) -> None:
     job = HydraConfig.get()
     overrides = list(job.overrides.task)
     with _plain_errors():
         chosen = [o for o in overrides if o[0] != "~" and split_override(o)[1] in groups()]
-        values = checked(config, hydra.compose("config", chosen), overrides)
+        values = checked(config, _declared(tuple(chosen)), overrides)
         if "extractor" in values:
             keys = (split_override(override)[1] for override in overrides)
             values["extractor_chosen"] = any(key.startswith("extractor") for key in keys)
@@ -67,10 +81,9 @@ def _check_groups(arguments: list[str]) -> None:
     task = str(typed.get("task", "train")).split(",")[0]
     if task not in groups()["task"]:
         return
-    with hydra.initialize_config_module("groundtell.conf", version_base="1.3"):
-        choices = hydra.compose("config", [f"task={task}"], return_hydra_config=True)
-    for group in typed.keys() & groups().keys() - choices.hydra.runtime.choices.keys():
-        raise InputError(f"Nothing reads {group}= in task={task}. Leave it out.")
+    for group in typed.keys() & groups().keys() - {"task"}:
+        if group not in _groups_of(task):
+            raise InputError(f"Nothing reads {group}= in task={task}. Leave it out.")
 
 
 def main() -> None:

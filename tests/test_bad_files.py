@@ -99,6 +99,8 @@ def test_a_bad_feature_row_is_named_or_skipped(problem, cli, good):
             "bad, line 3: image 101 is in test, but also in train",
         ),
         ("splits", "101,train\n202,holdout\n", "bad, line 2: 'holdout' is no split"),
+        ("splits", "101,train\n1.00027E+09,val\n", "bad, line 2: the id 1.00027E+09 was rounded"),
+        ("captions", "1.jpg#0\ta dog\tnote\n", "bad, line 1: has a column after"),
         ("splits", "7,train\n", "name none of the images"),
         ("features", b"\x89HDF\r\n\x1a\ncut", "bad: cannot be read as HDF5"),
         ("features", "hello", "bad: not features"),

@@ -57,6 +57,9 @@ CAPTION_FORMATS = {
     "no header": partial(formats.table, ",", None),
     "kaggle": formats.kaggle,
     "tokens": formats.tokens,
+    "tokens from a spreadsheet": lambda: text(
+        "t.csv", Path(formats.table(",", None)).read_text("utf-8").replace(".jpg", ".jpg#0")
+    ),
     "json lines": formats.json_lines,
     "json list": formats.json_list,
     "coco": formats.coco,
@@ -176,6 +179,7 @@ def test_a_seeded_split_is_by_image_and_ignores_file_order(cli):
         "man\nhat\nclass\n",
         '\ufeffClass name\r\nMan \r\n\r\n"HAT",\r\nclass',
         "man;hat;class",
+        "Classes for the second run\n\nid,name\n0,man\n1,hat\n2,class",
         '["man", "hat", "class"]',
     ],
 )
@@ -247,6 +251,7 @@ def test_images_lacking_captions_or_features_are_counted(cli):
     output = prepare(cli, captions).output
     assert "without captions   2 images: 404, 303" in output
     assert "without features   1 images: 999" in output
+    assert "only in splits     2 images" in output
 
 
 def test_a_batch_holds_each_image_once_with_some_of_its_captions(cli):

@@ -5,6 +5,8 @@ defaults:
 seeds:
   _target_: groundtell.callbacks.selection.EpochSeeds
   seed: ${seed}
+finite:
+  _target_: groundtell.callbacks.selection.FiniteWeights
 learning_rate:
   _target_: pytorch_lightning.callbacks.LearningRateMonitor
 early_stopping:

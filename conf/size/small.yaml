@@ -12,9 +12,11 @@ cvae:
   dropout: 0.3
   lr: 2e-3
   decay_every: 2
-  epochs: 8
+  epochs: 6
   patience: 3
-  beta_rise_epochs: 1
+  # At this size the published 0.2 turns q into a code for the word: see docs/results.md.
+  beta_clip: 0.7
+  beta_rise_epochs: 0
 updown:
   hidden_size: 128
   embedding_size: 128

@@ -21,8 +21,11 @@ def read_entities(path: Path, problems: Problems, boxes: Path | None = None) -> 
     files = list(members(path, (".txt", ".xml")))
     texts = [(name, data) for name, data in files if name.suffix.lower() == ".txt"]
     # Split lists and READMEs lie beside Sentences/ in the public release.
-    sentences = [file for file in texts if file[0].parent.name.lower() == "sentences"]
-    sentences = sentences or [file for file in texts if b"[/EN#" in file[1].replace(b"\0", b"")]
+    sentences = [file for file in texts if (path / file[0]).parent.name.lower() == "sentences"]
+    if not sentences and any(_is_marked(data) for _, data in texts):
+        sentences = [
+            (name, data) for name, data in texts if name.stem.isdigit() or _is_marked(data)
+        ]
     if not sentences:
         raise InputError(
             f"{path}: holds no Flickr30k Entities sentences. Give the folder or archive with "
@@ -55,6 +58,10 @@ def read_entities(path: Path, problems: Problems, boxes: Path | None = None) -> 
     if unboxed:
         log.warning("%d images have no XML file, so no boxes: %s.", len(unboxed), examples(unboxed))
     return found
+
+
+def _is_marked(data: bytes) -> bool:
+    return b"[/EN#" in data.replace(b"\0", b"")  # UTF-16 too
 
 
 def _parse_sentence(line: str, chains: Chains | None) -> Caption:

@@ -7,6 +7,7 @@ from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError
 
 _LINE = re.compile(r'\s*"?([^\s"#,;|][^\t"#,;|]*)#\d+"?(?:[\t ,;|]+(.*))?')
+_QUOTED = re.compile(r'"((?! )(?:[^"]|"")*)"[\s,;]*')
 
 
 def is_token_file(text: str) -> bool:
@@ -25,5 +26,13 @@ def read_token_file(text: str, path: Path, problems: Problems) -> CaptionSet:
         with problems.at(f"{path}, line {number}"):
             if parts is None:
                 raise InputError("is not <file>#<number>, a tab and a caption. Repair the line.")
-            found.add_caption(parts[1], parts[2] or "", problems)
+            found.add_caption(parts[1], _caption(parts[2] or ""), problems)
     return found
+
+
+def _caption(text: str) -> str:
+    if quoted := _QUOTED.fullmatch(text):  # by a spreadsheet
+        return quoted[1].replace('""', '"')
+    if "\t" in text.strip():
+        raise InputError("has a column after the caption. Remove it, or add a header row.")
+    return text

@@ -6,7 +6,11 @@ from groundtell.datamodules.readers.tables import column_name
 from groundtell.errors import InputError
 from groundtell.files import parse_json, read_text
 
-_HEADERS = {"class", "classes", "classname", "classnames", "name", "names", "label", "labels"}
+_HEADERS = {
+    "class", "classes", "classname", "classnames", "name", "names", "label", "labels", "category",
+    "id", "classid", "index",
+}  # fmt: skip
+_LONGEST_NAME = 3  # words; a first line with more is a title
 
 
 def read_names(path: Path) -> list[str]:
@@ -20,10 +24,13 @@ def read_names(path: Path) -> list[str]:
     for line in lines:
         cells = line.replace(";", ",").replace("\t", ",").replace("|", ",").split(",")
         synonyms = [" ".join(cell.strip().strip('"').lower().split()) for cell in cells]
-        if any(synonyms) and not synonyms[0].startswith("#"):
-            names.append(",".join(filter(None, synonyms)))
-    # Only the first line can be a header: further down, "class" is a class.
-    if names and column_name(names[0]) in _HEADERS:
+        synonyms = list(filter(None, synonyms))
+        if synonyms and not synonyms[0].startswith("#"):
+            names.append(",".join([s for s in synonyms if not s.isdigit()] or synonyms))  # no ids
+    # Only the first lines can be a title and a header: further down, "class" is a class.
+    if names and (names[0].endswith(":") or len(names[0].split(",")[0].split()) > _LONGEST_NAME):
+        del names[0]
+    if names and {column_name(cell) for cell in names[0].split(",")} <= _HEADERS:
         del names[0]
     if not names:
         raise InputError(f"{path}: holds no names. Write one on each line.")

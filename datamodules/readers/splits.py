@@ -16,7 +16,7 @@ from groundtell.datamodules.readers.tables import (
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
 from groundtell.files import parse_json, read_text
-from groundtell.ids import image_id, image_key
+from groundtell.ids import checked_id, image_id, image_key
 
 _NAMES = {
     "train": "train", "training": "train", "restval": "train",
@@ -41,7 +41,7 @@ def read_splits(path: Path, problems: Problems) -> dict[str, str]:
     for place, name, given in _folder(path) if path.is_dir() else _file(path):
         with problems.at(place):
             split = split_name(given)
-            before, where = splits.setdefault(image_key(name), (split, place))
+            before, where = splits.setdefault(image_key(checked_id(name)), (split, place))
             if before != split:
                 contested.add(image_key(name))
                 raise InputError(
