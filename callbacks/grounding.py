@@ -57,7 +57,7 @@ class GroundingEvaluation(Evaluation):
         for name, metric in self._accuracy.items():
             scores[f"box_acc/{name}"] = percent(metric.compute())["box_acc"]
         scores["box_acc"] = scores[f"box_acc/{self.network.given_alignment}"]
-        if self._rules:
+        if self._rules and not self.trainer.sanity_checking:
             self._rule_scores = {f"box_acc/{n}": scores[f"box_acc/{n}"] for n in self._rules.names}
         if self.final:
             self._export()

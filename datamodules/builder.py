@@ -25,6 +25,7 @@ from groundtell.files import replacing
 from groundtell.ids import image_key
 from groundtell.info import Annotation, CorpusInfo, Reference
 from groundtell.lemmas import ClassMatcher, lemma
+from groundtell.pictures import upright_size
 from groundtell.regions import ImageRegions
 from groundtell.text import split_words
 from groundtell.vocabulary import SPECIAL_WORDS, Vocabulary
@@ -116,6 +117,8 @@ class CorpusBuilder:
                 "pixels of the original image."
             )
         image = replace(image, size=image.size or captioned.size)
+        if image.size is None and isinstance(picture := self.pictures.get(key), Path):
+            image = replace(image, size=upright_size(picture))
         image.check()
         if self.features.min_score is not None and image.scores is not None:
             image = image.select(image.scores > self.features.min_score)

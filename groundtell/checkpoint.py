@@ -77,12 +77,15 @@ def load_trained(path: str | Path) -> Trained:
     """The checkpoint's network on the CPU, in evaluation mode."""
     stored = read_checkpoint(path)
     described, prefix = stored[KEY], "network."
-    if described["network"] not in Captioner.kinds:
+    if (kind := described.get("network")) not in Captioner.kinds:
+        raise InputError(f"{path}: holds a {kind}. Import the module that defines it first.")
+    try:
+        info = CorpusInfo(**described["corpus"])
+        network = Captioner.kinds[kind](info, **described["settings"])
+        weights = {k: v for k, v in stored["state_dict"].items() if k.startswith(prefix)}
+        network.load_state_dict({k.removeprefix(prefix): v for k, v in weights.items()})
+        return Trained(network.eval(), info, described["config"])
+    except (KeyError, TypeError, RuntimeError):
         raise InputError(
-            f"{path}: holds a {described['network']}. Import the module that defines it first."
-        )
-    info = CorpusInfo(**described["corpus"])
-    network = Captioner.kinds[described["network"]](info, **described["settings"])
-    weights = stored["state_dict"].items()
-    network.load_state_dict({k.removeprefix(prefix): v for k, v in weights if k.startswith(prefix)})
-    return Trained(network.eval(), info, described["config"])
+            f"{path}: its weights do not fit its own description. Use an unedited checkpoint."
+        ) from None

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from groundtell.errors import InputError
 
@@ -32,6 +32,16 @@ def open_picture(source: PictureSource) -> Image.Image:
     except (OSError, SyntaxError, ValueError) as error:
         reason = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(f"not a readable picture ({reason}). Replace the file.") from None
+
+
+def upright_size(path: Path) -> tuple[int, int] | None:
+    """From the file's header alone; None if that cannot be read."""
+    try:
+        with Image.open(path) as image:
+            turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if turned else image.size
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return None
 
 
 def _rgb(image: Image.Image) -> Image.Image:

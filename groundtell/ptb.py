@@ -24,7 +24,13 @@ def _characters(*categories: str) -> str:
 
 
 _LETTERS = _characters("Lu", "Ll", "Lt", "Lm", "Lo")
-_MARKS = r"\u00ad\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0903\u093c-\u094e\u0962\u0963\u0981-\u0983\u09bc-\u09cd\u0e30-\u0e3a\u0e47-\u0e4e"  # noqa: E501
+# The combining marks that the lexer counts as letters.
+_MARKS = (
+    r"\u00ad\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0903\u093c-\u094e\u0962\u0963"
+    r"\u0981-\u0983\u09bc-\u09cd\u0a01-\u0a03\u0a3c-\u0a4f\u0a81-\u0a83\u0abc-\u0acf\u0b82"
+    r"\u0bbe-\u0bcd\u0c01-\u0c03\u0c3e-\u0c56\u0d3e-\u0d48\u0e30-\u0e3a\u0e47-\u0e4e"
+    r"\u0eb1-\u0ebc\u0ec8-\u0ecd"
+)
 _LETTER, _PLAIN = f"[{_LETTERS}{_MARKS}]", rf"[{_LETTERS}\d]"
 _ALNUM = rf"[{_LETTERS}{_MARKS}\d]"
 _APOSTROPHE, _ANY_QUOTE = "['’]", "['’`‘‛]"
@@ -86,7 +92,7 @@ _RULES: list[tuple[str, str, Callable[[str], str]]] = [
     ("(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|lem(?=me)|gim(?=me))", "(?i:not|na|ta|me)", str),
     ("'[tT]", "(?i:is|was)", str),
     (r"</?[A-Za-z!?][A-Za-z0-9_:.\-]*/?>", "", str),
-    ("&(?:amp|lt|gt);", "", _symbol),
+    (r"&(?:amp|lt|gt|#\d+);", "", _symbol),
     ("[–—―]|-{2,4}|&(?:quot|apos|nbsp|mdash|ndash);", "", lambda _: ""),
     (_WORD, _CLITIC, str),
     ("[A-Za-z]*[A-MO-Za-mo-z]", _NOT, str),

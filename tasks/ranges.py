@@ -88,7 +88,12 @@ RANGES: dict[str, Range] = {
     "trainer.gradient_clip_val": NOT_NEGATIVE.or_null(),
     "trainer.log_every_n_steps": whole(1),
     "trainer.limit_train_batches": POSITIVE.or_null(),
-    "trainer.limit_val_batches": POSITIVE.or_null(),
+    "trainer.limit_val_batches": NOT_NEGATIVE.or_null(),
+    # Spawned processes would keep their scores to themselves.
+    "trainer.strategy": Range(
+        "auto, ddp or another strategy that does not spawn or fork",
+        lambda v: not any(word in str(v) for word in ("spawn", "fork", "notebook")),
+    ),
     "callbacks.beta.clip": SHARE,
     "callbacks.posterior.collapse_kl": NOT_NEGATIVE,
     "callbacks.posterior.code_share": number("a number up to 1", lambda v: v <= 1),

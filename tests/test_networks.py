@@ -198,8 +198,7 @@ def test_bfloat16_stays_close_to_float32(name):
     model, regions, batch = NETWORKS[name](), random_regions(), sentences()
     noise = gumbel_draws(batch, regions).float()
     expected = sum(fast_terms(model, regions, batch, noise).values())
-    # oneDNN has no bfloat16 LSTM on many processors.
-    with torch.autocast("cpu", torch.bfloat16), torch.backends.mkldnn.flags(enabled=False):
+    with torch.autocast("cpu", torch.bfloat16):
         ours = sum(fast_terms(model, regions, batch, noise).values())
         images = model.encode(regions)
         log_p, _ = model.step(images, model.initial_state(images, 2), batch.previous[..., 0])

@@ -219,3 +219,17 @@ def test_detr_finds_what_a_photograph_shows(shared):
     assert extractor.label_names()[found.labels[0]] == "person"
     assert found.scores[0] > 0.9
     assert found.features.shape[1] == len(found.overview) == 2048
+
+
+def test_pictures_give_the_size_that_a_feature_file_lacks(cli, album):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("L", (70, 90)).save("album/101.JPG", exif=exif)
+    cli(
+        "task=prepare",
+        "captions=captions.csv",
+        f"features={formats.arrays()}",
+        "images=album",
+        "min_count=1",
+    )
+    assert Corpus("corpus.h5").regions(0).size == (90, 70)

@@ -118,6 +118,19 @@ def test_each_objective_weighs_its_terms(row, term_weights, cli, corpus):
     )
 
 
+@pytest.mark.parametrize("model", ["gvd_cvae", "updown_cluster_perceptual"])
+@pytest.mark.parametrize("precision", ["bf16-mixed", "64"])
+def test_other_precisions_train_and_score_alike(model, precision, cli, corpus):
+    run = (*on(corpus), f"model={model}", "model.dropout=0", "trainer.num_sanity_val_steps=1")
+    cli(*run, "out=plain")
+    cli(*run, f"trainer.precision={precision}", "out=other")
+    plain, other = read("plain/metrics.json"), read("other/metrics.json")
+    assert other["val/perplexity"] == pytest.approx(plain["val/perplexity"], rel=0.02)
+    assert logged("other", "val/box_acc/top_score") == [
+        pytest.approx(plain["val/box_acc/top_score"])
+    ]
+
+
 def test_annotated_boxes_do_not_reach_training(cli, corpus):
     with h5py.File(shutil.copy(corpus, "moved.h5"), "r+") as file:
         file["annotations/boxes"][:] = file["annotations/boxes"][:][::-1]

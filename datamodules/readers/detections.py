@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from groundtell.datamodules.readers.archives import is_archive, members
-from groundtell.datamodules.readers.documents import field, size_of, whole_number
+from groundtell.datamodules.readers.documents import field, is_box, size_of, whole_number
 from groundtell.datamodules.readers.entities_xml import parse_chains
-from groundtell.datamodules.readers.predictions import is_box
 from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError
 from groundtell.files import read_json

@@ -1,5 +1,6 @@
 """Looks into parsed JSON with a message, and not a KeyError, for what is missing."""
 
+import math
 from typing import Any
 
 from groundtell.errors import InputError
@@ -26,3 +27,9 @@ def size_of(record: dict[str, Any]) -> tuple[int, int] | None:
     if not (record.get("width") and record.get("height")):
         return None
     return whole_number(record["width"], "width"), whole_number(record["height"], "height")
+
+
+def is_box(value: Any) -> bool:
+    """Four finite numbers."""
+    numbers = isinstance(value, list) and all(type(v) in (int, float) for v in value)
+    return numbers and len(value) == 4 and all(abs(v) < math.inf for v in value)

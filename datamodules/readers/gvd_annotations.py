@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from groundtell.datamodules.readers.documents import field, whole_number
-from groundtell.datamodules.readers.predictions import is_box
+from groundtell.datamodules.readers.documents import field, is_box, whole_number
 from groundtell.datamodules.records import Caption, CaptionSet, Mention, Problems
 from groundtell.errors import InputError
 from groundtell.regions import check_boxes

@@ -1,5 +1,6 @@
 """The folder that GVD released for Flickr30k, with its vocabulary and classes."""
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from groundtell.files import read_json
 from groundtell.ids import image_id, image_key
 from groundtell.regions import ImageRegions
 
+log = logging.getLogger(__name__)
 MIN_SCORE = 0.2  # GVD keeps the proposals above it
 
 
@@ -51,6 +53,20 @@ def _dictionary(folder: Path) -> dict[str, Any]:
     return dict(dictionary)
 
 
+def _originals(folder: Path, problems: Problems) -> CaptionSet:
+    if (path := _find(folder, "*cleaned_class.json")) is None:
+        log.warning(
+            "%s lacks flickr30k_cleaned_class.json, so references keep their UNKs and image "
+            "sizes are unknown. Add it before you report scores.",
+            folder,
+        )
+        return CaptionSet("")
+    document = read_json(path)
+    with Problems(for_scoring=True).at(str(path)):
+        field(document, "annotations", list)
+    return read_gvd_annotations(document, path, problems)
+
+
 def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
     """The model reads cap_*.json, in which rare words are UNK. Scores use the words as written."""
     dictionary, path = _dictionary(folder), _require(folder, "cap_*.json")
@@ -59,11 +75,7 @@ def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
         raise InputError(
             f"{path}: needs a row per image of the dictionary. Use files of one release."
         )
-    cleaned = _require(folder, "*cleaned_class.json")
-    document = read_json(cleaned)
-    with Problems(for_scoring=True).at(str(cleaned)):
-        field(document, "annotations", list)
-    originals = read_gvd_annotations(document, cleaned, problems)
+    originals = _originals(folder, problems)
 
     found = CaptionSet("GVD's bundle", tokenizer="given")
     for number, (record, row) in enumerate(zip(dictionary["images"], rows, strict=True), 1):
@@ -98,7 +110,10 @@ def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
 
 
 def read_bundle_features(folder: Path) -> FeatureSet:
-    images, path = _dictionary(folder)["images"], _require(folder, "*box_only.h5")
+    images, path = (
+        _dictionary(folder)["images"],
+        _find(folder, "*box_only.h5") or _require(folder, "*.h5"),
+    )
     features, file = _require(folder, "*_feature"), open_hdf5(path)
     proposals, counts = file.get("dets_labels"), file.get("nms_num")
     if proposals is None or counts is None or not len(proposals) == len(counts) == len(images):

@@ -1,10 +1,10 @@
 """Anyone's predictions: COCO-format captions, or the official grounding submission."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from groundtell.datamodules.readers.documents import is_box
 from groundtell.errors import InputError
 from groundtell.files import read_json
 from groundtell.ids import image_id, image_key
@@ -66,12 +66,6 @@ def read_predictions(path: Path) -> Predictions:
             '{"results": {image id: [{clss, idx_in_sent, bbox}]}}.'
         )
     return found
-
-
-def is_box(value: Any) -> bool:
-    """Four finite numbers."""
-    numbers = isinstance(value, list) and all(type(v) in (int, float) for v in value)
-    return numbers and len(value) == 4 and all(abs(v) < math.inf for v in value)
 
 
 def _entry(entry: Any, place: str) -> Entry:

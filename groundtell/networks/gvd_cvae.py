@@ -1,11 +1,12 @@
 """GVD-CVAE (Mavroudi and Vidal): the region behind each word is a latent variable."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from groundtell.acceleration import at_least_float32
+from groundtell.acceleration import at_least_float32, without_autocast
 from groundtell.batch import Regions, Sentences
 from groundtell.errors import InputError
 from groundtell.info import CorpusInfo
@@ -31,6 +32,12 @@ class CvaeImages(Encoded):
     regions: Tensor  # [B, M, D] x
     prior_keys: Tensor  # [B, M, A]
     classifier: RegionLogits
+
+
+def _run(lstm: nn.LSTM, inputs: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+    # Many processors have no bfloat16 LSTM.
+    with without_autocast(inputs) if inputs.device.type == "cpu" else nullcontext():
+        return lstm(inputs, state and tuple(part.to(inputs.dtype) for part in state))
 
 
 class GvdCvae(Captioner[CvaeImages]):
@@ -137,9 +144,8 @@ class GvdCvae(Captioner[CvaeImages]):
         return zeros, zeros
 
     def step(self, images: CvaeImages, state: State, previous: Tensor) -> tuple[Tensor, State]:
-        inputs = self._lstm_inputs(images, previous[..., None])
-        before = tuple(part.flatten(0, 1)[None].to(inputs.dtype) for part in state)
-        _, after = self.language_lstm(inputs, before)
+        before = tuple(part.flatten(0, 1)[None] for part in state)
+        _, after = _run(self.language_lstm, self._lstm_inputs(images, previous[..., None]), before)
         s, cell = (part[0].unflatten(0, previous.shape) for part in after)
         a, log_prior = self._from_states(images, s)
         if self.has_latent:
@@ -192,7 +198,7 @@ class GvdCvae(Captioner[CvaeImages]):
         return torch.cat([overview, embedded], -1).flatten(0, 1)
 
     def _predict(self, images: CvaeImages, sentences: Sentences) -> tuple[Tensor, Tensor]:
-        states, _ = self.language_lstm(self._lstm_inputs(images, sentences.previous))
+        states, _ = _run(self.language_lstm, self._lstm_inputs(images, sentences.previous))
         return self._from_states(
             images, sentences.pack(states.unflatten(0, (len(images.mask), -1)))
         )
@@ -203,7 +209,7 @@ class GvdCvae(Captioner[CvaeImages]):
         return a, self.prior(states, images.prior_keys, images.mask)
 
     def _inference_states(self, images: CvaeImages, sentences: Sentences) -> Tensor:  # [B, L, D]
-        states, _ = self.inference_lstm(self._lstm_inputs(images, sentences.words))
+        states, _ = _run(self.inference_lstm, self._lstm_inputs(images, sentences.words))
         return sentences.pack(states.unflatten(0, (len(images.mask), -1)))
 
     def _infer(self, states: Tensor, images: CvaeImages) -> Tensor:  # [B, L, M] log q
