@@ -25,7 +25,9 @@ class PosteriorHealth(Evaluation):
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         # An image alone in its batch has no other image's regions to try.
         if getattr(self.network, "has_inference", False) and len(batch.ids) > 1:
-            sums = self.network.posterior_diagnostics(outputs["images"], batch.sentences)  # type: ignore[operator]
+            diagnose: Any = self.network.posterior_diagnostics
+            with self.trainer.precision_plugin.forward_context():  # as when `images` was made
+                sums = diagnose(outputs["images"], batch.sentences)
             words = [image.word_count for image in outputs["predictions"]]
             self._means.update(batch.ids, words, {name: s.tolist() for name, s in sums.items()})
         else:
