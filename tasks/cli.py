@@ -27,6 +27,9 @@ log = logging.getLogger("groundtell")
 def _plain_errors() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:  # as in `groundtell --help | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (InputError, OSError) as error:
         if isinstance(error, OSError) and not error.filename:
             raise
