@@ -1,14 +1,12 @@
 """Collects grounded captions for the report."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from groundtell.batch import Batch
 from groundtell.callbacks.evaluation import Evaluation
-from groundtell.errors import InputError
 from groundtell.grounded import GroundedSentence
-from groundtell.pictures import open_picture
+from groundtell.pictures import picture_if_readable
 from groundtell.prediction import Prediction
 from groundtell.reports.page import Example
 from groundtell.text import split_words
@@ -37,10 +35,7 @@ class Gallery(Evaluation):
         return {}
 
     def _example(self, image: Prediction) -> Example:
-        info, picture = self.data.info, None
-        if (encoded := self.data.picture(image.image)) is not None:
-            with suppress(InputError):  # the report then says that it has no picture
-                picture = open_picture(encoded)
+        info, picture = self.data.info, picture_if_readable(self.data.picture(image.image))
         where = (image.boxes, image.size, info, picture)
         own = self.network.generated_alignment
         generated = GroundedSentence.of(

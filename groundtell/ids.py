@@ -29,11 +29,11 @@ def image_key(name: object) -> str:
 
 def checked_id(name: object) -> str:
     """The id of a name that someone typed, or a spreadsheet saved."""
-    if name is None or isinstance(name, list | dict | bool) or not image_id(name):
+    if name is None or isinstance(name, list | dict | bool) or not (identifier := image_id(name)):
         raise InputError("the image id is missing. Give a number, a string or a file name.")
-    if _EXPONENT.fullmatch(image_id(name)):
+    if _EXPONENT.fullmatch(identifier):
         raise InputError(f"the id {name} was rounded by a spreadsheet. Save the column as text.")
-    return image_id(name)
+    return identifier
 
 
 def json_id(identifier: str) -> int | str:

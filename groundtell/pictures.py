@@ -34,6 +34,14 @@ def open_picture(source: PictureSource) -> Image.Image:
         raise InputError(f"not a readable picture ({reason}). Replace the file.") from None
 
 
+def picture_if_readable(encoded: bytes | None) -> Image.Image | None:
+    """For drawing, where boxes can stand alone."""
+    try:
+        return None if encoded is None else open_picture(encoded)
+    except InputError:
+        return None
+
+
 def upright_size(path: Path) -> tuple[int, int] | None:
     """From the file's header alone; None if that cannot be read."""
     try:

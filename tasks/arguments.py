@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from functools import cache
 from importlib.resources import files
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -37,6 +38,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return (same_end or difflib.get_close_matches(word, choices, 1, 0))[0]
 
 
+@cache
 def groups() -> dict[str, list[str]]:
     """Each config group with its options."""
     folders = (f for f in files("groundtell.conf").iterdir() if f.is_dir() and f.name[0] != "_")

@@ -40,14 +40,15 @@ def run(config: dict[str, Any]) -> None:
         raise InputError(f"{out}: exists and is no corpus, so it stays. Give out= a new file name.")
     problems = Problems(config["skip_bad"])
 
-    captions = _captions(paths, config, problems)
+    role = _boxes_role(paths, config)
+    captions = _captions(paths, config, role, problems)
     assign_splits = _splitter(paths, config["seed"], problems)
     pictures = _pictures(paths["images"], captions, problems) if "images" in paths else {}
     names = read_names(paths["label_names"]) if "label_names" in paths else None
     if config["features"]:
-        features = _stored_features(paths, config, names)
+        features = _stored_features(paths, config, role, names)
     else:
-        features = _extracted_features(paths, config, captions, pictures, names, problems)
+        features = _extracted_features(paths, config, role, captions, pictures, names, problems)
     if config["min_score"] is not None:
         features.min_score = config["min_score"]
     builder = CorpusBuilder(
@@ -90,8 +91,9 @@ def _boxes_role(paths: Mapping[str, Path], config: Mapping[str, Any]) -> str | N
     return "words" if entities else "labels"
 
 
-def _captions(paths: dict[str, Path], config: Mapping[str, Any], problems: Problems) -> CaptionSet:
-    role = _boxes_role(paths, config)
+def _captions(
+    paths: dict[str, Path], config: Mapping[str, Any], role: str | None, problems: Problems
+) -> CaptionSet:
     xml = paths["boxes"] if role in ("words", "pooling") and is_entities(paths["boxes"]) else None
     captions = read_captions(paths["captions"], problems, xml)
     if role == "labels":
@@ -144,9 +146,9 @@ def _aliases(captions: CaptionSet, features: FeatureSet) -> dict[str, str]:
 
 
 def _stored_features(
-    paths: Mapping[str, Path], config: Mapping[str, Any], names: list[str] | None
+    paths: Mapping[str, Path], config: Mapping[str, Any], role: str | None, names: list[str] | None
 ) -> FeatureSet:
-    arrays = paths["boxes"] if _boxes_role(paths, config) == "arrays" else None
+    arrays = paths["boxes"] if role == "arrays" else None
     features = read_features(config["features"], arrays)
     features.label_names = names or features.label_names
     if config["extractor_chosen"]:  # the user says what made the file
@@ -160,12 +162,13 @@ def _stored_features(
 def _extracted_features(
     paths: Mapping[str, Path],
     config: Mapping[str, Any],
+    role: str | None,
     captions: CaptionSet,
     pictures: Mapping[str, Path],
     names: list[str] | None,
     problems: Problems,
 ) -> FeatureSet:
-    role, node, boxes = _boxes_role(paths, config), config["extractor"], None
+    node, boxes = config["extractor"], None
     if role == "arrays":
         raise InputError(
             f"{paths['boxes']}: box arrays go with features=. Give a COCO file instead."

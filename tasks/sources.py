@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from groundtell.errors import InputError
 from groundtell.files import existing, replacing, write_json
 from groundtell.grounded import GroundedSentence
 from groundtell.ids import image_id, image_key, json_id
-from groundtell.pictures import open_picture
+from groundtell.pictures import open_picture, picture_if_readable
 from groundtell.regions import ImageRegions
 from groundtell.tasks.extractors import make_extractor
 from groundtell.tasks.stored import data_for
@@ -65,10 +64,8 @@ class Source:
 
     def _stored(self, corpus: Corpus, keys: Sequence[str]) -> Iterator[list[Item]]:
         def item(key: str) -> Item:
-            name, picture = self.ids[key], None
-            if self.config["draw"] and (encoded := corpus.picture(name)) is not None:
-                with suppress(InputError):
-                    picture = open_picture(encoded)
+            name = self.ids[key]
+            picture = picture_if_readable(corpus.picture(name)) if self.config["draw"] else None
             return Item(key, corpus.regions(corpus.positions[name]), picture)
 
         if self.config["draw"] and not all(corpus.has_picture(self.ids[key]) for key in keys):

@@ -2,14 +2,13 @@
 
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from hydra.utils import get_class
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ProgressBar, TQDMProgressBar
-from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from groundtell.acceleration import has_bfloat16, keep_freed_memory
@@ -37,9 +36,7 @@ def automatic_precision(accelerator: str) -> str:
     return "bf16-mixed" if accelerator in ("auto", "gpu", "cuda") and has_bfloat16() else "32-true"
 
 
-def make_trainer(
-    config: Mapping[str, Any], folder: Path, loggers: Sequence[Logger] = ()
-) -> Trainer:
+def make_trainer(config: Mapping[str, Any], folder: Path) -> Trainer:
     for message in _NEEDLESS:
         warnings.filterwarnings("ignore", message)
     for name in ("pytorch_lightning", "lightning_fabric"):
@@ -56,7 +53,7 @@ def make_trainer(
         return Trainer(
             **options,
             callbacks=callbacks,
-            logger=list(loggers) or False,
+            logger=False,
             plugins=[AtomicCheckpointIO()],
             default_root_dir=folder,
             use_distributed_sampler=False,
