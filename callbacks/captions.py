@@ -13,7 +13,7 @@ from groundtell.metrics import built_in
 from groundtell.metrics.base import PerImageRecords, percent
 from groundtell.metrics.captions import ReferenceSet, WordAverages
 from groundtell.metrics.processes import waiting_for_each_other
-from groundtell.metrics.suite import CaptionSuite, Scorer
+from groundtell.metrics.text.suite import CaptionSuite, Scorer
 from groundtell.settings import Incidental
 from groundtell.storage.files import write_json
 from groundtell.storage.streamed import OnDemand, stream_json

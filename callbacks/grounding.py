@@ -15,12 +15,12 @@ from groundtell.decoding.pointing import VARIANTS, Pointer, PointingOptions
 from groundtell.decoding.prediction import Answers
 from groundtell.decoding.rarity import STANDARD_BONUS
 from groundtell.metrics import built_in
-from groundtell.metrics.annotated import AnnotatedWords, BatchWords, Boxes
 from groundtell.metrics.base import percent
-from groundtell.metrics.outcomes import Generated, Outcomes, TrialArray
+from groundtell.metrics.boxes.annotated import AnnotatedWords, BatchWords, Boxes
+from groundtell.metrics.boxes.outcomes import Generated, Outcomes, TrialArray
+from groundtell.metrics.boxes.submissions import Rules, official_image, official_submission
+from groundtell.metrics.boxes.trials import write_trial_arrays
 from groundtell.metrics.score import find
-from groundtell.metrics.submissions import Rules, official_image, official_submission
-from groundtell.metrics.trials import write_trial_arrays
 from groundtell.storage.files import write_json
 from groundtell.storage.streamed import OnDemand, stream_json
 

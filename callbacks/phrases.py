@@ -14,11 +14,11 @@ from groundtell.data.ids import json_id
 from groundtell.data.info import Reference
 from groundtell.decoding.pointing import VARIANTS, Pointer, PointingOptions
 from groundtell.metrics import built_in
-from groundtell.metrics.misses import Judge, JudgedImage, judged_file, write_judged
+from groundtell.metrics.boxes.misses import Judge, JudgedImage, judged_file, write_judged
+from groundtell.metrics.boxes.submissions import Rules
 from groundtell.metrics.phrases import DEPTHS, FIRST_MERGED, Flags, TruePhrases
 from groundtell.metrics.processes import Records
 from groundtell.metrics.ratios import Ratios
-from groundtell.metrics.submissions import Rules
 from groundtell.settings import Decides
 from groundtell.storage.streamed import stream_json
 from groundtell.text.lemmas import ClassMatcher

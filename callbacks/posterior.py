@@ -4,12 +4,13 @@ import logging
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from annotated_types import Le
+
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
 from groundtell.metrics import built_in
 from groundtell.metrics.captions import WordAverages
 from groundtell.settings import Incidental, NotNegative
-from groundtell.settings.ranges import number
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +23,7 @@ class PosteriorHealth(Evaluation):
     def __init__(
         self,
         collapse_kl: Incidental[NotNegative] = 0.02,
-        code_share: Incidental[
-            Annotated[float, number("a number up to 1", lambda v: v <= 1)]
-        ] = 0.0,
+        code_share: Incidental[Annotated[float, Le(1)]] = 0.0,
     ) -> None:
         super().__init__()
         self.collapse_kl, self.code_share = collapse_kl, code_share

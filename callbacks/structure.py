@@ -15,7 +15,8 @@ from groundtell.metrics.spooled import SpooledObjects
 from groundtell.metrics.structure import NEIGHBOURS, class_sums
 from groundtell.objectives.object_terms import LabelEmbeddings
 from groundtell.reports.figures import save_figure, shown_objects, space_figure
-from groundtell.settings import Count, Incidental, Range
+from groundtell.settings import Count, Incidental
+from groundtell.settings.ranges import Range
 
 _MEASURES = ("mnno", "rho_vis", "c_inter", "c_intra")
 _LIST = Range("a list such as [dog,cat]", lambda value: isinstance(value, list))

@@ -1,5 +1,1 @@
 """From users' files to batches."""
-
-from groundtell.moved import under_long_name
-
-under_long_name(__name__)

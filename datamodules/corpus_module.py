@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
+from annotated_types import Le
 from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset
 
@@ -33,7 +34,6 @@ from groundtell.datamodules.workers import leave_signals_to_the_run
 from groundtell.errors import InputError
 from groundtell.networks.evidence import WordEvidence
 from groundtell.settings import AutoSwitch, Count, IdleWhen, Incidental, PathText, Whole, never
-from groundtell.settings.ranges import whole
 from groundtell.text import MAX_CAPTION_WORDS, split_words
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class CorpusModule(LightningDataModule):
         *,
         batch_images: Annotated[Count, _NOT_TRAINING] = 16,
         captions_per_image: Annotated[Count, _NOT_TRAINING] = 5,
-        max_words: Annotated[int, whole(1, MAX_CAPTION_WORDS).or_null()] = 20,
+        max_words: Annotated[Count, Le(MAX_CAPTION_WORDS)] | None = 20,
         eval_batch_images: Count = 16,
         resident: Incidental[AutoSwitch] = "auto",
         workers: Incidental[Whole | None] = None,

@@ -8,7 +8,7 @@ import numpy as np
 
 from groundtell.bench.workload import Workload
 from groundtell.data.regions import ImageRegions
-from groundtell.datamodules.builder import CorpusBuilder
+from groundtell.datamodules.prepare.builder import CorpusBuilder
 from groundtell.datamodules.records import (
     Caption,
     CaptionSet,

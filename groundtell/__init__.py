@@ -4,8 +4,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from groundtell.moved import MOVED
-
 if TYPE_CHECKING:
     from groundtell.api import Model, load
 
@@ -23,6 +21,4 @@ def __getattr__(name: str) -> Any:
     # On first use, so that the command line starts without torch.
     if name in __all__:
         return getattr(import_module("groundtell.api"), name)
-    if f"groundtell.{name}" in MOVED:
-        return import_module(f"groundtell.{name}")
     raise AttributeError(f"module 'groundtell' has no attribute {name!r}")

@@ -173,7 +173,7 @@ class Model:
         for key, value in (("beam_size", beam_size), ("n_best", n_best)):
             if value < 1:
                 raise InputError(f"{key}={value} is out of range. Give a whole number from 1.")
-        (options := Search(**search)).check(beam_size)
+        (options := Search.of(search)).check(beam_size)
         images = [self._fitting(image) for image in images]
         regions, longest = (
             stack_regions(images).to(self.device),

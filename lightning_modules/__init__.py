@@ -1,5 +1,1 @@
 """A thin LightningModule per captioner."""
-
-from groundtell.moved import under_long_name
-
-under_long_name(__name__)

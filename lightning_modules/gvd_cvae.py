@@ -11,8 +11,8 @@ from groundtell.networks.detector_start import start_from_detector
 from groundtell.networks.evidence import WordEvidence
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.gvd_cvae_plus import GvdCvaePlus
-from groundtell.networks.gvd_encoder import GvdEncoder
 from groundtell.networks.latent import LatentRegions
+from groundtell.networks.layers.gvd_encoder import GvdEncoder
 from groundtell.settings import PathText
 from groundtell.storage.files import existing
 

@@ -8,10 +8,11 @@ from torch import Tensor
 from groundtell.data.batch import Batch, Sentences
 from groundtell.decoding.rarity import rarity
 from groundtell.lightning_modules.trained import TrainedModule
-from groundtell.metrics.cider_reward import CiderReward
+from groundtell.metrics.text.cider_reward import CiderReward
 from groundtell.networks.captioner import Encoded
 from groundtell.objectives.classes import ClassReward
 from groundtell.objectives.sampled import Rollout, roll_out, self_critical_terms
+from groundtell.settings.training import Scheduler
 
 
 class SelfCriticalModule(TrainedModule):
@@ -24,7 +25,7 @@ class SelfCriticalModule(TrainedModule):
         super().__init__(source.network, source.info, source.config, source.settings)
         self.options, self.surveyed = vars(self.recipe.self_critical), True
         self.optim |= {"lr": self.options["lr"], "decay": 1.0}
-        self.recipe.scheduler = {}
+        self.recipe = self.recipe.model_copy(update={"scheduler": Scheduler()})
         self.cider, self.classes = CiderReward(training), ClassReward(self.info)
         self.register_buffer("rarity", rarity(self.info), persistent=False)
 

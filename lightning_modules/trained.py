@@ -191,7 +191,7 @@ class TrainedModule(EvaluatedModule):
             mixed = self.trainer.precision == "16-mixed"
             node.setdefault("fused", self.device.type in ("cpu", "cuda") and not mixed)
         optimizer = build(node, self.parameter_groups())
-        schedule: dict[str, Any] = dict(self.recipe.scheduler) or {
+        schedule: dict[str, Any] = self.recipe.scheduler.model_dump(exclude_unset=True) or {
             "_target_": "torch.optim.lr_scheduler.StepLR",
             "step_size": self.optim["decay_every"],
             "gamma": self.optim["decay"],

@@ -6,10 +6,10 @@ from groundtell.acceleration.fixed import Kept, fixed_weights
 from groundtell.errors import InputError
 from groundtell.settings import BeamSize, Split
 from groundtell.settings.training import Search
-from groundtell.tasks.sources import Results, Source, SourceSettings
+from groundtell.tasks.inference.images import Results, Source, SourceSettings
 
 
-class Settings(SourceSettings, total=False):
+class Settings(SourceSettings):
     split: Split | None
     beam_size: BeamSize
     n_best: BeamSize

@@ -1,9 +1,11 @@
 """task=dashboard: creates a W&B workspace for groundtell's runs."""
 
-from typing import Any, TypedDict
+from typing import Any
 
 from groundtell.errors import InputError
-from groundtell.tasks.loggers import STEP, wandb_mode
+from groundtell.settings import Section
+from groundtell.tasks.settings import TaskSettings
+from groundtell.tasks.training.loggers import STEP, wandb_mode
 
 NAME = "groundtell"
 # section → panel → the logged keys that it draws
@@ -34,12 +36,12 @@ PANELS = {
 }
 
 
-class _Project(TypedDict):
+class _Project(Section):
     project: str
     entity: str | None
 
 
-class Settings(TypedDict):
+class Settings(TaskSettings):
     logger: _Project
 
 

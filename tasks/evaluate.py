@@ -11,26 +11,26 @@ from groundtell.errors import InputError, examples
 from groundtell.lightning_modules.evaluated import EvaluatedModule
 from groundtell.metrics.per_image import ImageMetric
 from groundtell.settings import Incidental, PathText, Split
+from groundtell.settings.identity import digest
 from groundtell.settings.parts import locate
 from groundtell.settings.training import Decoding
 from groundtell.storage.checkpoint import Trained
-from groundtell.storage.identity import digest
 from groundtell.storage.run_folder import (
     provenance,
     refuse_training_folder,
     stored_config,
     write_config,
 )
-from groundtell.tasks.final import evaluate_and_report
-from groundtell.tasks.keys import EnsembleKeys, EvaluationKeys
-from groundtell.tasks.run_folder import identity
-from groundtell.tasks.stored import data_for, trained_for
-from groundtell.tasks.trainers import make_trainer
+from groundtell.tasks.inference.checkpoints import data_for, trained_for
+from groundtell.tasks.settings import EnsembleSettings, EvaluationSettings
+from groundtell.tasks.training.final import evaluate_and_report
+from groundtell.tasks.training.run_folder import identity
+from groundtell.tasks.training.trainers import make_trainer
 
 log = logging.getLogger(__name__)
 
 
-class Settings(EvaluationKeys, EnsembleKeys, total=False):
+class Settings(EvaluationSettings, EnsembleSettings):
     split: Split | None
     out: Incidental[PathText | None]
 

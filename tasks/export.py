@@ -9,7 +9,7 @@ from groundtell.reports.runs import Run
 from groundtell.settings import RequiredPath
 from groundtell.storage.checkpoint import KEY, header, load_trained, read_checkpoint
 from groundtell.storage.exports import is_export, write_export
-from groundtell.tasks.keys import CheckpointKeys
+from groundtell.tasks.settings import CheckpointSettings
 
 _LOCAL = (
     "out",
@@ -21,7 +21,7 @@ _LOCAL = (
 )  # of the machine that trained it
 
 
-class Settings(CheckpointKeys, total=False):
+class Settings(CheckpointSettings):
     out: RequiredPath
 
 

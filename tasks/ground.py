@@ -4,30 +4,30 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
 from groundtell.data.identity import NameKind
 from groundtell.data.ids import PICTURE_SUFFIXES, image_key, json_id
-from groundtell.datamodules.readers.caption_rows import CaptionOptions, CaptionSettings
-from groundtell.datamodules.readers.captions import is_entities, read_captions
-from groundtell.datamodules.readers.containers import is_parquet
+from groundtell.datamodules.readers.captions.formats import is_entities, read_captions
+from groundtell.datamodules.readers.captions.rows import CaptionOptions, CaptionSettings
+from groundtell.datamodules.readers.containers.rows import is_parquet
 from groundtell.datamodules.records import Caption, CaptionedImage, Problems
 from groundtell.errors import InputError, examples
-from groundtell.settings import PathText
+from groundtell.settings import PathText, Section
 from groundtell.storage.files import existing, read_text, write_json
-from groundtell.tasks.sources import Results, Source, SourceSettings
+from groundtell.tasks.inference.images import Results, Source, SourceSettings
 from groundtell.text.words import checked_words, word_at
 
 log = logging.getLogger(__name__)
 
 
-class MatchBy(TypedDict, total=False):
+class MatchBy(Section):
     sentences: NameKind | None
 
 
-class Settings(SourceSettings, CaptionSettings, total=False):
+class Settings(SourceSettings, CaptionSettings):
     sentences: PathText | None
     phrases: PathText | None
     alignment: str | None

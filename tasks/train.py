@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal
 
 from groundtell.errors import InputError
 from groundtell.settings import (
@@ -15,16 +15,17 @@ from groundtell.settings import (
     Incidental,
     PathText,
     Positive,
-    Range,
     Scoring,
+    Section,
     Seed,
     Whole,
 )
+from groundtell.settings.ranges import Range
 from groundtell.settings.stages import Stage, planned
 from groundtell.settings.training import Training
-from groundtell.tasks.checks import schema_of
-from groundtell.tasks.composing import upgraded
-from groundtell.tasks.keys import EvaluationKeys, Logger
+from groundtell.tasks.cli.composing import upgraded
+from groundtell.tasks.cli.validation import schema_of
+from groundtell.tasks.settings import EvaluationSettings, Logger
 
 log = logging.getLogger(__name__)
 _NOT_OF_TEST = Range(
@@ -33,12 +34,12 @@ _NOT_OF_TEST = Range(
 )
 
 
-class _FirstStage(TypedDict):
+class _FirstStage(Section):
     epochs: Whole
     lr: Positive
 
 
-class Settings(EvaluationKeys, total=False):
+class Settings(EvaluationSettings):
     model: dict[str, Any]
     seed: Seed
     start_from: PathText | None
@@ -69,7 +70,7 @@ PARTS = [Settings, Training, _Final]
 
 def check_config(config: Mapping[str, Any]) -> None:
     from groundtell.callbacks.selection import monitored
-    from groundtell.tasks.trainers import callbacks_of
+    from groundtell.tasks.training.trainers import callbacks_of
 
     if "_target_" not in config["data"]:
         raise InputError("data=stored needs a checkpoint. Train with data=corpus data.path=FILE.")
@@ -95,10 +96,10 @@ def run(config: dict[str, Any]) -> dict[str, float]:
     from pytorch_lightning.utilities import rank_zero_only
 
     from groundtell.settings.parts import build
-    from groundtell.tasks.final import evaluate_and_report
-    from groundtell.tasks.loggers import log_examples, log_final_scores, open_loggers
-    from groundtell.tasks.run_folder import claimed, identity, provenance
-    from groundtell.tasks.stages import Stages
+    from groundtell.tasks.training.final import evaluate_and_report
+    from groundtell.tasks.training.loggers import log_examples, log_final_scores, open_loggers
+    from groundtell.tasks.training.run_folder import claimed, identity, provenance
+    from groundtell.tasks.training.stages import Stages
 
     config, folder = upgraded(config), Path(config["out"]).expanduser().resolve()
     data = build(config["data"], seed=config["seed"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch.distributed as distributed
 from pytorch_lightning import Callback
 
-from groundtell.metrics.suite import CaptionSuite
+from groundtell.metrics.text.suite import CaptionSuite
 
 SABOTAGE = "callbacks.sabotage._target_=tests.helpers.Sabotage"
 

@@ -15,7 +15,7 @@ from groundtell.extraction import RoiExtractor
 from groundtell.extraction.extractor import Boxes
 from groundtell.objectives.additive import RegionLogits
 from groundtell.storage.checkpoint import load_trained
-from groundtell.tasks.arguments import groups
+from groundtell.tasks.cli.arguments import groups
 from tests import second_device
 from tests.conftest import call_main
 from tests.helpers import SABOTAGE

@@ -8,9 +8,9 @@ from pathlib import Path
 from random import Random
 from typing import Annotated, Any
 
-from groundtell.datamodules.builder import CorpusBuilder
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.datamodules.demo import scenes
+from groundtell.datamodules.prepare.builder import CorpusBuilder
 from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
 from groundtell.settings import Count, Whole, never
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from groundtell.data.identity import Roster, join
 from groundtell.data.regions import ImageRegions
-from groundtell.datamodules.readers.archives import visible_files
-from groundtell.datamodules.readers.hdf5 import flatten_grid, stated_size
+from groundtell.datamodules.readers.containers.archives import visible_files
+from groundtell.datamodules.readers.features.hdf5 import flatten_grid, stated_size
 from groundtell.datamodules.records import FeatureRow, FeatureSet
 from groundtell.errors import InputError, examples
 from groundtell.storage.arrays import each_array

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from groundtell.datamodules.readers.tables import column_name
+from groundtell.datamodules.readers.containers.tables import column_name
 from groundtell.errors import InputError
 from groundtell.storage.files import json_start, parse_json, read_text
 from groundtell.text.words import composed

@@ -9,11 +9,21 @@ from typing import Any, NamedTuple
 
 from groundtell.data.identity import Roster
 from groundtell.data.ids import PICTURE_SUFFIXES, is_picture_name
-from groundtell.datamodules.readers.archives import is_hidden
-from groundtell.datamodules.readers.columns import ImageNames, Record, image_names
-from groundtell.datamodules.readers.containers import listed, pairs_of, read_rows, record, unwrapped
-from groundtell.datamodules.readers.documents import karpathy_names
-from groundtell.datamodules.readers.tables import IMAGE_COLUMNS, SPLIT_COLUMNS, read_table
+from groundtell.datamodules.readers.containers.archives import is_hidden
+from groundtell.datamodules.readers.containers.columns import ImageNames, Record, image_names
+from groundtell.datamodules.readers.containers.documents import karpathy_names
+from groundtell.datamodules.readers.containers.rows import (
+    listed,
+    pairs_of,
+    read_rows,
+    record,
+    unwrapped,
+)
+from groundtell.datamodules.readers.containers.tables import (
+    IMAGE_COLUMNS,
+    SPLIT_COLUMNS,
+    read_table,
+)
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
 from groundtell.storage.files import read_text

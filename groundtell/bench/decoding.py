@@ -14,10 +14,10 @@ from groundtell.bench.steps import StepTimer
 from groundtell.bench.workload import Workload
 from groundtell.data.batch import Regions, Sentences
 from groundtell.decoding.search import Found, beam_search
-from groundtell.networks import literal_transformer
 from groundtell.networks.captioner import Captioner, State
 from groundtell.networks.gvd_cvae import GvdCvae
-from groundtell.networks.recurrence import lstm_update
+from groundtell.networks.layers.recurrence import lstm_update
+from groundtell.networks.literal import transformer as literal_transformer
 from groundtell.networks.transformer import Transformer
 from groundtell.networks.updown import UpDown
 from groundtell.objectives.additive import RegionLogits

@@ -19,8 +19,8 @@ from groundtell.bench.workload import Workload as Workload
 from groundtell.networks.captioner import Captioner, Mean
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.latent_transformer import LatentTransformer
-from groundtell.networks.literal import gvd_cvae_terms, updown_terms
-from groundtell.networks.literal_transformer import transformer_terms
+from groundtell.networks.literal.recurrent import gvd_cvae_terms, updown_terms
+from groundtell.networks.literal.transformer import transformer_terms
 from groundtell.networks.transformer import Transformer
 from groundtell.networks.updown import UpDown
 from groundtell.objectives.object_terms import ObjectTerms, cluster, perceptual

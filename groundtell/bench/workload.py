@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
-from groundtell.networks.gvd_encoder import GVD_CLASSES
+from groundtell.networks.layers.gvd_encoder import GVD_CLASSES
 from groundtell.text.vocabulary import SPECIAL_WORDS
 
 _LABELS = 80

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
+from annotated_types import Ge, Le
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
@@ -15,12 +16,11 @@ from groundtell.acceleration.devices import named_device
 from groundtell.data.info import CorpusInfo
 from groundtell.data.regions import MAX_REGIONS, ImageRegions
 from groundtell.data.word_vectors import WordVectors
-from groundtell.settings.ranges import whole
 from groundtell.storage.pretrained import SAFELY as SAFELY
 from groundtell.storage.pretrained import loading as loading
 
-Resolution = Annotated[int, whole(32, 4096)]
-RegionCount = Annotated[int, whole(1, MAX_REGIONS)]
+Resolution = Annotated[int, Ge(32), Le(4096)]
+RegionCount = Annotated[int, Ge(1), Le(MAX_REGIONS)]
 
 
 class Boxes(NamedTuple):

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from groundtell.errors import InputError, examples
 from groundtell.metrics.base import PerImageMetric, as_tensors
-from groundtell.metrics.ngrams import NgramReferences
-from groundtell.metrics.rouge import RougeReferences
+from groundtell.metrics.text.ngrams import NgramReferences
+from groundtell.metrics.text.rouge import RougeReferences
 from groundtell.text.ptb import tokenize_all
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from groundtell.data.boxes import hits
 from groundtell.data.info import Box, Reference
 from groundtell.errors import InputError
 from groundtell.metrics.base import PerImageMetric, as_tensors
-from groundtell.metrics.trials import Trial
+from groundtell.metrics.boxes.trials import Trial
 from groundtell.text.lemmas import lemma
 
 Rates = dict[str, float]  # by class

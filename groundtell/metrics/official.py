@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from groundtell.metrics.captions import BLEU_NAMES, CaptionScores, ReferenceSet, Scored, regroup
-from groundtell.metrics.java import Java, ScorerUnavailable, jar_folder, one_line
-from groundtell.metrics.spice_models import find_spice_models
+from groundtell.metrics.text.java import Java, ScorerUnavailable, jar_folder, one_line
+from groundtell.metrics.text.spice_models import find_spice_models
 from groundtell.text.ptb import tokenize_all
 
 SPICE_JAVA_VERSIONS = range(8, 15)  # it needs the JavaScript engine that Java 15 dropped

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from groundtell.metrics.trials import write_trial_arrays
+from groundtell.metrics.boxes.trials import write_trial_arrays
 
 
 class Ratios:

@@ -8,7 +8,7 @@ from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
 from groundtell.networks.captioner import Terms
-from groundtell.networks.gvd_encoder import GvdEncoder, block
+from groundtell.networks.layers.gvd_encoder import GvdEncoder, block
 from groundtell.networks.two_lstm import TwoLstm, TwoLstmImages
 from groundtell.settings import BelowOne, Count, IdleWhen
 

@@ -6,7 +6,7 @@ import torch
 
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
-from groundtell.networks.gvd_encoder import GvdEncoder
+from groundtell.networks.layers.gvd_encoder import GvdEncoder
 from groundtell.storage.arrays import load_arrays
 from groundtell.text.lemmas import ClassMatcher
 

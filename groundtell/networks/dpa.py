@@ -14,7 +14,7 @@ from groundtell.data.batch import Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.butd import Butd
 from groundtell.networks.captioner import Mean, Terms
-from groundtell.networks.recurrence import both_ways
+from groundtell.networks.layers.recurrence import both_ways
 from groundtell.networks.two_lstm import TwoLstmImages
 from groundtell.text.word_kinds import Kind, word_kinds
 

@@ -11,7 +11,7 @@ from groundtell.acceleration.linear import linear
 from groundtell.data.batch import Regions
 from groundtell.data.info import CorpusInfo
 from groundtell.data.word_vectors import WordVectors
-from groundtell.networks.prototypes import naming_table
+from groundtell.networks.layers.prototypes import naming_table
 
 SHARPNESS = 2.5  # turns evidence into logits over regions; chosen on validation data
 _SPREAD_REGIONS = 20_000  # enough to measure one number

@@ -13,7 +13,7 @@ from groundtell.data.info import CorpusInfo
 from groundtell.decoding.pointing import overlaps
 from groundtell.networks.captioner import Mean, Reading, Terms
 from groundtell.networks.evidence import WordEvidence
-from groundtell.networks.gvd_encoder import GvdEncoder
+from groundtell.networks.layers.gvd_encoder import GvdEncoder
 from groundtell.networks.two_lstm import TwoLstm, TwoLstmImages
 from groundtell.settings import BelowOne, Count, NotNegative
 from groundtell.text.vocabulary import END

@@ -10,17 +10,17 @@ from groundtell.acceleration.dropout import use_quick_dropout
 from groundtell.acceleration.linear import Linear, in_few_lengths, linear, plain_cpu
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
-from groundtell.networks.attention import Attention
 from groundtell.networks.captioner import State
-from groundtell.networks.gvd_encoder import GVD_CLASSES as GVD_CLASSES
-from groundtell.networks.gvd_encoder import GvdEncoder
 from groundtell.networks.latent import ESTIMATORS as ESTIMATORS
 from groundtell.networks.latent import NEEDS_ELBO as NEEDS_ELBO
 from groundtell.networks.latent import NEEDS_Q, NEEDS_SAMPLES, LatentRegions, Words
 from groundtell.networks.latent import CvaeImages as CvaeImages
 from groundtell.networks.latent import Estimator as Estimator
-from groundtell.networks.packed_lstm import Packing, packed_lstm
-from groundtell.networks.recurrence import both_ways, run_builtin, unroll_lstm
+from groundtell.networks.layers.attention import Attention
+from groundtell.networks.layers.gvd_encoder import GVD_CLASSES as GVD_CLASSES
+from groundtell.networks.layers.gvd_encoder import GvdEncoder
+from groundtell.networks.layers.packed_lstm import Packing, packed_lstm
+from groundtell.networks.layers.recurrence import both_ways, run_builtin, unroll_lstm
 from groundtell.objectives.additive import RegionLogits
 from groundtell.settings import BelowOne, Count, NotNegative, Positive, Share
 

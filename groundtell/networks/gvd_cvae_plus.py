@@ -11,7 +11,7 @@ from groundtell.data.info import CorpusInfo
 from groundtell.networks.captioner import Reading
 from groundtell.networks.evidence import WordEvidence
 from groundtell.networks.gvd_cvae import CvaeImages, GvdCvae
-from groundtell.networks.prototypes import WordPrototypes
+from groundtell.networks.layers.prototypes import WordPrototypes
 from groundtell.settings import BelowOne
 
 PlusImages = CvaeImages

@@ -11,9 +11,9 @@ from groundtell.acceleration import at_least_float32
 from groundtell.data.batch import Chosen, Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
-from groundtell.networks.attention import Attention
 from groundtell.networks.captioner import Captioner, Encoded, Reading
 from groundtell.networks.evidence import WordEvidence
+from groundtell.networks.layers.attention import Attention
 from groundtell.objectives.additive import RegionLogits
 from groundtell.objectives.mixture import mixture_losses, mixture_nll
 from groundtell.objectives.variational import (

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from groundtell.acceleration.linear import Linear
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
-from groundtell.networks.attention import Attention
 from groundtell.networks.captioner import Reading, State
 from groundtell.networks.latent import NEEDS_ELBO, NEEDS_Q, CvaeImages, LatentRegions, Words
+from groundtell.networks.layers.attention import Attention
 from groundtell.networks.transformer import TransformerBody, TransformerImages
 from groundtell.objectives.additive import RegionLogits
 from groundtell.settings import BelowOne, Count, NotNegative, Share

@@ -10,7 +10,7 @@ from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.butd import Butd
 from groundtell.networks.captioner import Mean, Terms
-from groundtell.networks.matcher import Matcher, hinge_loss, match
+from groundtell.networks.layers.matcher import Matcher, hinge_loss, match
 from groundtell.networks.two_lstm import TwoLstmImages
 
 _FLOOR = 1e-8

@@ -13,11 +13,11 @@ from groundtell.acceleration.linear import Linear
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
-from groundtell.networks import scene_graph
 from groundtell.networks.captioner import Mean, Terms
-from groundtell.networks.gvd_encoder import block
-from groundtell.networks.prototypes import naming_table
-from groundtell.networks.scene_graph import grown, node_iou, pooled
+from groundtell.networks.layers import scene_graph
+from groundtell.networks.layers.gvd_encoder import block
+from groundtell.networks.layers.prototypes import naming_table
+from groundtell.networks.layers.scene_graph import grown, node_iou, pooled
 from groundtell.networks.two_lstm import TwoLstm, TwoLstmImages
 from groundtell.settings import BelowOne, Count, IdleWhen
 

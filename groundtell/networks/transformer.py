@@ -14,7 +14,7 @@ from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
 from groundtell.networks.captioner import Captioner, Encoded, Mean, Reading, State, Terms
-from groundtell.networks.transformer_layers import (
+from groundtell.networks.layers.transformer import (
     DecoderLayer,
     EncoderLayer,
     Memory,

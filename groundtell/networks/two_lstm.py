@@ -12,7 +12,6 @@ from groundtell.acceleration.fixed import WordTable, derived, weights_are_fixed
 from groundtell.acceleration.linear import Linear, plain_cpu
 from groundtell.data.batch import Sentences
 from groundtell.data.info import CorpusInfo
-from groundtell.networks.attention import Attention
 from groundtell.networks.captioner import (
     Captioner,
     Encoded,
@@ -20,7 +19,8 @@ from groundtell.networks.captioner import (
     Reading,
     State,
 )
-from groundtell.networks.recurrence import (
+from groundtell.networks.layers.attention import Attention
+from groundtell.networks.layers.recurrence import (
     Repeated,
     Rows,
     lstm_step,

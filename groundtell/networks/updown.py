@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
-from groundtell.networks.recurrence import lstm_update
+from groundtell.networks.layers.recurrence import lstm_update
 from groundtell.networks.two_lstm import TwoLstm, TwoLstmImages
 from groundtell.settings import BelowOne, Count
 

@@ -5,15 +5,15 @@ from typing import Annotated, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from annotated_types import Ge, Le
 from torch import Tensor, nn
 
 from groundtell.acceleration.replay import replayable
 from groundtell.data.info import NO_LABEL, CorpusInfo
 from groundtell.objectives.objects import cluster_loss, perceptual_loss
-from groundtell.settings.ranges import number
 
 Gather = Callable[[Any], Any]  # stacks each of several tensors over the processes
-_Margin = Annotated[float, number("a number from 0 to 2", lambda v: 0 <= v <= 2)]
+_Margin = Annotated[float, Ge(0), Le(2)]
 
 
 class Objects(NamedTuple):

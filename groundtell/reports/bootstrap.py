@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 from scipy.special import ndtri, stdtrit
 
 from groundtell.metrics import built_in
-from groundtell.metrics.ngrams import bleu
+from groundtell.metrics.boxes.trials import Trials
 from groundtell.metrics.score import Score, find
-from groundtell.metrics.trials import Trials
+from groundtell.metrics.text.ngrams import bleu
 from groundtell.reports.runs import Run
 
 Floats = NDArray[np.float64]

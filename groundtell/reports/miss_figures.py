@@ -8,7 +8,7 @@ from matplotlib.patches import Rectangle
 
 from groundtell.data.info import Box
 from groundtell.data.phrases import union
-from groundtell.metrics.misses import OUTCOMES
+from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.reports.drawing import COLOURS
 from groundtell.reports.misses import Analysis, Case
 

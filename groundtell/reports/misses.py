@@ -11,7 +11,7 @@ from PIL import Image
 from groundtell.data.ids import image_key
 from groundtell.data.pictures import picture_if_readable
 from groundtell.errors import InputError, examples
-from groundtell.metrics.misses import OUTCOMES, JudgedImage, JudgedPhrase, Miss, read_judged
+from groundtell.metrics.boxes.misses import OUTCOMES, JudgedImage, JudgedPhrase, Miss, read_judged
 
 DISAGREE = "disagree"
 _Sentence = tuple[str, int]  # an image, and the number of its caption

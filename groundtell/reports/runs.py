@@ -6,8 +6,8 @@ from typing import Any
 
 from groundtell.errors import InputError
 from groundtell.metrics import built_in
+from groundtell.metrics.boxes.trials import Trials, read_trials
 from groundtell.metrics.score import Score, find, read_descriptions
-from groundtell.metrics.trials import Trials, read_trials
 from groundtell.reports.about import About, read_about
 from groundtell.storage.files import read_json, read_text
 from groundtell.storage.run_state import failure_file, has_scores

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from groundtell.errors import InputError
-from groundtell.metrics.misses import OUTCOMES, judged_file
+from groundtell.metrics.boxes.misses import OUTCOMES, judged_file
 from groundtell.reports.figures import read_history, save_figure, sweep_figure
 from groundtell.reports.gallery import example_captions, scenes
 from groundtell.reports.miss_figures import case_figure, kinds_figure

@@ -10,12 +10,34 @@ and its `Scoring` settings. pydantic's constrained types state ranges too.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from groundtell.settings.ranges import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SHARE, whole
-from groundtell.settings.ranges import Range as Range
+from annotated_types import Ge, Gt, Le, Lt
+from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
+
+from groundtell.errors import InputError
 
 T = TypeVar("T")
+Node = dict[str, Any]  # of a config: a `_target_`, and the arguments to call it with
+
+
+class Section(BaseModel):
+    """Typed keys of a config, which nothing changes once they are validated."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+        if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
+            raise cause
+        name = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "missing":
+            raise InputError(f"{name} is required. Add {name}=...")
+        raise InputError(f"{name}={fault['input']} is out of range. {fault['msg']}.")
 
 
 class Decides(Enum):
@@ -58,13 +80,13 @@ Extendable = Annotated[T, Mark.EXTENDABLE]
 
 PathText = Annotated[str, Mark.PATH]
 RequiredPath = Annotated[str, Mark.PATH, Mark.REQUIRED]
-Count = Annotated[int, whole(1)]
-Whole = Annotated[int, whole(0)]
-Seed = Annotated[int, whole(0, 2**32 - 1)]
-BeamSize = Annotated[int, whole(1, 1000)]
-Positive = Annotated[float, POSITIVE]
-NotNegative = Annotated[float, NOT_NEGATIVE]
-Share = Annotated[float, SHARE]
-BelowOne = Annotated[float, BELOW_ONE]
+Count = Annotated[int, Ge(1)]
+Whole = Annotated[int, Ge(0)]
+Seed = Annotated[Whole, Le(2**32 - 1)]
+BeamSize = Annotated[Count, Le(1000)]
+Positive = Annotated[FiniteFloat, Gt(0)]
+NotNegative = Annotated[FiniteFloat, Ge(0)]
+Share = Annotated[NotNegative, Le(1)]
+BelowOne = Annotated[NotNegative, Lt(1)]
 AutoSwitch = Literal["auto", True, False]
 Split = Literal["train", "val", "test"]

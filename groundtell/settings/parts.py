@@ -19,6 +19,8 @@ from typing import (
     is_typeddict,
 )
 
+from pydantic import BaseModel
+
 import groundtell
 from groundtell.errors import InputError
 
@@ -89,7 +91,9 @@ class Setting:
     def inner(self) -> tuple[dict[str, "Setting"] | None, "Setting | None"]:
         """For a nested value: its named settings, or else the setting of each of its items."""
         for kind, _ in _options(self.annotation):
-            if is_typeddict(kind) or (isinstance(kind, type) and is_dataclass(kind)):
+            if is_typeddict(kind) or (
+                isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, BaseModel))
+            ):
                 return settings_of(kind), None
             if get_origin(kind) in (dict, list):
                 return None, Setting(get_args(kind)[-1])
@@ -124,6 +128,12 @@ def _settings(part: Any) -> dict[str, Setting]:
         return {
             name: Setting(hint) for name, hint in get_type_hints(part, include_extras=True).items()
         }
+    if isinstance(part, type) and issubclass(part, BaseModel):
+        return {
+            name: Setting(field.rebuild_annotation(), _plain_default(field))
+            for name, field in part.model_fields.items()
+            if not field.exclude
+        }
     if isinstance(part, type) and is_dataclass(part):
         hints = _hints(part)
         return {
@@ -144,6 +154,11 @@ def _settings(part: Any) -> dict[str, Setting]:
         del found[ANY_KEY]
         found = settings_of(network) | found
     return found if part.__init__ is not object.__init__ else {}  # type: ignore[misc]
+
+
+def _plain_default(field: Any) -> Any:
+    default = None if field.is_required() else field.get_default(call_default_factory=True)
+    return default.model_dump() if isinstance(default, BaseModel) else default
 
 
 def _default(field: Any) -> Any:

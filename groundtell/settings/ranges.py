@@ -1,82 +1,70 @@
-"""The values that a setting may take."""
+"""Ranges in words. pydantic checks a value, and its JSON schema says what would have been right."""
 
-import math
 from collections.abc import Callable
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any
 
-from annotated_types import BaseMetadata
-from pydantic import TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
+from annotated_types import Predicate
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+_NUMBERS = {"integer": "a whole number", "number": "a number"}
+_BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "to"}
+_BOUNDS |= {"exclusiveMaximum": "to below"}
 
 
-class Range(NamedTuple):
+@dataclass(frozen=True)
+class Range:
+    """For `Annotated`: a range that pydantic's own constraints cannot state."""
+
     wording: str
     holds: Callable[[Any], bool]
 
-    def or_null(self) -> "Range":
-        return Range(f"{self.wording}, or null", lambda value: value is None or self.holds(value))
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return handler.generate_schema(Annotated[source, Predicate(self.holds)])
+
+    def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, str]:
+        return {"wording": self.wording}
 
 
-def number(wording: str, holds: Callable[[float], bool]) -> Range:
-    return Range(wording, lambda v: type(v) in (int, float) and math.isfinite(v) and holds(v))
+def out_of_range(annotation: Any, value: Any) -> str | None:
+    """What `annotation` allows, if `value` is not of it. A bare type other than bool states no
+    range, as other libraries' signatures are often narrower than what they take."""
+    adapter, wording = _stated(annotation)
+    if adapter is None or wording is None:
+        return None
+    try:
+        adapter.validate_python(value, strict=True)
+    except ValidationError:
+        return wording
+    return None
 
 
-def whole(least: int, most: int | None = None) -> Range:
-    wording = f"a whole number from {least}" + ("" if most is None else f" to {most}")
-    return Range(wording, lambda v: type(v) is int and least <= v <= (v if most is None else most))
+@cache
+def _stated(annotation: Any) -> tuple[TypeAdapter[Any] | None, str | None]:
+    try:
+        adapter = TypeAdapter[Any](annotation)
+        return adapter, _wording(adapter.json_schema())
+    except PydanticUserError:  # a class that no config can give
+        return None, None
 
 
-def one_of(*choices: Any) -> Range:
-    wording = "one of " + ", ".join(str(choice).lower() for choice in choices)
-    return Range(wording, lambda v: any(v == c and type(v) is type(c) for c in choices))
-
-
-def some_of(*choices: str) -> Range:
-    wording = "a list of some of " + ", ".join(choices)
-    return Range(wording, lambda v: isinstance(v, list) and set(map(str, v)) <= set(choices))
-
-
-POSITIVE = number("a number above 0", lambda v: v > 0)
-NOT_NEGATIVE = number("a number from 0", lambda v: v >= 0)
-SHARE = number("a number from 0 to 1", lambda v: 0 <= v <= 1)
-BELOW_ONE = number("a number from 0 to below 1", lambda v: 0 <= v < 1)
-SWITCH, AUTO_SWITCH = one_of(True, False), one_of("auto", True, False)
-
-
-def range_of(annotation: Any) -> Range | None:
-    """What an annotation allows. A bare type other than bool states no range."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        stated = [mark for mark in arguments[1:] if isinstance(mark, Range)]
-        bounds = [mark for mark in arguments[1:] if isinstance(mark, BaseMetadata | FieldInfo)]
-        if bounds and not stated:
-            return _constrained(Annotated[(arguments[0], *bounds)])
-        return stated[-1] if stated else range_of(arguments[0])
-    if origin in (Union, UnionType):
-        ranges = [range_of(option) for option in arguments if option is not NoneType]
-        if len(known := [found for found in ranges if found]) < len(ranges):
-            return None
-        either = Range(
-            ", or ".join(r.wording for r in known), lambda v: any(r.holds(v) for r in known)
-        )
-        return either.or_null() if NoneType in arguments else either
-    if origin is Literal:
-        return one_of(*arguments)
-    if origin is list and get_origin(arguments[0]) is Literal:
-        return some_of(*get_args(arguments[0]))
-    return SWITCH if annotation is bool else None
-
-
-def _constrained(annotation: Any) -> Range:
-    adapter = TypeAdapter[Any](annotation)
-
-    def holds(value: Any) -> bool:
-        try:
-            adapter.validate_python(value, strict=True)
-        except ValidationError:
-            return False
-        return True
-
-    limits = (f"{name} {limit}" for name, limit in adapter.json_schema().items())
-    return Range(f"a value with {', '.join(limits)}", holds)
+def _wording(schema: dict[str, Any]) -> str | None:
+    kind = schema.get("type")
+    if "wording" in schema:
+        return str(schema["wording"])
+    if "anyOf" in schema:
+        options = [*map(_wording, schema["anyOf"])]
+        return None if None in options else ", or ".join(map(str, options))
+    if "enum" in schema or kind == "boolean":
+        return "one of " + ", ".join(str(c).lower() for c in schema.get("enum", (True, False)))
+    if "const" in schema or kind == "null":
+        return str(schema.get("const", "null")).lower()
+    if kind == "array" and (each := _wording(schema.get("items", {}))):
+        return f"a list, each {each}"
+    bounds = [f"{word} {schema[key]:.10g}" for key, word in _BOUNDS.items() if key in schema]
+    if kind in _NUMBERS and bounds:
+        wording = " ".join([_NUMBERS[kind], *bounds])
+        return wording if "from" in wording else wording.replace(" to ", " up to ")
+    others = schema.keys() & {"pattern", "minLength", "maxLength", "minItems", "multipleOf"}
+    return "a value with " + ", ".join(f"{k} {schema[k]}" for k in others) if others else None

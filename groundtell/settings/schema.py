@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from groundtell.errors import InputError
 from groundtell.settings import Decides, IdleWhen, Mark, TakenBy
 from groundtell.settings.parts import ANY_KEY, TARGET_KEYS, Setting, locate, settings_of
-from groundtell.settings.ranges import Range, range_of
+from groundtell.settings.ranges import Range, out_of_range
 
 _A_NODE = Annotated[Any, Range("its keys one by one, as in name.key=value", lambda _: False)]
 
@@ -25,9 +25,8 @@ class Key(NamedTuple):
         marks = self.setting.marks if self.setting else []
         if self.value == "???" or (self.value is None and Mark.REQUIRED in marks):
             return " is required. Add {key}=..."
-        allowed = self.setting and range_of(self.setting.annotation)
-        if allowed and not allowed.holds(self.value):
-            return f"={self.value} is out of range. Give {allowed.wording}."
+        if self.setting and (allowed := out_of_range(self.setting.annotation, self.value)):
+            return f"={self.value} is out of range. Give {allowed}."
         return None
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from groundtell.errors import InputError
-from groundtell.settings import IdleWhen, Range, Whole
+from groundtell.settings import IdleWhen, Whole
+from groundtell.settings.ranges import Range
 from groundtell.settings.references import changed, leaves
 
 _LEFT_OUT = IdleWhen(lambda s: s["epochs"] == 0, "the stage has no epochs")

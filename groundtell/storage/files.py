@@ -7,7 +7,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +18,7 @@ from groundtell.errors import InputError
 GZIP_START = b"\x1f\x8b"
 MAX_TEXT_BYTES = 2**31
 _NOT_JSON = ("```", "//", "/*")  # what chat windows and editors put around it
+_watchers: dict[Path, Callable[[Path, Path], None]] = {}
 
 
 def existing(path: str | Path, option: str) -> Path:
@@ -90,6 +91,27 @@ def read_json(path: Path, **options: Any) -> Any:
 
 
 @contextmanager
+def watched(folder: Path, before_replacing: Callable[[Path, Path], None]) -> Iterator[None]:
+    """Shows each file that is about to appear in `folder`, with its content, to a callback."""
+    outer = _watchers.get(folder)
+    _watchers[folder] = before_replacing
+    try:
+        yield
+    finally:
+        del _watchers[folder]
+        if outer:
+            _watchers[folder] = outer
+
+
+def _announce(path: Path, content: Path) -> None:
+    """To the watcher of the innermost folder, by any of its names."""
+    for above in (path := path.absolute()).parents if _watchers else ():
+        if watcher := _watchers.get(folder := above.resolve()):
+            return watcher(folder / path.relative_to(above), content)
+    return None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a sibling to write, which takes the place of `path` only once it is complete."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
@@ -98,6 +120,7 @@ def replacing(path: Path) -> Iterator[Path]:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
+            _announce(path, partial)
             os.replace(partial, path)
         except BaseException:
             for remove in (partial.unlink, *(folder.rmdir for folder in new_folders)):

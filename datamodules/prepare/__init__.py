@@ -1,0 +1,1 @@
+"""Builds a corpus file from what the readers found."""

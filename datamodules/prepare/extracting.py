@@ -1,0 +1,128 @@
+"""Extracts a folder of pictures in batches, keeping each result so that a second try goes on."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from groundtell.acceleration.cpus import usable_cpus
+from groundtell.data.identity import Roster
+from groundtell.data.ids import PICTURE_SUFFIXES
+from groundtell.data.pictures import open_picture
+from groundtell.data.regions import ImageRegions, check_boxes
+from groundtell.datamodules.readers.boxes.detections import Detections
+from groundtell.datamodules.readers.containers.archives import visible_files
+from groundtell.datamodules.records import FeatureRow, Problems
+from groundtell.errors import InputError
+from groundtell.extraction.extractor import Boxes, Extractor
+from groundtell.storage.arrays import load_arrays
+from groundtell.storage.files import replacing
+
+
+def find_pictures(path: Path, problems: Problems) -> dict[str, Path]:
+    """One picture, or those under a folder, by `image_key`."""
+    return named_pictures(path, problems)[1]
+
+
+def named_pictures(path: Path, problems: Problems) -> tuple[Roster, dict[str, Path]]:
+    """The pictures' names, and their files by the roster's keys."""
+    roster, found = Roster(), dict[str, Path]()
+    root = path if path.is_dir() else path.parent
+    for file in visible_files(path, PICTURE_SUFFIXES) if path.is_dir() else [path]:
+        with problems.at(str(file)):
+            key = roster.add(file.relative_to(root).as_posix(), "file_name")
+            if (first := found.setdefault(key, file)) != file:
+                raise InputError(f"has the same id as {first}. Rename or remove one.")
+    if not found:
+        raise InputError(
+            f"{path}: holds no pictures ({', '.join(PICTURE_SUFFIXES)}). Check images=."
+        )
+    twins = roster.settle()
+    return roster, {twins.get(key, key): file for key, file in found.items()}
+
+
+@dataclass
+class Extraction:
+    extractor: Extractor
+    problems: Problems
+    boxes: Detections | None = None
+    cache: Path | None = None
+    batch_images: int = 8
+
+    def __post_init__(self) -> None:
+        settings = self.extractor.recipe()
+        if (precision := getattr(self.extractor, "precision", "float32")) != "float32":
+            settings["precision"] = precision
+        self._recipe = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+
+    def rows(self, pictures: Mapping[str, Path]) -> Iterator[FeatureRow]:
+        for batch in self.batches(pictures):
+            for key, regions in batch.items():
+                yield FeatureRow.ready(key, str(pictures[key]), regions)
+
+    def batches(self, pictures: Mapping[str, Path]) -> Iterator[dict[str, ImageRegions]]:
+        remaining = iter(pictures.items())
+        with ThreadPoolExecutor(usable_cpus()) as pool:
+            while chunk := dict(islice(remaining, self.batch_images)):
+                found = {key: self._recall(key, path) for key, path in chunk.items()}
+                jobs = {k: pool.submit(self._open, k, p) for k, p in chunk.items() if not found[k]}
+                opened: dict[str, Image.Image] = {}
+                for key, job in jobs.items():
+                    with self.problems.at(str(chunk[key])):
+                        opened[key] = job.result()
+                if opened:
+                    given = (
+                        [Boxes(*self.boxes.arrays(key)) for key in opened] if self.boxes else None
+                    )
+                    for key, regions in zip(
+                        opened, self.extractor(list(opened.values()), given), strict=True
+                    ):
+                        found[key] = regions
+                        self._keep(key, chunk[key], regions)
+                yield {key: regions for key, regions in found.items() if regions}
+
+    def _open(self, key: str, path: Path) -> Image.Image:
+        picture = open_picture(path)
+        if self.boxes:
+            if not self.boxes.images.get(key):
+                raise InputError(
+                    "the image has no box, so no region. Give it one, or leave it out."
+                )
+            if (size := self.boxes.sizes.get(key, picture.size)) != picture.size:
+                raise InputError(
+                    f"the picture is {picture.size} once upright, but its boxes are for {size}. "
+                    "Use the pictures that were annotated."
+                )
+            check_boxes(self.boxes.arrays(key)[0], picture.size)
+        return picture
+
+    def _entry(self, key: str, path: Path) -> Path | None:
+        """Named by all that decides the result, so that a stale one is never found."""
+        if self.cache is None:
+            return None
+        digest, status = self._recipe.copy(), path.stat()
+        boxes = self.boxes.images.get(key) if self.boxes else None
+        digest.update(repr((key, status.st_size, status.st_mtime_ns, boxes)).encode())
+        return self.cache / f"{digest.hexdigest()[:32]}.npz"
+
+    def _recall(self, key: str, path: Path) -> ImageRegions | None:
+        if (entry := self._entry(key, path)) is None or not entry.is_file():
+            return None
+        try:
+            parts = load_arrays(entry)
+        except InputError:
+            return None
+        width, height = parts.pop("size").tolist()
+        return ImageRegions(**parts, size=(width, height))
+
+    def _keep(self, key: str, path: Path, regions: ImageRegions) -> None:
+        if entry := self._entry(key, path):
+            with replacing(entry) as partial, partial.open("wb") as file:
+                parts = {**vars(regions), "extras": None}
+                np.savez(file, **{name: v for name, v in parts.items() if v is not None})

@@ -1,0 +1,211 @@
+"""Writing the corpus file."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+
+from groundtell.data.identity import Names
+from groundtell.data.info import SPLITS, CorpusInfo, Phrase, Reference
+from groundtell.data.regions import ImageRegions
+from groundtell.data.word_vectors import WordVectors
+from groundtell.datamodules.corpus import FORMAT, VERSION
+from groundtell.datamodules.prepare.extras import Extra
+from groundtell.datamodules.prepare.progress import progress
+from groundtell.datamodules.stored_phrases import write_phrases
+
+_PARTS = {"features": np.float16, "boxes": np.float32, "labels": np.int32, "scores": np.float32}
+_BLOCK_BYTES = 2**23  # written at once: HDF5 takes longer over a call than over a small image
+
+
+@dataclass
+class Spooled:
+    offset: int
+    count: int
+    size: tuple[int, int]
+
+
+class Spool:
+    """Holds regions on disk as they arrive, so that the corpus can store them in order of id."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.images: dict[str, Spooled] = {}
+        self.feature_size = self.overview_size = 0
+
+    def add(self, key: str, image: ImageRegions) -> None:
+        """`image` is completed."""
+        assert image.size is not None and image.overview is not None
+        self.feature_size, self.overview_size = image.features.shape[1], len(image.overview)
+        self.images[key] = Spooled(self._file.seek(0, os.SEEK_END), len(image.features), image.size)
+        parts = (image.features, image.boxes, image.labels, image.scores, image.overview)
+        self._file.write(b"".join(part.tobytes() for part in parts))  # type: ignore[union-attr]
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of one region's parts."""
+        return {"features": (self.feature_size,), "boxes": (4,), "labels": (), "scores": ()}
+
+    def read(self, key: str) -> dict[str, Any]:
+        parts = self.read_block([key])[0]
+        return parts | {"overview": parts["overview"][0]}
+
+    def read_block(self, keys: Sequence[str]) -> tuple[dict[str, Any], bytes]:
+        """Each part of these images in one array, and their bytes as they were added."""
+        shapes, types = (
+            self.shapes() | {"overview": (self.overview_size,)},
+            _PARTS | {"overview": np.float16},
+        )
+        widths = [math.prod(shapes[name]) * np.dtype(types[name]).itemsize for name in types]
+        pieces = []
+        for key in keys:
+            image = self.images[key]
+            self._file.seek(image.offset)
+            pieces += [self._file.read(image.count * width) for width in widths[:-1]]
+            pieces.append(self._file.read(widths[-1]))
+        parts = {
+            name: np.frombuffer(b"".join(pieces[at :: len(types)]), dtype).reshape(
+                -1, *shapes[name]
+            )
+            for at, (name, dtype) in enumerate(types.items())
+        }
+        return parts, b"".join(pieces)
+
+
+@dataclass
+class CorpusImage:
+    key: str
+    id: str
+    split: str
+    references: list[Reference] = field(default_factory=list)
+    words: list[list[int]] = field(default_factory=list)
+    picture: Path | bytes | None = None
+    scored_against: Sequence[str] = ()  # in the place of `references`, for caption scores
+    phrases: Sequence[Phrase] = ()
+
+
+def _offsets(counts: list[int]) -> Any:
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+def write_corpus(
+    path: Path,
+    info: CorpusInfo,
+    images: list[CorpusImage],
+    spool: Spool,
+    vectors: WordVectors | None = None,
+    extras: Sequence[Extra] = (),
+    names: Names | None = None,
+    show_progress: bool = True,
+    first_pixel: int = 0,
+) -> None:
+    described = json.dumps(asdict(info), sort_keys=True)
+    fingerprint = hashlib.sha256(described.encode())
+    spooled = [spool.images[image.key] for image in images]
+    references = [reference for image in images for reference in image.references]
+    captions = [words for image in images for words in image.words]
+    annotated = [(c, word) for c, r in enumerate(references) for word in r.annotations]
+    class_index = {name: i for i, name in enumerate(info.classes)}
+    arrays = {
+        "images/sizes": np.array([image.size for image in spooled], np.int32),
+        "images/splits": np.array([SPLITS.index(image.split) for image in images], np.int8),
+        "images/region_offsets": _offsets([image.count for image in spooled]),
+        "images/caption_offsets": _offsets([len(image.words) for image in images]),
+        "captions/word_offsets": _offsets([len(words) for words in captions]),
+        "captions/words": np.fromiter(chain.from_iterable(captions), np.int32),
+        "annotations/captions": np.array([c for c, _ in annotated], np.int64),
+        "annotations/positions": np.array([w.position for _, w in annotated], np.int32),
+        "annotations/words": np.array([w.word for _, w in annotated], np.int32),
+        "annotations/classes": np.array([class_index[w.name] for _, w in annotated], np.int32),
+        "annotations/boxes": np.array([w.box for _, w in annotated], np.float32).reshape(-1, 4),
+    }
+    texts = {"images/ids": [i.id for i in images], "captions/texts": [r.text for r in references]}
+    if others := [text for image in images for text in image.scored_against]:
+        arrays["references/offsets"] = _offsets([len(image.scored_against) for image in images])
+        texts["references/texts"] = others
+
+    # Through a Python file, a full disk is an OSError and not a crash inside the HDF5 library.
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+        file["info"] = described
+        for name, array in arrays.items():
+            file[name] = array
+            fingerprint.update(array.tobytes())
+        for name, lines in texts.items():
+            file.create_dataset(name, data=lines, dtype=h5py.string_dtype())
+            fingerprint.update(json.dumps(lines).encode())
+        _write_pictures(file, images)
+        write_phrases(file, [image.phrases for image in images], first_pixel)
+        if vectors is not None:
+            file["words/vectors"] = vectors.vectors
+            file.create_dataset("words/names", data=vectors.names, dtype=h5py.string_dtype())
+            file["words"].attrs["source"] = vectors.source
+            fingerprint.update(json.dumps(vectors.names).encode() + vectors.vectors.tobytes())
+
+        keys = [image.key for image in images]
+        for kind, own in (names or {}).items():  # they change nothing that is trained on
+            spelled = [
+                own.get(key, "").encode(errors="replace").replace(b"\0", b"") for key in keys
+            ]
+            file.create_dataset(f"images/names/{kind}", data=spelled, dtype=h5py.string_dtype())
+        for data in _write_regions(file, keys, spool, show_progress):
+            fingerprint.update(data)
+        for extra in sorted(extras, key=lambda extra: extra.name):
+            for data in _write_extra(file, keys, extra):
+                fingerprint.update(data)
+        file.attrs.update(format=FORMAT, version=VERSION, fingerprint=fingerprint.hexdigest()[:16])
+
+
+def _blocks(offsets: Any, row_bytes: int) -> list[slice]:
+    """Runs of images whose rows take about `_BLOCK_BYTES`."""
+    starts = np.unique(offsets[:-1] * row_bytes // _BLOCK_BYTES, return_index=True)[1].tolist()
+    return list(map(slice, starts, [*starts[1:], len(offsets) - 1]))
+
+
+def _write_regions(file: h5py.File, keys: list[str], spool: Spool, shown: bool) -> Iterator[bytes]:
+    """Yields what the fingerprint takes in."""
+    offsets, shapes = file["images/region_offsets"][:], spool.shapes()
+    regions = {
+        name: file.create_dataset(f"regions/{name}", (offsets[-1], *shapes[name]), dtype)
+        for name, dtype in _PARTS.items()
+    }
+    overviews = file.create_dataset(
+        "images/overviews", (len(keys), spool.overview_size), np.float16
+    )
+    for block in progress(_blocks(offsets, 2 * spool.feature_size + 24), "Writing", shown=shown):
+        parts, data = spool.read_block(keys[block])
+        for name, dataset in regions.items():
+            dataset[offsets[block.start] : offsets[block.stop]] = parts[name]
+        overviews[block] = parts["overview"]
+        yield data
+
+
+def _write_extra(file: h5py.File, keys: list[str], extra: Extra) -> Iterator[bytes]:
+    """Yields what the fingerprint takes in."""
+    group = file.create_group(f"extras/{extra.name}")
+    group["offsets"] = offsets = _offsets([extra.count(key) for key in keys])
+    values = group.create_dataset("values", (offsets[-1], *extra.shape), extra.dtype)
+    yield json.dumps([extra.name, extra.shape, extra.dtype.name]).encode() + offsets.tobytes()
+    for block in _blocks(offsets, math.prod(extra.shape) * extra.dtype.itemsize):
+        rows = np.concatenate([extra.rows(key) for key in keys[block]])
+        if rows.size:
+            values[offsets[block.start] : offsets[block.stop]] = rows
+        yield rows.tobytes()
+
+
+def _write_pictures(file: h5py.File, images: list[CorpusImage]) -> None:
+    paths = [
+        os.fsencode(i.picture.resolve()) if isinstance(i.picture, Path) else b"" for i in images
+    ]
+    file.create_dataset("images/paths", data=paths, dtype=h5py.string_dtype())
+    drawn = [image.picture for image in images if isinstance(image.picture, bytes)]
+    if drawn:
+        pictures = file.create_dataset("images/pictures", (len(images),), h5py.vlen_dtype(np.uint8))
+        for i, picture in enumerate(drawn):
+            pictures[i] = np.frombuffer(picture, np.uint8)

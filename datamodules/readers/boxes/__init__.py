@@ -1,0 +1,1 @@
+"""Readers of ground-truth boxes and detections."""

@@ -1,0 +1,168 @@
+"""Labelled boxes: COCO instances, COCO detection results, or Entities' XML files."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from groundtell.data.identity import Roster
+from groundtell.data.info import NO_LABEL, Box
+from groundtell.data.regions import check_boxes
+from groundtell.datamodules.prepare.progress import progress
+from groundtell.datamodules.readers.boxes.entities_xml import parse_chains
+from groundtell.datamodules.readers.containers.archives import is_archive, members
+from groundtell.datamodules.readers.containers.documents import field, is_box, size_of, whole_number
+from groundtell.datamodules.records import CaptionSet, Problems
+from groundtell.errors import InputError
+from groundtell.storage.files import read_json
+from groundtell.text.lemmas import lemma
+
+# Detection results carry ids alone. These are COCO's; "" marks an id that it never used.
+COCO_NAMES = (
+    ",person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,,"  # noqa: SIM905
+    "stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,,"
+    "backpack,umbrella,,,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,"
+    "baseball bat,baseball glove,skateboard,surfboard,tennis racket,bottle,,wine glass,cup,fork,"
+    "knife,spoon,bowl,banana,apple,sandwich,orange,broccoli,carrot,hot dog,pizza,donut,cake,chair,"
+    "couch,potted plant,bed,,dining table,,,toilet,,tv,laptop,mouse,remote,keyboard,cell phone,"
+    "microwave,oven,toaster,sink,refrigerator,,book,clock,vase,scissors,teddy bear,hair drier,"
+    "toothbrush".split(",")
+)
+
+
+class Detection(NamedTuple):
+    box: Box
+    label: int
+    score: float
+
+
+@dataclasses.dataclass
+class Detections:
+    label_names: list[str]
+    images: dict[str, list[Detection]] = dataclasses.field(default_factory=dict)  # by key
+    sizes: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
+    roster: Roster = dataclasses.field(default_factory=Roster, compare=False, repr=False)
+
+    def arrays(
+        self, key: str
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.float32]]:
+        """An image's boxes, labels and scores, the most confident first."""
+        found = sorted(self.images.get(key, []), key=lambda detection: -detection.score)
+        return (
+            np.array([d.box for d in found], np.float32).reshape(-1, 4),
+            np.array([d.label for d in found], np.int64),
+            np.array([d.score for d in found], np.float32),
+        )
+
+
+def read_detections(
+    path: Path,
+    problems: Problems,
+    captions: CaptionSet,
+    label_names: list[str] | None = None,
+    option: str = "detections",
+) -> Detections:
+    """By the keys of `captions`, if it has images. `label_names` names the category ids 0, 1, ...
+    of a results file that is not COCO's own."""
+    if path.is_dir() or is_archive(path):
+        return _read_entities(path, problems, captions, option)
+    found = coco_detections(read_json(path), path, problems, label_names)
+    return _rekeyed(found, _keys(found.roster, captions, path, problems, option))
+
+
+def _keys(
+    roster: Roster, captions: CaptionSet, path: Path, problems: Problems, option: str
+) -> dict[str, str]:
+    if not captions.roster.names:
+        return {key: key for own in roster.names.values() for key in own}
+    return problems.join(captions.roster.names, roster.names, path, option).pairs
+
+
+def _rekeyed(found: Detections, keys: dict[str, str]) -> Detections:
+    return Detections(
+        found.label_names,
+        {keys[key]: own for key, own in found.images.items() if key in keys},
+        {keys[key]: size for key, size in found.sizes.items() if key in keys},
+    )
+
+
+def coco_detections(
+    document: Any, path: Path, problems: Problems, label_names: list[str] | None = None
+) -> Detections:
+    """Instances or detection results, by the keys of their own roster."""
+    found = Detections([])
+    if isinstance(document, list):
+        names = {i: name for i, name in enumerate(label_names or COCO_NAMES) if name}
+        return _read_coco(document, names, found, path, problems)
+    with Problems(for_scoring=True).at(str(path)):
+        records, categories = (
+            field(document, "annotations", list),
+            field(document, "categories", list),
+        )
+        names = {
+            whole_number(field(c, "id"), "id"): str(field(c, "name")).lower() for c in categories
+        }
+        for image in field(document, "images", list) if document.get("images") else []:
+            key = found.roster.add(field(image, "id"), file_name=image.get("file_name"))
+            if size := size_of(image):
+                found.sizes[key] = size
+    return _read_coco(records, names, found, path, problems)
+
+
+def _read_coco(
+    records: list[Any], names: dict[int, str], found: Detections, path: Path, problems: Problems
+) -> Detections:
+    labels = {category: label for label, category in enumerate(sorted(names))}
+    found.label_names = [names[category] for category in labels]
+    for number, record in enumerate(progress(records, "Boxes"), 1):
+        with problems.at(f"{path}, entry {number}"):
+            box, key = field(record, "bbox"), found.roster.add(field(record, "image_id"))
+            if not is_box(box) or min(box[2:]) < 0:
+                raise InputError(f"its bbox is {str(box)[:60]}. Give x, y, width, height.")
+            category = whole_number(field(record, "category_id"), "category_id")
+            if category not in labels:
+                raise InputError(f"category {category} has no name. Give label_names=FILE.")
+            score = field(record, "score", (int, float)) if "score" in record else 1.0
+            x, y, width, height = box
+            if not record.get("iscrowd"):  # a crowd is no one object
+                detection = Detection((x, y, x + width, y + height), labels[category], score)
+                found.images.setdefault(key, []).append(detection)
+    for key in list(found.images):
+        detections = found.images.pop(key)
+        with problems.at(f"{path}, image {key}"):
+            check_boxes(np.array([d.box for d in detections]), found.sizes.get(key))
+            found.images[key] = detections
+    return found
+
+
+def _read_entities(path: Path, problems: Problems, captions: CaptionSet, option: str) -> Detections:
+    """The XML files name no class. A box takes the last word of a phrase that refers to it."""
+    named: dict[str, dict[Box, str | None]] = {}
+    sizes, files = {}, list(members(path, (".xml",)))
+    if not files:
+        raise InputError(f"{path}: holds no XML file. Give Entities' Annotations, or a COCO file.")
+    roster = Roster(name.stem for name, _ in files)
+    keys = _keys(roster, captions, path, problems, option)
+    for name, data in progress(files, "Boxes"):
+        if (key := keys.get(roster.add(name.stem))) is None:
+            continue
+        with problems.at(f"{path}/{name}"):
+            chains = parse_chains(data)
+            written = captions.images[key].captions if key in captions.images else []
+            words = {
+                mention.chain: lemma(caption.text.split(" ")[mention.position])
+                for caption in reversed(written)
+                for mention in caption.mentions
+            }
+            sizes[key], named[key] = chains.size, {}
+            for chain, boxes in chains.boxes.items():
+                named[key] |= {box: named[key].get(box) or words.get(chain) for box in boxes}
+    names = sorted({word for boxes in named.values() for word in boxes.values() if word})
+    labels: dict[str | None, int] = {word: label for label, word in enumerate(names)}
+    images = {
+        key: [Detection(box, labels.get(word, NO_LABEL), 1.0) for box, word in boxes.items()]
+        for key, boxes in named.items()
+    }
+    return Detections(names, images, sizes)

@@ -1,0 +1,54 @@
+"""COCO's captions_*.json, and those that copy its layout, such as VizWiz's and nocaps'."""
+
+from pathlib import Path
+from typing import Any
+
+from groundtell.datamodules.prepare.progress import progress
+from groundtell.datamodules.readers.captions.rows import BY_CONTENT, CaptionOptions, add_rows
+from groundtell.datamodules.readers.containers.columns import Record
+from groundtell.datamodules.readers.containers.documents import field, optional_list, size_of
+from groundtell.datamodules.readers.containers.rows import listed
+from groundtell.datamodules.readers.splits import SPLIT_NAMES
+from groundtell.datamodules.records import CaptionSet, Problems
+from groundtell.errors import InputError
+
+
+def read_coco_captions(
+    document: dict[str, Any], path: Path, problems: Problems, options: CaptionOptions = BY_CONTENT
+) -> CaptionSet:
+    found = CaptionSet("COCO captions")
+    for number, record in enumerate(progress(optional_list(document, "images", path), "Images"), 1):
+        with problems.at(f"{path}, image {number}"):
+            name = field(record, "id")
+            file = record.get("file_name") or record.get("filename")
+            image = found.new_image(name, file_name=file)
+            image.size, image.file_name = size_of(record), file
+            image.split = SPLIT_NAMES.get(str(record.get("split")).casefold())
+    notes = document["annotations"]
+    if not options.columns and all(map(_is_plain, notes)):  # COCO's own: twice as fast this way
+        for number, note in enumerate(progress(notes, "Captions"), 1):
+            try:
+                found.add_caption(note["image_id"], note["caption"], problems)
+            except InputError as error:
+                problems.report(f"{path}, annotation {number}", str(error))
+        return found
+    rows = map(_without_own_id, listed(notes, path, "annotation"))
+    return add_rows(found, rows, problems, options)
+
+
+def _is_plain(note: Any) -> bool:
+    return (
+        isinstance(note, dict)
+        and len(note) - ("id" in note) == 2
+        and "image_id" in note
+        and isinstance(note.get("caption"), str)
+    )
+
+
+def _without_own_id(row: Record) -> Record:
+    """An annotation's id is not its image's."""
+    return (
+        row._replace(columns=tuple("" if c == "id" else c for c in row.columns))
+        if "id" in row.columns
+        else row
+    )

@@ -1,0 +1,143 @@
+"""Recognises a caption file by its content."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from groundtell.datamodules.readers.boxes.mdetr import is_mdetr, read_mdetr_captions
+from groundtell.datamodules.readers.captions.coco import read_coco_captions
+from groundtell.datamodules.readers.captions.entities import read_entities
+from groundtell.datamodules.readers.captions.flickr_tokens import (
+    is_spaced_file,
+    is_token_file,
+    read_spaced_file,
+    read_token_file,
+)
+from groundtell.datamodules.readers.captions.gvd_annotations import read_gvd_annotations
+from groundtell.datamodules.readers.captions.gvd_bundle import is_bundle, read_bundle_captions
+from groundtell.datamodules.readers.captions.json_rows import read_json_document, read_json_lines
+from groundtell.datamodules.readers.captions.karpathy import read_karpathy
+from groundtell.datamodules.readers.captions.rows import (
+    BY_CONTENT,
+    CaptionOptions,
+    add_rows,
+    caption_places,
+)
+from groundtell.datamodules.readers.captions.scan import read_scan_captions, scan_files
+from groundtell.datamodules.readers.captions.table import read_caption_table
+from groundtell.datamodules.readers.containers.archives import is_archive, visible_files
+from groundtell.datamodules.readers.containers.rows import (
+    JsonObject,
+    is_json,
+    is_json_lines,
+    is_parquet,
+    parquet_rows,
+    record,
+)
+from groundtell.datamodules.readers.splits import split_in_name
+from groundtell.datamodules.records import CaptionSet, Problems
+from groundtell.errors import InputError, examples
+from groundtell.storage.files import parse_json, read_text
+from groundtell.text.words import splitting_faults
+
+log = logging.getLogger(__name__)
+
+
+def _shards(path: Path) -> list[Path]:
+    if path.is_dir():
+        return visible_files(path, (".parquet",))
+    return [path] if is_parquet(path) else []
+
+
+def is_entities(path: Path) -> bool:
+    if not path.is_dir():
+        return is_archive(path)
+    return not (is_bundle(path) or scan_files(path, captions=True) or _shards(path))
+
+
+def read_captions(
+    path: Path, problems: Problems, boxes: Path | None = None, options: CaptionOptions = BY_CONTENT
+) -> CaptionSet:
+    found = _read(path, problems, boxes, options)
+    found.settle()
+    texts = (caption.text for image in found.images.values() for caption in image.captions)
+    tokenizer = found.tokenizer if problems.tokenizer == "ptb" else problems.tokenizer
+    # The scorers drop what the official ones drop, so only unspaced text is their fault.
+    notes = [*found.notes, *splitting_faults(texts, "given" if problems.for_scoring else tokenizer)]
+    notes += [f"{n:,} captions {reason}, and are left out." for reason, n in found.left_out.items()]
+    if twins := sorted(found.roster.twins, key=lambda name: name.rpartition("/")[2].casefold()):
+        notes.append(f"{examples(twins, 4)} are read as different pictures, with these ids.")
+    for note in notes:
+        log.warning("%s: %s", path, note)
+    return found
+
+
+def _read(
+    path: Path, problems: Problems, boxes: Path | None, options: CaptionOptions
+) -> CaptionSet:
+    if is_bundle(path):
+        return read_bundle_captions(path, problems)
+    if is_entities(path):
+        return read_entities(path, problems, boxes)
+    if parts := scan_files(path, captions=True):
+        return read_scan_captions(parts, problems)
+    if shards := _shards(path):
+        return _read_parquet(shards, problems, options)
+    text = read_text(path)
+    if is_json_lines(text):
+        return read_json_lines(text, path, problems, options)
+    if is_json(text):
+        return _read_json(text, path, problems, options)
+    if is_token_file(text):
+        return read_token_file(text, path, problems)
+    if is_spaced_file(text):
+        return read_spaced_file(text, path, problems)
+    return read_caption_table(text, path, problems, options)
+
+
+def _read_parquet(shards: list[Path], problems: Problems, options: CaptionOptions) -> CaptionSet:
+    """A folder's shards bring the splits that they are named after, if those are several."""
+    found = CaptionSet("Parquet")
+    splits = [split_in_name(shard.stem) or split_in_name(shard.parent.name) for shard in shards]
+    for shard, split in zip(shards, splits, strict=True):
+        add_rows(
+            found, parquet_rows(shard), problems, options, split if len(set(splits)) > 1 else None
+        )
+    return found
+
+
+def _first_with(document: Any, name: str, key: str) -> Any:
+    records = document.get(name) if isinstance(document, dict) else None
+    rows = records if isinstance(records, list) else ()
+    return next((row[key] for row in rows if isinstance(row, dict) and key in row), None)
+
+
+def _has_captions(document: Any, name: str, options: CaptionOptions) -> bool:
+    records = document.get(name) if isinstance(document, dict) else None
+    rows = records[:100] if isinstance(records, list) else ()
+    return any(caption_places(record("", row).columns, options) for row in rows)
+
+
+def _read_json(text: str, path: Path, problems: Problems, options: CaptionOptions) -> CaptionSet:
+    document = parse_json(text, path)
+    if _first_with(document, "images", "sentences") is not None and not options.columns:
+        return read_karpathy(document, path, problems)
+    if is_mdetr(document):
+        return read_mdetr_captions(document, path, problems)
+    captions = _first_with(document, "annotations", "captions")
+    if isinstance(captions, list) and all(isinstance(c, dict) and "tokens" in c for c in captions):
+        return read_gvd_annotations(document, path, problems)
+    if _has_captions(document, "annotations", options):
+        return read_coco_captions(document, path, problems, options)
+    if _has_captions(document, "images", options):
+        return read_json_document(document["images"], path, problems, options)
+    if isinstance(document, dict) and (
+        isinstance(document.get("annotations"), list) or "images" in document
+    ):
+        raise InputError(
+            f"{path}: holds no captions. Give COCO's captions file or Karpathy's JSON; "
+            "instances go in annotations=, boxes= or detections=."
+        )
+    if isinstance(document, dict) and not isinstance(document.get("data"), list):
+        document = parse_json(text, path, object_pairs_hook=JsonObject)  # an id may stand twice
+    return read_json_document(document, path, problems, options)

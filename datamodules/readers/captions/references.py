@@ -1,0 +1,72 @@
+"""References to score against: a corpus, or any caption file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from groundtell.data.identity import Names
+from groundtell.data.info import SPLITS, Annotation, Phrase, Reference
+from groundtell.datamodules.corpus import Corpus, is_corpus
+from groundtell.datamodules.readers.captions.formats import read_captions
+from groundtell.datamodules.readers.captions.rows import BY_CONTENT, CaptionOptions
+from groundtell.datamodules.records import Problems
+from groundtell.errors import InputError
+from groundtell.storage.streamed import OnDemand
+
+
+@dataclass
+class References:
+    """By the images' keys. An image without captions has only its names and its split."""
+
+    captions: dict[str, list[Reference]]
+    ids: dict[str, str]
+    splits: dict[str, str]
+    names: Names = field(default_factory=dict)
+    scored_against: dict[str, list[str]] = field(default_factory=dict)  # a corpus may have others
+    phrases: Mapping[str, list[Phrase]] | None = None  # None for a corpus of version 1
+    sizes: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)
+    first_pixel: int = 0  # of the file that the true boxes came from
+
+    def texts(self, key: str) -> list[str]:
+        """What a caption of the image is scored against."""
+        return self.scored_against.get(key) or [caption.text for caption in self.captions[key]]
+
+
+def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> References:
+    if is_corpus(path):
+        corpus = Corpus(path)
+        keys, found = corpus.keys, References({}, {}, {}, corpus.image_names())
+        for split in SPLITS:
+            for name, captions in corpus.references(split).items():
+                found.splits[key := keys[corpus.positions[name]]] = split
+                if captions:
+                    found.captions[key], found.ids[key] = captions, name
+            for name, texts in corpus.scoring_references(split).items():
+                found.scored_against[key := keys[corpus.positions[name]]] = texts
+                found.ids[key] = name
+                found.captions.setdefault(key, [])
+        if (stored := corpus.phrases()) is not None:
+            found.phrases = OnDemand(found.ids, lambda key: stored[found.ids[key]])
+            found.first_pixel = stored.first_pixel
+        found.sizes = OnDemand(found.ids, lambda key: corpus.size(corpus.positions[found.ids[key]]))
+        found.classes = corpus.info.classes
+        return found
+    written = read_captions(path, Problems(for_scoring=True), options=options)
+    found = References({}, {}, {}, written.roster.names)
+    for key, image in written.images.items():
+        if image.split:
+            found.splits[key] = image.split
+        for caption in image.captions:
+            boxed = [(m.position, m.name, m.box) for m in caption.mentions if m.box and m.name]
+            annotations = [Annotation(at, at, name, box) for at, name, box in boxed]
+            found.captions.setdefault(key, []).append(Reference(caption.text, annotations))
+            found.ids[key] = image.id
+    if not found.captions:
+        raise InputError(f"{path}: holds no captions. Give the references' own file.")
+    names = {w.name for own in found.captions.values() for c in own for w in c.annotations}
+    found.classes, found.first_pixel = written.classes or sorted(names), written.first_pixel
+    phrases = {key: own for key, image in written.images.items() if (own := image.phrases())}
+    found.phrases = OnDemand(found.ids, lambda key: phrases.get(key, []))
+    found.sizes = {key: image.size for key, image in written.images.items() if image.size}
+    return found

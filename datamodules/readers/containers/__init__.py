@@ -1,0 +1,1 @@
+"""Archives, tables and JSON, whatever they hold."""

@@ -1,0 +1,172 @@
+"""Rows out of JSON, JSON lines, Parquet and text tables."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from groundtell.datamodules.readers.containers.columns import Record
+from groundtell.datamodules.readers.containers.tables import (
+    IMAGE_COLUMNS,
+    Table,
+    column_name,
+    read_table,
+)
+from groundtell.datamodules.records import Problems
+from groundtell.errors import InputError
+from groundtell.storage.files import json_start, parse_json, read_text, reading
+
+_WRAPPERS = ("data", "annotations", "rows", "records", "items", "results", "predictions")
+_LIST_PART = re.compile(r"""\s*(?:,|(\[|\]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'))""", re.DOTALL)
+
+
+class JsonObject(dict[str, Any]):
+    """Remembers repeated keys."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs if len(pairs) > len(self) else None
+
+
+def pairs_of(document: Mapping[str, Any]) -> Collection[tuple[str, Any]]:
+    return getattr(document, "pairs", None) or document.items()
+
+
+@lru_cache(maxsize=1024)
+def _columns(keys: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(column_name, keys))
+
+
+def record(place: str, row: Any) -> Record:
+    """A row that is no object has no columns, and itself as its one value."""
+    if not isinstance(row, dict):
+        return Record(place, (), [row])
+    return Record(place, _columns(keys := tuple(row)), list(row.values()), keys)
+
+
+def is_json(text: str) -> bool:
+    return json_start(text) is not None
+
+
+def is_json_lines(text: str) -> bool:
+    return re.match(r"\s*\{[^\n]*\}[^\S\n]*\n\s*\S", text) is not None
+
+
+def json_lines(text: str, path: Path, problems: Problems) -> Iterator[Record]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                row = parse_json(line, path)
+            except InputError:
+                problems.report(f"{path}, line {number}", "not valid JSON. Repair the line.")
+            else:
+                yield record(f"{path}, line {number}", row)
+
+
+def listed(rows: list[Any], path: object, entry: str = "entry") -> Iterator[Record]:
+    return (record(f"{path}, {entry} {number}", row) for number, row in enumerate(rows, 1))
+
+
+def unwrapped(document: Any) -> Any:
+    """The rows under `data` or the like, or those of a table as pandas saves it."""
+    if not isinstance(document, dict):
+        return document
+    columns, rows = document.get("columns"), document.get("data")
+    if isinstance(columns, list) and isinstance(rows, list):
+        return [
+            dict(zip(map(str, columns), row, strict=False)) if isinstance(row, list) else row
+            for row in rows
+        ]
+    for key, value in document.items():
+        if column_name(key) in _WRAPPERS and isinstance(value, list | dict):
+            return unwrapped(value)
+    shapes = {(type(v), len(v)) if isinstance(v, list | dict) else None for v in document.values()}
+    if len(shapes) == 1 and None not in shapes and has_image_column(document):
+        first = next(iter(document.values()))
+        places = list(first) if isinstance(first, dict) else range(len(first))
+        if isinstance(first, list) or all(c.keys() == first.keys() for c in document.values()):
+            return [{name: column[at] for name, column in document.items()} for at in places]
+    return document
+
+
+def has_image_column(row: Mapping[str, Any]) -> bool:
+    return len(row) < 1000 and any(column_name(key) in IMAGE_COLUMNS for key in row)
+
+
+def is_parquet(path: Path) -> bool:
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with reading(path) as file:
+        return file.read(4) == b"PAR1"
+
+
+def parquet_rows(path: Path) -> Iterator[Record]:
+    import pyarrow  # slow to import, and seldom needed
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            # Pictures may lie in the file, and are most of it.
+            leaves = (file.schema.column(at) for at in range(len(file.schema)))
+            wanted = [leaf.path for leaf in leaves if not leaf.path.endswith(".bytes")]
+            rows = (
+                row
+                for batch in file.iter_batches(4096, columns=wanted)
+                for row in batch.to_pylist()
+            )
+            for number, row in enumerate(rows, 1):
+                yield record(f"{path}, row {number}", row)
+    except (pyarrow.ArrowException, OSError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{path}: cannot be read as Parquet ({reason}). Fetch it again.") from None
+
+
+def table_rows(table: Table, path: Path) -> Iterator[Record]:
+    """Of a table with a header. A short row's last cells are empty."""
+    columns = tuple(table.header or ())
+    for line, cells in table.rows:
+        if not cells[0].startswith("#"):
+            values = cells + [""] * (len(columns) - len(cells))
+            yield Record(f"{path}, line {line}", columns, values, table.written)
+
+
+def read_rows(path: Path, problems: Problems, *wanted: Collection[str]) -> Any:
+    """The rows of any container, as a list of `Record`, or else the JSON object that it holds.
+
+    A text table's header has one of the names in each of `wanted`. Without it the result is None.
+    """
+    if is_parquet(path):
+        return list(parquet_rows(path))
+    text = read_text(path)
+    if is_json_lines(text):
+        return list(json_lines(text, path, problems))
+    if is_json(text):
+        document = parse_json(text, path, object_pairs_hook=JsonObject)
+        return list(listed(document, path)) if isinstance(document, list) else document
+    table = read_table(text, path, *wanted)
+    return None if table.header is None else list(table_rows(table, path))
+
+
+def list_cell(cell: str) -> Any:
+    """A cell's list of texts, as JSON, Python or NumPy print one. Other text stays as it is."""
+    text = cell.strip()
+    if not re.match(r"""\[[\s\[]*(?:["']|\]$|\{["'])""", text):
+        return cell
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        pass
+    # NumPy prints no commas, and Python's parser would run such texts together.
+    parts = [part for part in _LIST_PART.findall(text) if part]
+    spaced = "".join(part if part == "[" else f"{part}," for part in parts)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if not _LIST_PART.sub("", text):
+                return ast.literal_eval(spaced[:-1])  # nothing but brackets and quoted text
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        pass
+    raise InputError(f"the list {text[:40]} is cut short or malformed. Write it as JSON.")

@@ -1,0 +1,1 @@
+"""Readers of a system's captions and boxes."""

@@ -1,0 +1,1 @@
+"""The parts that captioners are built from."""

@@ -1,0 +1,1 @@
+"""Slow twins of the fast networks, written straight from their equations."""

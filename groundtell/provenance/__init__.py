@@ -1,0 +1,1 @@
+"""Where a result came from, and what may therefore be done with it."""

@@ -1,0 +1,1 @@
+"""What the tasks that use a trained model share."""

@@ -1,0 +1,1 @@
+"""What a training run and an evaluation are made of."""

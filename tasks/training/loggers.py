@@ -1,0 +1,211 @@
+"""The CSV log, and W&B without a prompt or a hang."""
+
+import logging
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from PIL import Image
+from pytorch_lightning import Trainer
+from pytorch_lightning.loggers import CSVLogger, Logger, WandbLogger
+from pytorch_lightning.utilities import rank_zero_only
+
+from groundtell.callbacks.evaluation import described_scores
+from groundtell.callbacks.gallery import Gallery
+from groundtell.decoding.grounded import GroundedSentence
+from groundtell.errors import InputError
+from groundtell.settings import Section
+from groundtell.settings.parts import build
+from groundtell.settings.ranges import Range
+from groundtell.settings.schema import flatten, within
+from groundtell.storage.files import read_text, write_text
+from groundtell.tasks.training.trainers import callbacks_of
+
+log = logging.getLogger(__name__)
+WANDB_PATIENCE_SECONDS = 20
+_CORNERS = ("minX", "minY", "maxX", "maxY")
+STEP = "trainer/global_step"
+_TAGS = Range(
+    "a list of tags of 1 to 64 characters each, as W&B asks",
+    lambda tags: all(0 < len(tag) <= 64 for tag in _tags(tags)),
+)
+
+
+def _tags(given: Any) -> list[str]:
+    """YAML reads a tag such as 2024 as a number."""
+    return [*map(str, given if isinstance(given, list) else [] if given is None else [given])]
+
+
+class WandbSettings(Section):
+    name: str | None
+    project: str
+    entity: str | None
+    group: str | None
+    job_type: str | None
+    tags: Annotated[Any, _TAGS]
+    mode: Literal["auto", "online", "offline", "disabled"]
+
+
+def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flatten(config) if not within(key, ["provenance.repeats"])}
+
+
+def wandb_mode(wanted: str) -> Any:
+    import wandb
+
+    mode = os.environ.get("WANDB_MODE", "online") if wanted == "auto" else wanted
+    if mode != "online":
+        return mode
+    try:
+        logged_in = wandb.login(prompt=False, verify=False)
+    except wandb.Error:
+        logged_in = False
+    return "online" if logged_in else "offline"
+
+
+def identity(folder: Path, mode: str, group: str | None) -> dict[str, Any]:
+    """Online, every attempt resumes one W&B run. Offline runs cannot resume, and share a group."""
+    path = folder / "wandb_id"
+    if not path.is_file():
+        write_text(path, secrets.token_hex(6))
+    own = read_text(path).strip()
+    in_sweep = "WANDB_SWEEP_ID" in os.environ  # whose agent names the run
+    same_run = {"id": own, "resume": "allow"} if mode == "online" and not in_sweep else {}
+    return {"group": group or f"{folder.name}-{own}", **same_run}
+
+
+def start_wandb(config: Mapping[str, Any], folder: Path, resumes: bool = True) -> Any:
+    import wandb  # slow to import, and logger=csv does without it
+
+    options = dict(config["logger"])
+    mode = wandb_mode(options.pop("mode"))
+    settings = wandb.Settings(
+        silent=True,
+        console="off",
+        init_timeout=WANDB_PATIENCE_SECONDS,
+        finish_timeout=6 * WANDB_PATIENCE_SECONDS,
+    )
+    for key in ("name", "project", "entity", "group", "job_type"):
+        options[key] = None if options.get(key) is None else str(options[key])
+    options["tags"] = _tags(options.get("tags")) or None
+    if resumes:
+        options |= identity(folder, mode, options["group"])
+    options |= {"name": options["name"] or folder.name, "settings": settings}
+    options["dir"] = folder.absolute()  # W&B's service keeps the working folder of its first run
+    try:
+        run = wandb.init(**options, config=_flat(config), mode=mode, allow_val_change=True)
+    except (wandb.Error, ValueError) as error:  # the latter for a setting from its environment
+        if mode != "online" or isinstance(error, ValueError):
+            log.warning("W&B did not start (%s). The CSV log is still written.", error)
+            return None
+        log.warning("W&B cannot be reached (%s).", str(error).splitlines()[0])
+        wandb.teardown()
+        return start_wandb(
+            {**config, "logger": {**config["logger"], "mode": "offline"}}, folder, resumes
+        )
+    if run.offline:
+        log.info("W&B is offline. To upload: wandb login, then wandb sync %s", Path(run.dir).parent)
+    elif run.url:
+        log.info("W&B: %s", run.url)
+    return run
+
+
+def other_logger(config: Mapping[str, Any], folder: Path) -> Logger:
+    try:
+        logger: Logger = build(config["logger"], save_dir=folder)
+    except ModuleNotFoundError as error:  # Lightning's own loggers look for their package
+        raise InputError(
+            f"{str(error).splitlines()[0]} Install it, or choose logger=csv."
+        ) from None
+    logger.log_hyperparams(_flat(config))
+    return logger
+
+
+@contextmanager
+def open_loggers(config: Mapping[str, Any], folder: Path) -> Iterator[list[Logger]]:
+    """Each attempt at a run gets a new logs/version_N, so that none overwrites another."""
+    loggers: list[Logger] = [CSVLogger(folder, name="logs")]
+    run = None
+    if "_target_" in config["logger"]:
+        loggers.append(other_logger(config, folder))
+    elif config["logger"] and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+        run = start_wandb(config, folder)
+    if run is not None:
+        run.define_metric("*", step_metric=STEP)
+        for score in (score for score in described_scores(callbacks_of(config)) if score.direction):
+            if f"val/{score.name}" == config.get("monitor"):  # the summary, until the final scores
+                run.define_metric(f"val/{score.name}", step_metric=STEP, summary=score.direction)
+        loggers.append(WandbLogger(experiment=run, save_dir=folder))
+    exit_code = 1
+    try:
+        yield loggers
+        exit_code = 0
+    finally:
+        if run is not None:
+            run.finish(exit_code)  # or a multirun's next job would log into it
+
+
+def stage_loggers(main: list[Logger], trainer: Trainer, stage: str) -> list[Logger]:
+    """An earlier stage has a CSV log of its own, and its name before its keys in W&B."""
+    folder, runs = trainer.default_root_dir, [lg for lg in main if isinstance(lg, WandbLogger)]
+    prefixed = (WandbLogger(experiment=r.experiment, save_dir=folder, prefix=stage) for r in runs)
+    return [CSVLogger(folder, name="logs"), *prefixed]
+
+
+def log_examples(trainer: Trainer) -> None:
+    """The gallery as a W&B table, with a layer of boxes for each alignment."""
+    galleries = [c for c in trainer.callbacks if isinstance(c, Gallery)]  # type: ignore[attr-defined]
+    examples = [example for gallery in galleries for example in gallery.examples]
+    for logger in (lg for lg in trainer.loggers if isinstance(lg, WandbLogger) and examples):
+        sentences = (s for example in examples for s in (example.generated, *example.given))
+        words = sorted({word.word for sentence in sentences for word in sentence.words})
+        rows = [
+            [
+                example.title,
+                _boxed({"generated": example.generated}, words),
+                example.generated.text,
+                _boxed(
+                    {s.alignment: s for s in example.given} or {"given": example.generated}, words
+                ),
+                example.given[0].text if example.given else "",
+            ]
+            for example in examples
+        ]
+        logger.log_table("captions", ["image", "generated", "caption", "given", "reference"], rows)
+
+
+def _boxed(layers: Mapping[str, GroundedSentence], classes: list[str]) -> Any:
+    import wandb
+
+    first = next(iter(layers.values()))
+    picture = (first.picture or Image.new("RGB", first.size, "#e4e4e4")).copy()
+    picture.thumbnail((640, 640))
+    boxes = {}
+    for name, sentence in layers.items():
+        words = [word for word in sentence.words if word.groundable and word.box]
+        data = [
+            {
+                "position": dict(zip(_CORNERS, _shares(word.box, first.size), strict=True)),
+                "class_id": classes.index(word.word),
+                "box_caption": word.word,
+            }
+            for word in words
+        ]
+        boxes[name] = {"box_data": data, "class_labels": dict(enumerate(classes))}
+    return wandb.Image(picture, boxes=boxes)
+
+
+def _shares(box: Any, size: tuple[int, int]) -> list[float]:
+    return [value / side for value, side in zip(box, size * 2, strict=True)]
+
+
+def log_final_scores(loggers: list[Logger], scores: Mapping[str, float], step: int) -> None:
+    """Test scores join the history. The best checkpoint's validation scores are in it already."""
+    for logger in loggers:
+        logger.log_metrics({k: v for k, v in scores.items() if k.startswith("test/")}, step)
+        logger.save()
+        if isinstance(logger, WandbLogger):
+            logger.experiment.summary.update(dict(scores))

@@ -1,0 +1,142 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from groundtell.tasks.cli.arguments import groups, rewrite
+from tests.support import QUICK, ROOT, read
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("+beta_clp=0.2", "nearest valid key is beta_clip"),
+        ("beta_clp=0.2", "nearest valid key is beta_clip"),
+        ("model.beta_clip=0.2", "nearest valid key is beta_clip"),
+        ("model=soft_attention +beta_clip=0.2", "this model has no β"),
+        ("model=gvd_cvae_marginal +beta_clip=0.2", "this model has no β"),
+        ("model=updown beta_clip=0.2", "this model has no β"),
+        ("model.elbo_weight=0 +beta_clip=0.2", "there is no ELBO"),
+        ("model.estimator=exact model.samples=3", "draws no samples"),
+        ("model=soft_attention model.elbo_weight=0.5", "Start from model=gvd_cvae"),
+        ("+optim={rl:0.1}", "Nothing reads optim.rl"),
+        ("trainer.max_epoch=2", "nearest valid key is trainer.max_epochs"),
+        ("trainer.limit_train_batch=2", "nearest valid key is trainer.limit_train_batches"),
+        ("lr=0.1", "nearest valid key is optim.lr"),
+        ("size.cvae.dropout=0.1", "nearest valid key is model.dropout"),
+        ("losses.objects=9", "Nothing reads losses.objects"),
+        ("model=gvd_cave", "Did you mean model=gvd_cvae"),
+        ("+beta_clip=-0.1", "from 0 to 1"),
+        ("+beta_clip=0,2", "beta_clip=0,2"),
+        ("beta_clip=high", "from 0 to 1"),
+        ("model.temperature=0", "above 0"),
+        ("model.samples=1.5", "whole number"),
+        ("model.estimator=exakt", "one of gumbel, exact"),
+        ("optim.lr=nan", "above 0"),
+        ("monitor=test/cider", "validation or training metric"),
+        ("monitor=val/cidr", "val/cider"),
+        ("trainer.accelerator=abacus", "abacus"),
+        ("data=corpus", "data.path is required"),
+        ("data.path=x.h5", "Add data=corpus"),
+        ("data=coco data.path=x.h5", "x.h5: no such file"),
+        ("task=prepare", "captions is required"),
+        ("task=prepare model=updown", "Nothing reads model="),
+        ("task=score beam_size=3", "Nothing reads beam_size"),
+        ("gvd_cvae", "Write key=value"),
+        ("seed=[1", "seed=[1"),
+        ("~seed", "cannot be removed"),
+    ],
+)
+def test_refused_before_any_work(arguments, message, cli):
+    assert message in cli.refuses(*arguments.split())
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (
+            "model=gvd_cvae data=flickr30k",
+            {
+                "model": {
+                    "hidden_size": 1024,
+                    "elbo_weight": 0.5,
+                    "samples": 10,
+                    "temperature": 0.8,
+                },
+                "optim": {"lr": 5e-4, "decay": 0.8, "decay_every": 3, "decay_unit": "epoch"},
+                "data": {"batch_images": 16, "captions_per_image": 5, "max_words": 20},
+                "trainer": {"max_epochs": 40},
+            },
+        ),
+        (
+            "model=updown_cluster_perceptual data=coco",
+            {
+                "model": {"hidden_size": 512, "dropout": 0.2, "projection": "linear"},
+                "optim": {"lr": 2e-3, "decay": 0.8, "decay_every": 6000, "decay_unit": "step"},
+                "data": {"batch_images": 20, "max_words": 16},
+                "trainer": {"gradient_clip_val": 1.0},
+                "losses": {"objects": 500},
+            },
+        ),
+        ("data=coco size=small", {"model": {"hidden_size": 128}}),
+    ],
+)
+def test_presets_hold_the_published_settings(arguments, expected, cli):
+    config = yaml.safe_load(cli(*arguments.split(), "data.path=x.h5", "--cfg", "job", "--resolve"))
+    assert {
+        group: {key: config[group][key] for key in keys} for group, keys in expected.items()
+    } == expected
+
+
+@pytest.mark.parametrize("name", ["my runs, (é) [1]=x", "1e3", "it's ${x}", 'a"b\\'])
+def test_a_path_needs_only_the_shells_quoting(name, cli, quick_run):
+    cli("task=caption", f"checkpoint={quick_run}", "draw=false", f"out={name}")
+    assert len(read(Path(name, "captions.json"))) == 7
+
+
+def test_rewriting_twice_changes_nothing():
+    once = rewrite(["+beta_clip=0.2", "-m", "out=a, b", "+model=updown", "--cfg", "job"])
+    assert once == ["-m", "--cfg", "job", "++beta_clip=0.2", "++out='a, b'", "model=updown"]
+    assert rewrite(once) == once
+
+
+def test_a_multirun_leaves_a_folder_per_job(cli):
+    cli(*QUICK, "seed=1,2", "-m", "out=sweep")
+    configs = [
+        yaml.safe_load(path.read_text()) for path in sorted(Path("sweep").glob("*/config.yaml"))
+    ]
+    assert [config["seed"] for config in configs] == [1, 2]
+    assert [path.name for path in Path().iterdir()] == ["sweep"]
+
+
+def test_the_library_knows_nothing_of_lightning_or_hydra():
+    modules = [
+        ".".join(p.relative_to(ROOT).with_suffix("").parts)
+        for p in (ROOT / "groundtell").rglob("[a-z]*.py")
+    ]
+    code = f"import sys, {', '.join(modules)}"
+    code += "; print({'hydra', 'pytorch_lightning'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+
+
+def test_imports_run_one_way():
+    shell = ("callbacks", "datamodules", "lightning_modules", "tasks")
+    allowed = {"groundtell": set(), **{name: {name} for name in shell}, "tasks": set(shell)}
+    for folder, may in allowed.items():
+        for path in (ROOT / folder).rglob("*.py"):
+            nodes = ast.walk(ast.parse(path.read_bytes()))
+            modules = {n.module or "" for n in nodes if isinstance(n, ast.ImportFrom)}
+            assert {name for name in shell for m in modules if name in m.split(".")[:2]} <= may, (
+                path
+            )
+
+
+def test_help_fits_one_screen_and_names_every_task(cli):
+    lines = cli("--help").splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80
+    assert all(f"task={task}" in "".join(lines) for task in groups()["task"])
+    assert "box_scale" in cli("task=score", "--help")
