@@ -1,0 +1,116 @@
+"""The conditions of scoring: what a split was scored against, as a digest for each part.
+
+A digest is of what the scorers read. It does not depend on a file's path, on the order of images,
+captions or boxes, or on how an id is spelled. A part that the references lack has no digest.
+"""
+
+from array import array
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from groundtell.data.ids import image_key
+from groundtell.data.info import Box, CorpusInfo, Phrase, Reference
+from groundtell.provenance.record import Digests, digest
+from groundtell.text import split_words
+
+IMAGES = "images"
+CAPTIONS = "reference captions"
+BOXES = "ground-truth boxes"  # of the words that name a class
+PHRASES = "phrases"  # with their boxes
+CLASSES = "classes"
+TOKENISER = "tokeniser"
+CHAIR_WORDS = "CHAIR's word list"
+CHAIR_INSTANCES = "CHAIR's instances"
+
+# By how one of the parts of a metric's name begins. The first that fits counts.
+_DEPENDENCIES = {
+    ("phrase",): (IMAGES, PHRASES),
+    ("box_acc",): (IMAGES, BOXES),
+    ("f1_", "precision_", "recall_"): (IMAGES, BOXES, CLASSES),
+    ("chair_",): (IMAGES, CAPTIONS, CHAIR_WORDS, CHAIR_INSTANCES),
+    ("bleu", "meteor", "rouge_l", "cider", "spice"): (IMAGES, CAPTIONS, TOKENISER),
+    ("mnno", "rho_vis", "c_inter", "c_intra"): (IMAGES,),
+    ("perplexity", "kl", "posterior_gap", "marginal_nll", "code_share"): (IMAGES, CAPTIONS),
+    ("reconstruction", "swapped_reconstruction"): (IMAGES, CAPTIONS),
+}
+
+
+class ScoredData(Protocol):
+    """A datamodule. Its `scoring_references(split)` and `phrases()` count too, if it has them."""
+
+    info: CorpusInfo
+
+    def references(self, split: str) -> Mapping[str, list[Reference]]: ...
+
+
+def conditions_for(metric: str) -> tuple[str, ...]:
+    """The conditions that a metric's value depends on. Its name may begin with a split or with
+    options, as in `test/plain/box_acc`. A user's own metric may read any part of the references."""
+    parts = metric.split("/")
+    for starts, names in _DEPENDENCIES.items():
+        if any(part.startswith(starts) for part in parts):
+            return names
+    return IMAGES, CAPTIONS, BOXES
+
+
+def conditions_of(
+    data: ScoredData, split: str, scorer: str, images: Collection[str] | None = None
+) -> Digests:
+    """Those of a datamodule's split, or of those of its `images` that were evaluated."""
+    references = data.references(split)
+    if images is not None:
+        references = {image: references[image] for image in images}
+    texts = data.scoring_references(split) if hasattr(data, "scoring_references") else {}
+    phrases = data.phrases() if hasattr(data, "phrases") else None
+    return conditions(references, texts, phrases, data.info.classes, scorer)
+
+
+def conditions(
+    references: Mapping[str, Sequence[Reference]],
+    texts: Mapping[str, Sequence[str]],
+    phrases: Mapping[str, Sequence[Phrase]] | None,
+    classes: Sequence[str],
+    scorer: str,
+) -> Digests:
+    """Those of the images in `references`. Where an image has `texts`, its generated caption is
+    scored against them instead of its own captions."""
+    images, captions, boxes, boxed_phrases = list[str](), list[Any](), list[Any](), list[Any]()
+    for image, own in references.items():
+        sentences = [_words(caption.text) for caption in own]
+        if not (scored_against := [*map(_words, texts.get(image, ()))] or sentences):
+            continue  # it is captioned, but not scored
+        images.append(key := image_key(image))
+        captions += [(key, sentence) for sentence in scored_against]
+        boxes += [
+            (key, sentence, word.position, _class_name(word.name), _as_stored([word.box]))
+            for sentence, caption in zip(sentences, own, strict=True)
+            for word in caption.annotations
+        ]
+        boxed_phrases += [
+            (key, sentences[phrase.caption], phrase.stop, _as_stored(phrase.boxes))
+            for phrase in (phrases[image] if phrases else ())
+        ]
+    parts = {IMAGES: images, CAPTIONS: captions, BOXES: boxes, PHRASES: boxed_phrases}
+    parts[CLASSES] = [line.lower() for line in classes] if boxes else []
+    found = {name: digest(sorted(rows)) for name, rows in parts.items() if rows}
+    return found | {TOKENISER: digest(scorer)}
+
+
+def chair_conditions(words: Mapping[str, str], instances: Mapping[str, Iterable[str]]) -> Digests:
+    """From the class of each name in CHAIR's list, and the classes that each scored image shows."""
+    shown = sorted((image_key(image), sorted(names)) for image, names in instances.items())
+    return {CHAIR_WORDS: digest(words), CHAIR_INSTANCES: digest(shown)}
+
+
+def _words(text: str) -> str:
+    """Letter case, spacing and punctuation change no score."""
+    return " ".join(split_words(text))
+
+
+def _class_name(line: str) -> str:
+    return line.split(",")[0].strip().lower()
+
+
+def _as_stored(boxes: Sequence[Box]) -> list[list[float]]:
+    """A corpus keeps boxes in float32."""
+    return sorted(array("f", box).tolist() for box in boxes)
