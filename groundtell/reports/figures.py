@@ -2,10 +2,8 @@
 
 import csv
 import io
-from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ParamSpec
 
 import matplotlib
 import numpy as np
@@ -16,7 +14,6 @@ from torch import Tensor
 
 from groundtell.storage.files import write_bytes
 
-P = ParamSpec("P")
 History = dict[str, dict[int, float]]  # metric → update → value
 _PANELS = {
     "Training loss terms": (
@@ -73,21 +70,17 @@ def _encoded(figure: Figure, kind: str = "png") -> bytes:
     return encoded.getvalue()
 
 
+def figure_files(name: str) -> list[str]:
+    return [f"figures/{name}.{kind}" for kind in ("png", "pdf", "svg")]
+
+
 def save_figure(figure: Figure, folder: Path, name: str) -> bytes:
     """Writes `figures/<name>` as PNG, PDF and SVG, and returns the PNG."""
-    write_bytes(folder / "figures" / f"{name}.png", png := _encoded(figure))
+    first, *others = (folder / file for file in figure_files(name))
+    write_bytes(first, png := _encoded(figure))
     figure.set_layout_engine("none")  # the layout stands, and is most of the work
-    for kind in ("pdf", "svg"):
-        write_bytes(folder / "figures" / f"{name}.{kind}", _encoded(figure, kind))
-    return png
-
-
-def _as_png(draw: Callable[P, Figure | None]) -> Callable[P, Any]:
-    @wraps(draw)
-    def png(*arguments: P.args, **options: P.kwargs) -> bytes | None:
-        figure = draw(*arguments, **options)
-        return None if figure is None else _encoded(figure)
-
+    for path in others:
+        write_bytes(path, _encoded(figure, path.suffix[1:]))
     return png
 
 
@@ -218,7 +211,3 @@ def _similarity_profiles(centroids: Tensor, words: Tensor) -> Tensor:
         return (similarity - similarity.nanmean(1, keepdim=True)).nan_to_num()
 
     return torch.cat([profile(centroids), profile(words)])
-
-
-curves, sweep_curves = _as_png(curves_figure), _as_png(sweep_figure)
-space_maps = _as_png(space_figure)

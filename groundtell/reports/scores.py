@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from groundtell.data.info import SPLITS
 from groundtell.metrics import built_in
 from groundtell.metrics.score import Score, find
+from groundtell.reports import grids
 
 
 def _by_name(scores: Mapping[str, float]) -> dict[str, dict[str, float]]:
@@ -39,11 +40,7 @@ def score_rows(
 
 
 def _aligned(rows: list[list[str]]) -> str:
-    width = max(len(row[0]) for row in rows)
-    return "\n".join(
-        f"{name:<{width}}{''.join(f'{value:>9}' for value in values)}  {note}".rstrip()
-        for name, *values, note in rows
-    )
+    return grids.plain(rows, left=(0, len(rows[0]) - 1))
 
 
 def score_table(scores: Mapping[str, float], described: Sequence[Score] = built_in.ALL) -> str:

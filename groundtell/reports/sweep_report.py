@@ -2,12 +2,12 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from groundtell.errors import InputError
 from groundtell.metrics.boxes.misses import OUTCOMES, judged_file
-from groundtell.reports.figures import read_history, save_figure, sweep_figure
+from groundtell.reports.figures import figure_files, read_history, save_figure, sweep_figure
 from groundtell.reports.gallery import example_captions, scenes
 from groundtell.reports.miss_figures import case_figure, kinds_figure
 from groundtell.reports.misses import Analysis, Choice, Pictures, analyse
@@ -17,6 +17,17 @@ from groundtell.reports.text_formats import CSV_HEADER, as_csv, latex, markdown,
 from groundtell.storage.files import write_text
 
 _CAPTIONED_IMAGES = 4  # in Markdown and LaTeX
+
+
+def report_files(sweeps: Iterable[str], sentences: bool = False) -> list[str]:
+    """Glob patterns for all that the report of these sweeps may write. Figures of single
+    `sentences` are written only where the user chose some."""
+    figures = ["curves_{}", "misses_{}", "{}_*_[0-9]*"] if sentences else ["curves_{}", "misses_{}"]
+    return [
+        *(f"report.{kind}" for kind in ("html", "md", "tex", "csv")),
+        *("captions.csv", "misses.csv"),
+        *(file for name in sweeps for own in figures for file in figure_files(own.format(name))),
+    ]
 
 
 def write_sweep_report(

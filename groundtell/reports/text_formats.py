@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from groundtell.metrics import built_in
+from groundtell.reports import grids
 from groundtell.reports.results import Cell, Results
 
 _LATEX = {
@@ -77,51 +78,35 @@ def _grids(
 def markdown(
     tables: Sequence[Results], problems: Sequence[str], captions: Sequence[Sequence[str]]
 ) -> str:
-    def grid(rows: Sequence[Sequence[str]]) -> str:
-        lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-        return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
     blocks = []
     for table in tables:
         scores, changes = _grids(table, markdown_text, " (pub. {})", "**{}**")
-        blocks += [f"## {markdown_text(f'{table.sweep}: {table.title}')}", grid(scores)]
+        blocks += [f"## {markdown_text(f'{table.sweep}: {table.title}')}", grids.markdown(scores)]
         blocks.append(markdown_text(" ".join(table.notes)))
-        blocks += [grid(changes), markdown_text(table.comparison_note)] if changes else []
+        if changes:
+            blocks += [grids.markdown(changes), markdown_text(table.comparison_note)]
     if problems:
         blocks += ["## Failed runs", "\n".join(f"- {markdown_text(line)}" for line in problems)]
     if captions:
         rows = [[*map(markdown_text, row)] for row in (_CAPTION_HEADER, *captions)]
-        blocks += ["## Example captions", grid(rows)]
+        blocks += ["## Example captions", grids.markdown(rows)]
     return "\n\n".join(blocks) + "\n"
 
 
 def latex(tables: Sequence[Results], captions: Sequence[Sequence[str]]) -> str:
-    def grid(rows: Sequence[Sequence[str]], caption: str, columns: str = "") -> str:
-        header, *body = (" & ".join(cells) + r" \\" for cells in rows)
-        columns = columns or "l" + "r" * (len(rows[0]) - 1)
-        return "\n".join(
-            [
-                r"\begin{table*}",
-                r"\centering\small",
-                rf"\caption{{{latex_text(caption)}}}",
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                rf"\begin{{tabular}}{{{columns}}}",
-                *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-                r"\end{tabular}}",
-                r"\end{table*}",
-            ]
-        )
-
     blocks = [r"% Needs \usepackage{booktabs,graphicx}."]
     for table in tables:
         scores, changes = _grids(
             table, latex_text, r" {{\scriptsize (pub.~{})}}", r"\textbf{{{}}}", latex_maths
         )
-        blocks.append(grid(scores, " ".join([f"{table.title}.", *table.notes])))
-        blocks += [grid(changes, f"{table.title}. {table.comparison_note}")] if changes else []
+        blocks.append(grids.latex(scores, latex_text(" ".join([f"{table.title}.", *table.notes]))))
+        if changes:
+            blocks.append(
+                grids.latex(changes, latex_text(f"{table.title}. {table.comparison_note}"))
+            )
     if captions:
         rows = [[*map(latex_text, row)] for row in (_CAPTION_HEADER, *captions)]
-        blocks.append(grid(rows, "Example captions.", r"llp{0.6\linewidth}"))
+        blocks.append(grids.latex(rows, "Example captions.", r"llp{0.6\linewidth}"))
     return "\n\n".join(blocks) + "\n"
 
 

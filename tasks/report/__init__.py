@@ -1,6 +1,7 @@
 """task=report: the tables, curves, misses and gallery of runs and of other systems' scores."""
 
 import csv
+import glob
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,85 +12,92 @@ from groundtell.data.ids import image_key
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.prepare.extracting import named_pictures
 from groundtell.datamodules.records import Problems
-from groundtell.errors import InputError
+from groundtell.errors import InputError, nearest
 from groundtell.metrics.boxes.misses import Miss
 from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.definition import Started, read_record, read_sweep
 from groundtell.reports.misses import Choice, Pictures
-from groundtell.reports.sweep_report import write_sweep_report
+from groundtell.reports.sweep_report import report_files, write_sweep_report
 from groundtell.reports.tables import SweepResults
 from groundtell.reports.text_formats import CSV_HEADER, markdown, records
-from groundtell.settings import PathText, RequiredPath, Split, Whole
+from groundtell.settings import Mark, PathText, Split, Whole
 from groundtell.storage.files import existing
-from groundtell.tasks.cli.arguments import nearest
+from groundtell.storage.outputs import claim
+from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.multirun.sweep_plan import built_in
 from groundtell.tasks.report.rows import common_split, found_in, holds_scores, listed
 from groundtell.tasks.settings import Logger, TaskSettings
-from groundtell.tasks.training.run_folder import refuse_training_folder, stored_config
+
+WRITES = report_files(["*"])  # for any sweep
+
+
+def _items(value: object) -> object:
+    """A list arrives as text, so that its paths and ids keep every character. One that holds a
+    comma stands in double quotes."""
+    if not (isinstance(value, str) and value.startswith("[") and value.endswith("]")):
+        return value
+    items = next(csv.reader([value[1:-1]], skipinitialspace=True))
+    return [
+        item[1:-1] if item[0] == item[-1] == "'" else item for item in map(str.strip, items) if item
+    ]
+
+
+def _as_list(value: str | list[str] | None) -> list[str]:
+    found = _items(value)
+    return found if isinstance(found, list) else [] if value is None else [str(value)]
 
 
 class Settings(TaskSettings):
-    runs: RequiredPath
-    out: PathText | None
-    baseline: PathText | None
-    split: Split | None
-    columns: PathText | None
-    images: PathText | None
-    miss: Literal["hit", "disagree", Miss] | None
-    examples: Whole
-    pictures: PathText | None
-    resamples: Annotated[int, Ge(100), Le(100_000)]
-    logger: Logger
+    runs: Annotated[str | list[str], Mark.PATH, Mark.REQUIRED]
+    out: PathText | None = None
+    baseline: PathText | None = None
+    split: Split | None = None
+    columns: Annotated[str | list[str] | None, Mark.PATH] = None
+    images: Annotated[str | list[str] | None, Mark.PATH] = None
+    miss: Literal["hit", "disagree", Miss] | None = None
+    examples: Whole = 12
+    pictures: PathText | None = None
+    resamples: Annotated[int, Ge(100), Le(100_000)] = 2000
+    logger: Logger = {}
 
 
-def run(config: Mapping[str, Any]) -> None:
-    given, split = config["runs"], config.get("split")
-    is_folder = not isinstance(given, list) and Path(given).expanduser().exists()
-    paths = [existing(path, "runs") for path in ([given] if is_folder else _items(given))]
+def run(settings: Settings) -> None:
+    if isinstance(settings, dict):  # until sweeps pass typed settings
+        settings = Settings.of(settings | {"runs": str(settings["runs"])})
+    given, split = settings.runs, settings.split
+    is_folder = isinstance(given, str) and Path(given).expanduser().exists()
+    paths = [existing(path, "runs") for path in ([str(given)] if is_folder else _as_list(given))]
     if not paths:
         raise InputError("runs=[] lists nothing. Give some folders.")
     if is_folder and not holds_scores(root := paths[0]):
         started = (read_record(root).sweeps if root.is_dir() else {}) or {"runs": found_in(root)}
-        folder = Path(config.get("out") or root).expanduser()
+        folder = Path(settings.out or root).expanduser()
     else:
         root, started = Path(), {"comparison": listed(paths)}
         split = common_split(started["comparison"], split)
-        folder = Path(config.get("out") or "runs/report").expanduser()
-    refuse_training_folder(folder)
-    rows = [row for sweep in started.values() for row in sweep.sweep.rows]
-    baseline = None if config.get("baseline") is None else str(config["baseline"])
+        folder = Path(settings.out or "runs/report").expanduser()
+    rows, baseline = [row for own in started.values() for row in own.sweep.rows], settings.baseline
     if baseline is not None and baseline not in rows:
         raise InputError(f"baseline={baseline} is no row. Did you mean {nearest(baseline, rows)}?")
-    bootstrap, columns = Bootstrap(config.get("resamples", 2000)), _items(config.get("columns"))
-    sweeps = [
-        SweepResults(name, own, root, bootstrap, baseline, split, columns, _is_ours(name, own))
-        for name, own in started.items()
-    ]
-    scored = {metric for sweep in sweeps for metric in sweep.scored()}
-    for metric in (metric for metric in columns if metric not in scored):
-        raise InputError(
-            f"columns= names {metric}, which no row has. Did you mean "
-            f"{nearest(metric, scored or ['cider'])}?"
-        )
-    choice = Choice(_items(config.get("images")), config.get("miss"), config.get("examples", 12))
-    write_sweep_report(folder, sweeps, choice, _pictures(config.get("pictures"), sweeps))
-    if config["logger"] and "_target_" not in config["logger"]:
-        _log_tables(sweeps, config["logger"], folder)
+    bootstrap, columns = Bootstrap(settings.resamples), _as_list(settings.columns)
+    choice = Choice(_as_list(settings.images), settings.miss, settings.examples)
+    names = report_files(map(glob.escape, started), bool(choice.images or choice.miss))
+    with claim(folder, "report", names, wait=True, replaces=True):
+        sweeps = [
+            SweepResults(name, own, root, bootstrap, baseline, split, columns, _is_ours(name, own))
+            for name, own in started.items()
+        ]
+        scored = {metric for sweep in sweeps for metric in sweep.scored()}
+        for metric in (metric for metric in columns if metric not in scored):
+            raise InputError(
+                f"columns= names {metric}, which no row has. Did you mean "
+                f"{nearest(metric, scored or ['cider'])}?"
+            )
+        write_sweep_report(folder, sweeps, choice, _pictures(settings.pictures, sweeps))
+    if settings.logger and "_target_" not in settings.logger:
+        _log_tables(sweeps, settings.logger, folder)
     print("\n" + markdown([table for sweep in sweeps for table in sweep.tables], [], []))
     print(f"Report: {folder / 'report.html'}, and report.md, report.tex and report.csv")
-
-
-def _items(value: Any) -> list[str]:
-    """A list arrives as text, so that its paths and ids keep every character. One that holds a
-    comma stands in double quotes."""
-    if value is None or isinstance(value, list):
-        return [*map(str, value or ())]
-    if not ((text := str(value)).startswith("[") and text.endswith("]")):
-        return [text]
-    items = next(csv.reader([text[1:-1]], skipinitialspace=True))
-    return [
-        item[1:-1] if item[0] == item[-1] == "'" else item for item in map(str.strip, items) if item
-    ]
 
 
 def _is_ours(name: str, started: Started) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,34 @@ from groundtell.data.info import SPLITS
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.metrics import built_in
 from groundtell.metrics.boxes.misses import judged_file
+from groundtell.metrics.per_image import DETAILS as OWN_METRICS
 from groundtell.metrics.score import write_descriptions
 from groundtell.networks.ensemble import Ensemble
+from groundtell.provenance.record import Record
 from groundtell.reports.about import About
+from groundtell.reports.figures import figure_files
 from groundtell.reports.misses import Choice, Pictures, analyse
 from groundtell.reports.page import write_report
 from groundtell.reports.scores import summary
 from groundtell.storage.files import write_json
 
 log = logging.getLogger(__name__)
+
+
+def writes(splits: Iterable[str]) -> list[str]:
+    """Glob patterns for all that a final evaluation on these splits may write."""
+    tables = ("per_image", "bleu_counts", "references", "split_ids", "per_class", "gallery")
+    by_split = [
+        *("captions_{}.json", "grounding_{}_*.json", "phrases_{}.json"),
+        *(f"details/{name}_{{}}.json" for name in (*tables, OWN_METRICS)),
+        *("details/trials_{}.npz", "details/ratios_{}.npz", "details/phrases_{}.jsonl"),
+    ]
+    return [
+        *("metrics.json", "report.html", "details/scores.json", "details/about.json"),
+        *figure_files("curves"),
+        *figure_files("tsne"),
+        *(name.format(split) for split in splits for name in by_split),
+    ]
 
 
 def evaluate_and_report(
@@ -32,6 +51,7 @@ def evaluate_and_report(
     splits: Sequence[str],
     extra: Mapping[str, float] | None = None,
     trained_by: Mapping[str, Any] | None = None,
+    record: Record | None = None,
 ) -> dict[str, float]:
     if (
         any(

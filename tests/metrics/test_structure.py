@@ -118,11 +118,10 @@ def test_a_disk_that_takes_no_more_is_named():
 def test_class_sums_and_a_few_objects_map_what_all_objects_do(chosen, monkeypatch):
     mapped = []
     monkeypatch.setattr(figures, "_tsne", lambda rows: mapped.append(rows) or rows[:, :2].numpy())
-    monkeypatch.setattr(figures, "_encoded", lambda figure: b"")
     vectors, labels = torch.randn(900, 5), torch.randint(1, 11, (900,))
     rest = labels, torch.randn(12, 3), list("abcdefghijkl"), chosen
-    figures.space_maps({"space": vectors}, *rest)
+    figures.space_figure({"space": vectors}, *rest)
     few, sums = vectors[figures.shown_objects(labels, chosen)], class_sums(vectors, labels).raw
-    figures.space_maps({"space": few}, *rest, class_sums={"space": sums})
+    figures.space_figure({"space": few}, *rest, class_sums={"space": sums})
     assert len(few) == 60 * (2 if chosen else 8)
     torch.testing.assert_close(mapped[2:], mapped[:2])
