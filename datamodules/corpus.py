@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import h5py
 import numpy as np
@@ -15,13 +15,16 @@ from groundtell.data.ids import image_key
 from groundtell.data.info import SPLITS, CorpusInfo, Reference
 from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectors
+from groundtell.datamodules import marks
 from groundtell.datamodules.hdf5_files import open_hdf5
 from groundtell.datamodules.packed_references import PackedReferences
 from groundtell.datamodules.stored_phrases import StoredPhrases
 from groundtell.errors import InputError
 from groundtell.storage.files import existing
 
-FORMAT, VERSION = "groundtell-corpus", 2
+FORMAT, VERSION = "groundtell-corpus", 3
+# How ground-truth boxes got into the regions: as their labels, or as the regions themselves.
+RegionSupervision = Literal["labels", "regions"]
 
 
 def is_corpus(path: Path) -> bool:
@@ -63,6 +66,8 @@ class Corpus:
             )
         self.fingerprint = str(file.attrs["fingerprint"])
         self.info = CorpusInfo(**json.loads(file["info"][()]))
+        stated = file.attrs.get("supervision")  # unknown before version 3
+        self.supervision: list[RegionSupervision] | None = stated and json.loads(stated)
         self.ids: list[str] = file["images/ids"].asstr()[:].tolist()
         self.sizes, self.splits = file["images/sizes"][:], file["images/splits"][:]
         self.region_offsets = file["images/region_offsets"][:]
@@ -107,7 +112,42 @@ class Corpus:
         return np.asarray(self.words[self.word_offsets[caption] : self.word_offsets[caption + 1]])
 
     def size(self, image: int) -> tuple[int, int]:
+        """What a model scales the boxes by: the image's size, or failing that their extent."""
         return int(self.sizes[image, 0]), int(self.sizes[image, 1])
+
+    def known_size(self, image: int) -> tuple[int, int] | None:
+        """The size that a file or the picture gave. None if it is only the boxes' extent."""
+        width, height = self._known_sizes[image].tolist()
+        return (width, height) if width else None
+
+    @cached_property
+    def _known_sizes(self) -> NDArray[np.int32]:
+        if "images/known_sizes" in self._file:
+            return np.asarray(self.dataset("images/known_sizes")[:])
+        # Before version 3 a guess shows only in that every size is the extent of the boxes.
+        corners = np.maximum.reduceat(self.dataset("regions/boxes")[:], self.region_offsets[:-1])
+        if "images/pictures" in self._file or (np.ceil(corners[:, 2:]) + 1 != self.sizes).any():
+            return np.asarray(self.sizes)
+        return np.asarray(self.sizes * (self.dataset("images/paths")[:] != b"")[:, None])
+
+    def image_marks(self, split: str) -> marks.Marks:
+        """Pairs of an image's position and a mark. Images that share a mark, in any two corpora,
+        are the same picture. Before version 3 this reads the split's features."""
+        if "marks" in self._file:
+            positions, values = (self.dataset(f"marks/{n}")[:] for n in ("images", "values"))
+            chosen = self.splits[positions] == SPLITS.index(split)
+            return positions[chosen], values[chosen]
+        images, texts = self.images(split), self.texts()
+        files = self._file.get("images/names/file_name")
+        names = zip(self.ids, self.ids if files is None else files.asstr()[:], strict=True)
+        bounds = zip(self.caption_offsets, self.caption_offsets[1:], strict=False)
+        by_name = marks.name_marks(list(names), [texts[start:end] for start, end in bounds])
+        features, offsets = self.dataset("regions/features"), self.region_offsets
+        by_features = marks.without_placeholders(
+            [marks.feature_mark(features[offsets[i] : offsets[i + 1]]) for i in images]
+        )
+        pairs = zip(images, by_features, strict=True)
+        return marks.packed(images, ([*by_name[image], mark] for image, mark in pairs))
 
     def regions(self, image: int) -> ImageRegions:
         read, rows = self.dataset, slice(*self.region_offsets[image : image + 2])

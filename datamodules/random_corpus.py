@@ -1,6 +1,8 @@
 """Random inputs of a paper's shape, for the benchmark."""
 
 import json
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -37,6 +39,13 @@ def write_random_corpus(path: Path, workload: Workload, batches: dict[str, int])
     rows, splits = list[FeatureRow](), dict[str, str]()
     places = np.random.default_rng(1)
 
+    def regions(number: int) -> ImageRegions:
+        """Numbered in its first values, so that no image is a copy of another."""
+        image = pool[number % len(pool)]
+        features = image.features.copy()
+        features.flat[:2] = divmod(number, 1024)
+        return replace(image, features=features)
+
     def caption(words: list[int]) -> Caption:
         boxed = range(1, len(words), 4)
         names = [
@@ -50,7 +59,7 @@ def write_random_corpus(path: Path, workload: Workload, batches: dict[str, int])
         for sentences in (image for _ in range(count) for image in workload.sentences(random)):
             splits[name := f"image{len(rows)}"] = split
             captions.image(name).captions = [caption(words) for words in sentences]
-            rows.append(FeatureRow.ready(name, name, pool[len(rows) % len(pool)]))
+            rows.append(FeatureRow(name, name, partial(regions, len(rows))))
     # One image names every word, so that the vocabulary has its full size.
     words, step = info.words[2:], round(workload.mean_words)
     every_word = [Caption(" ".join(words[i : i + step]), []) for i in range(0, len(words), step)]
@@ -70,7 +79,9 @@ def write_random_downloads(folder: Path, workload: Workload, images: int) -> tup
         file["boxes"] = np.tile(regions.boxes, (images, 1, 1))  # type: ignore[arg-type]
         stored = file.create_dataset("features", (images, *regions.features.shape), np.float32)
         for start in range(0, images, workload.images):
-            stored[start : start + workload.images] = regions.features
+            block = np.tile(regions.features, (min(workload.images, images - start), 1, 1))
+            block[:, 0, :2] = np.stack(divmod(start + np.arange(len(block)), 1024), 1)
+            stored[start : start + workload.images] = block
             for image, own in zip(range(start, images), workload.sentences(random), strict=False):
                 texts = (" ".join(words[w] for w in ids) for ids in own)
                 entries += [{"image_id": image, "caption": text} for text in texts]

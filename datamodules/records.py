@@ -11,6 +11,7 @@ from groundtell.data.ids import image_id, image_key, is_picture_name
 from groundtell.data.info import Box, Phrase
 from groundtell.data.phrases import BoxedWord
 from groundtell.data.regions import ImageRegions
+from groundtell.datamodules.corpus import RegionSupervision
 from groundtell.errors import InputError
 from groundtell.text import checked_words, split_words
 from groundtell.text.words import composed
@@ -222,3 +223,4 @@ class FeatureSet:
     names: Sequence[str] | None = None  # the rows' ids, where `rows` can be gone through only once
     label_count: int | None = None  # of the detector's classes, where the file tells it
     longer_side: int | None = None  # of the resized pictures that the boxes are for
+    supervision: list[RegionSupervision] = field(default_factory=list)

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -12,9 +13,10 @@ from pathlib import Path
 from groundtell.acceleration.cpus import usable_cpus
 from groundtell.data.ids import image_id, image_key
 from groundtell.data.info import Annotation, CorpusInfo, Reference
-from groundtell.data.pictures import upright_size
+from groundtell.data.pictures import open_picture, upright_size
 from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectors
+from groundtell.datamodules import marks
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.writer import CorpusImage, Spool, write_corpus
@@ -73,6 +75,7 @@ class CorpusBuilder:
     _unnamed_labels: bool = field(default=False, init=False)
     _parts: dict[str, bool] = field(default_factory=dict, init=False)
     _sizes: dict[str, _Size | None] = field(default_factory=dict, init=False)  # None if guessed
+    _content: dict[str, tuple[int | None, int | None]] = field(default_factory=dict, init=False)
     _classless: Counter[str] = field(default_factory=Counter, init=False)
 
     def build(self, path: Path) -> None:
@@ -89,6 +92,7 @@ class CorpusBuilder:
             keys = progress(images, "Words", shown=self.show_progress)
             entries = [self._entry(key, *images[key], info, match) for key in keys]
             self._add_scoring_references(entries)
+            self._add_marks(entries)
             if self._classless:
                 log.warning(
                     "%d boxed words name no class, so their boxes are left out: %s. To keep "
@@ -98,7 +102,31 @@ class CorpusBuilder:
                 )
             vectors, names = self.word_vectors(info), self.captions.roster.names
             shown, first = self.show_progress, self.captions.first_pixel
-            write_corpus(partial, info, entries, spool, vectors, self.extras, names, shown, first)
+            supervision = self.features.supervision
+            write_corpus(
+                partial,
+                info,
+                entries,
+                spool,
+                vectors,
+                self.extras,
+                names,
+                shown,
+                first,
+                supervision,
+            )
+
+    def _add_marks(self, entries: list[CorpusImage]) -> None:
+        files = self.captions.roster.names.get("file_name", {})
+        by_name = marks.name_marks(
+            [(entry.id, files.get(entry.key, "")) for entry in entries],
+            [[reference.text for reference in entry.references] for entry in entries],
+        )
+        kinds = zip(*(self._content[entry.key] for entry in entries), strict=True)
+        for entry, own, *content in zip(
+            entries, by_name, *map(marks.without_placeholders, kinds), strict=True
+        ):
+            entry.marks, entry.known_size = [*own, *content], self._sizes[entry.key]
 
     def _spool_features(self, spool: Spool) -> None:
         places: dict[str, str] = {}
@@ -171,7 +199,12 @@ class CorpusBuilder:
             raise InputError(
                 f"a label is outside the {names} label names. Give the matching names."
             )
-        return image.completed(), {
+        completed, pixels = image.completed(), None
+        if isinstance(picture := self.pictures.get(key), Path):
+            with suppress(InputError):
+                pixels = marks.picture_mark(open_picture(picture))
+        self._content.setdefault(key, (marks.feature_mark(completed.features), pixels))
+        return completed, {
             "boxes": image.boxes is not None,
             "scores": image.scores is not None,
         }

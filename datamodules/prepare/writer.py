@@ -17,7 +17,8 @@ from groundtell.data.identity import Names
 from groundtell.data.info import SPLITS, CorpusInfo, Phrase, Reference
 from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectors
-from groundtell.datamodules.corpus import FORMAT, VERSION
+from groundtell.datamodules.corpus import FORMAT, VERSION, RegionSupervision
+from groundtell.datamodules.marks import packed
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.stored_phrases import write_phrases
@@ -89,6 +90,8 @@ class CorpusImage:
     picture: Path | bytes | None = None
     scored_against: Sequence[str] = ()  # in the place of `references`, for caption scores
     phrases: Sequence[Phrase] = ()
+    known_size: tuple[int, int] | None = None
+    marks: Sequence[int | None] = ()
 
 
 def _offsets(counts: list[int]) -> Any:
@@ -105,6 +108,7 @@ def write_corpus(
     names: Names | None = None,
     show_progress: bool = True,
     first_pixel: int = 0,
+    supervision: Sequence[RegionSupervision] = (),
 ) -> None:
     described = json.dumps(asdict(info), sort_keys=True)
     fingerprint = hashlib.sha256(described.encode())
@@ -142,6 +146,10 @@ def write_corpus(
             fingerprint.update(json.dumps(lines).encode())
         _write_pictures(file, images)
         write_phrases(file, [image.phrases for image in images], first_pixel)
+        file["images/known_sizes"] = np.array([i.known_size or (0, 0) for i in images], np.int32)
+        marks = packed(range(len(images)), (image.marks for image in images))
+        file["marks/images"], file["marks/values"] = marks
+        file.attrs["supervision"] = json.dumps(list(supervision))
         if vectors is not None:
             file["words/vectors"] = vectors.vectors
             file.create_dataset("words/names", data=vectors.names, dtype=h5py.string_dtype())

@@ -174,6 +174,8 @@ def _builder(
         option = "boxes" if role == "labels" else "detections"
         detections = read_detections(paths["detections"], problems, captions, names, option)
         _require_overlap(detections, captions, paths["detections"])
+        if detections.is_ground_truth:
+            features.supervision.append("labels")
         features.label_names, builder.relabel = (
             detections.label_names,
             partial(_relabel, detections),
@@ -375,9 +377,12 @@ def _extracted_features(
     log.info("Extracted features are kept in %s, which you may delete afterwards.", cache)
     rows = Extraction(extractor, problems, boxes, cache, config["batch_images"]).rows(pictures)
     labels = boxes.label_names if boxes else extractor.label_names()
-    return FeatureSet(
+    found = FeatureSet(
         f"{extractor.kind} extraction", rows, len(pictures), labels, extractor.recipe()
     )
+    if boxes and boxes.is_ground_truth:
+        found.supervision.append("regions")
+    return found
 
 
 def _require_overlap(detections: Detections, captions: CaptionSet, path: Path) -> None:

@@ -44,6 +44,12 @@ class Detections:
     images: dict[str, list[Detection]] = dataclasses.field(default_factory=dict)  # by key
     sizes: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
     roster: Roster = dataclasses.field(default_factory=Roster, compare=False, repr=False)
+    unscored: bool = False  # some box has no score
+
+    @property
+    def is_ground_truth(self) -> bool:
+        """A detector scores every box, and is not sure of them all."""
+        return self.unscored or all(d.score == 1 for own in self.images.values() for d in own)
 
     def arrays(
         self, key: str
@@ -85,6 +91,7 @@ def _rekeyed(found: Detections, keys: dict[str, str]) -> Detections:
         found.label_names,
         {keys[key]: own for key, own in found.images.items() if key in keys},
         {keys[key]: size for key, size in found.sizes.items() if key in keys},
+        unscored=found.unscored,
     )
 
 
@@ -125,6 +132,7 @@ def _read_coco(
             if category not in labels:
                 raise InputError(f"category {category} has no name. Give label_names=FILE.")
             score = field(record, "score", (int, float)) if "score" in record else 1.0
+            found.unscored |= "score" not in record
             x, y, width, height = box
             if not record.get("iscrowd"):  # a crowd is no one object
                 detection = Detection((x, y, x + width, y + height), labels[category], score)
