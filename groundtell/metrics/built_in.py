@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from groundtell.metrics.score import Score
 
+# The training-free baselines and the oracle, by the last part of their scores' names.
 RULES = {
-    "top_score": "Rule: top detector score",
-    "largest": "Rule: largest region",
-    "label_match": "Rule: label match",
-    "evidence": "Rule: most word evidence",
-    "ceiling": "Ceiling of the proposals",
+    "top_score": "Training-free: top detector score",
+    "largest": "Training-free: largest region",
+    "label_match": "Training-free: label match",
+    "evidence": "Training-free: most word evidence",
+    "ceiling": "Oracle: best proposal",
 }
 # How the scores under each set of options begin, and how a reader is told of them.
 OPTIONS = {
@@ -30,11 +31,15 @@ _NOTES = {
     "box_acc": "the model's own alignment, under this run's options",
     "plain/box_acc": "by the likeliest region, as published",
     "refined/box_acc": "with all pointing options",
-    "box_acc/ceiling": "the best proposal",
 }
 
 
+def _kind(baseline: str) -> str:
+    return "oracle: the best proposal" if baseline == "ceiling" else "training-free baseline"
+
+
 def _placed(score: Score) -> Score:
+    """With its place in a run's closing summary, and its note."""
     place = _HEADLINES.index(score.name) + 1 if score.name in _HEADLINES else 0
     return replace(score, headline=place, note=_NOTES.get(score.name, score.note))
 
@@ -54,9 +59,10 @@ def _grounding(start: str, marked: str) -> list[Score]:
         replace(accuracy, name=f"{own}/prior", label=f"Box accuracy of the prior{marked}"),
         replace(accuracy, name=f"{own}/*"),
     ]
-    for rule, label in RULES.items():
-        named = replace(accuracy, name=f"{own}/{rule}", label=label + marked)
-        scores.append(replace(named, note="rule: learns nothing"))
+    scores += [
+        replace(accuracy, name=f"{own}/{baseline}", label=label + marked, note=_kind(baseline))
+        for baseline, label in RULES.items()
+    ]
     for mode in ("all", "loc"):
         sides = tuple(f"{start}{side}_{mode}" for side in ("precision", "recall"))
         f1 = replace(base, name=f"{start}f1_{mode}", label=f"F1_{mode}{marked}", digits=2)
@@ -78,8 +84,8 @@ def _phrases(start: str) -> Iterator[Score]:
         yield replace(own, label=label + OPTIONS[start], listed=not start)
         yield replace(own, name=f"{name}/*")
         if name == "phrase/merged/recall1":
-            for rule in RULES:
-                yield replace(own, name=f"{name}/{rule}", listed=True, note="rule: learns nothing")
+            for baseline in RULES:
+                yield replace(own, name=f"{name}/{baseline}", listed=True, note=_kind(baseline))
 
 
 CAPTIONS = [
@@ -101,7 +107,9 @@ CAPTIONS = [
 GROUNDING = [_placed(score) for item in OPTIONS.items() for score in _grounding(*item)]
 PHRASES = [score for start in ("", "plain/", "refined/") for score in _phrases(start)]
 CHAIR = [
-    Score(f"chair_{unit}", f"CHAIR{unit}", "min", scale=100, resampling="ratio") for unit in "is"
+    Score(f"chair_{unit}{end}", f"CHAIR{unit}{marked}", "min", scale=100, resampling="ratio")
+    for end, marked in (("", ""), ("_unofficial", ", groundtell's word list"))
+    for unit in "is"
 ]
 STRUCTURE = [
     Score(name + space, label, direction, scale=100, reads=("callbacks.structure",))  # type: ignore[arg-type]
@@ -133,5 +141,5 @@ TRAINING = [
         for end in ("best", "stop")
     ),
 ]
-# For a folder that holds no descriptions, as task=score's and those of format 1.
+# For a folder that holds no descriptions of its own.
 ALL = [*CAPTIONS, *GROUNDING, *PHRASES, *CHAIR, *STRUCTURE, *TRAINING, *POSTERIOR]
