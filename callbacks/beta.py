@@ -1,11 +1,12 @@
-"""The weight of the KL term over time."""
+"""The schedule of β, the weight of the KL term in lightning_modules/gvd_cvae.py."""
 
 import math
 from typing import Annotated, Any
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, Trainer
 
+from groundtell.data.batch import Batch
 from groundtell.metrics.processes import summed
 from groundtell.settings import IdleWhen, NotNegative, Positive, Share, Whole
 
@@ -34,21 +35,20 @@ class BetaSchedule(Callback):
         self.target_kl, self.steered = target_kl, clip
         self._seen: list[torch.Tensor] = []  # each batch's KL and words, since β last moved
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: object) -> None:
         rise: float | None = self.rise_steps
         if rise is None:
             per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
             rise = self.rise_epochs * per_epoch
         self._risen = trainer.global_step >= rise
         beta = self.steered if self._risen else self.clip * trainer.global_step / rise
-        pl_module.beta = beta  # type: ignore[assignment]
-        if trainer._logger_connector.should_update_logs:  # else it would wait for the device
+        pl_module.beta = beta
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if every and (trainer.global_step + 1) % every == 0:  # logging waits for the device
             pl_module.log("train/beta", beta, batch_size=1)
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: Any, outputs: object, batch: Batch, batch_idx: int
     ) -> None:
         if self.target_kl is None or not self._risen or "kl" not in pl_module.last_terms:
             return
@@ -56,7 +56,8 @@ class BetaSchedule(Callback):
         kl = pl_module.last_terms["kl"] * batch.sentence_share
         self._seen.append(summed(torch.stack([kl, words])))
         if len(self._seen) == STEERING_STEPS:
-            (kl, words), self._seen = sum(part.cpu() for part in self._seen).tolist(), []  # type: ignore[union-attr]
+            kl, words = sum((part.cpu() for part in self._seen), torch.zeros(2)).tolist()
+            self._seen = []
             ratio = max(kl, 0) / words / self.target_kl if words else 1.0
             self.steered = min(1.0, max(LEAST_BETA, self.steered * ratio**STEERING_GAIN))
 

@@ -1,4 +1,4 @@
-"""Watches the approximate posterior q, without any annotated box."""
+"""Watches the approximate posterior q, without any ground-truth box."""
 
 import logging
 from collections.abc import Mapping

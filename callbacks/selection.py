@@ -1,7 +1,8 @@
 """Choosing the best checkpoint, and stopping early."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -44,6 +45,14 @@ def direction(monitor: str, mode: str | None, callbacks: Iterable[Callback] | No
     return str(monitored(monitor, mode, callbacks).direction)
 
 
+def _direction_in(trainer: Trainer, monitor: str, mode: Mode) -> str:
+    return direction(monitor, mode, trainer.callbacks)  # type: ignore[attr-defined]
+
+
+def _is_fitting(trainer: Trainer) -> bool:
+    return trainer.state.fn == "fit" and not trainer.sanity_checking
+
+
 def _require_logged(monitor: str | None, trainer: Trainer) -> None:
     if monitor not in trainer.callback_metrics:
         close = difflib.get_close_matches(str(monitor), list(trainer.callback_metrics), 3, 0)
@@ -51,6 +60,8 @@ def _require_logged(monitor: str | None, trainer: Trainer) -> None:
 
 
 class StopEarly(EarlyStopping):
+    """Takes its direction from the monitored score, and its patience from the config in hand."""
+
     def __init__(self, monitor: str, patience: Extendable[Count], mode: Mode = None) -> None:
         super().__init__(
             monitor, patience=patience, mode=mode or "max", check_on_train_epoch_end=False
@@ -58,14 +69,15 @@ class StopEarly(EarlyStopping):
         self._undecided = mode is None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if self._undecided and direction(self.monitor, None, trainer.callbacks) == "min":  # type: ignore[attr-defined]
+        if self._undecided and _direction_in(trainer, self.monitor, None) == "min":
             self.mode, self.min_delta, self.best_score = "min", -self.min_delta, -self.best_score
         self._undecided = False
         super().setup(trainer, pl_module, stage)
 
-    def _run_early_stopping_check(self, trainer: Trainer) -> None:
-        _require_logged(self.monitor, trainer)
-        super()._run_early_stopping_check(trainer)
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if _is_fitting(trainer):
+            _require_logged(self.monitor, trainer)
+        super().on_validation_end(trainer, pl_module)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict({**state_dict, "patience": self.patience})
@@ -80,22 +92,22 @@ class BestCheckpoint(ModelCheckpoint):
     Where nothing validates, it holds the last weights."""
 
     def __init__(self, monitor: str, mode: Mode = None) -> None:
-        options: dict[str, Any] = {
-            "enable_version_counter": False,
-            "save_on_train_epoch_end": False,
-        }
-        super().__init__(filename="best", monitor=monitor, mode=mode or "max", **options)
+        super().__init__(
+            filename="best",
+            monitor=monitor,
+            mode=mode or "max",
+            enable_version_counter=False,
+            save_on_train_epoch_end=False,
+        )
         self._given, self._validated, self._saving = mode, 0, False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.dirpath, self._path = (
-            trainer.default_root_dir,
-            Path(trainer.default_root_dir, "best.ckpt"),
-        )
+        self.dirpath = trainer.default_root_dir
+        self._path = Path(self.dirpath, "best.ckpt")
         super().setup(trainer, pl_module, stage)
         if stage != "fit":
             return
-        self.mode = direction(str(self.monitor), self._given, trainer.callbacks)  # type: ignore[attr-defined]
+        self.mode = _direction_in(trainer, str(self.monitor), self._given)
         if self._path.is_file():  # its own score counts, whatever last.ckpt knows of it
             stored = read_checkpoint(self._path, "Restore it, or delete the run to train again")
             own = stored.get("callbacks", {}).get(self.state_key, {})
@@ -116,28 +128,37 @@ class BestCheckpoint(ModelCheckpoint):
             )
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._should_skip_saving_checkpoint(trainer):
+        if _is_fitting(trainer):
             _require_logged(self.monitor, trainer)
             self._validated = trainer.global_step
-        super().on_validation_end(trainer, pl_module)
+        with self._without_optimiser():
+            super().on_validation_end(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._should_skip_saving_checkpoint(trainer) or self._validated == trainer.global_step:
+        if trainer.fast_dev_run or self._validated == trainer.global_step:  # type: ignore[attr-defined]
             return
         if not trainer.enable_validation or not any(trainer.num_val_batches or [1]):
-            self._save_checkpoint(trainer, str(self._path))
-        else:  # the updates since the last validation may be the best
+            with self._without_optimiser():
+                trainer.save_checkpoint(self._path, weights_only=False)
+        else:
+            # The updates since the last validation may be the best. Lightning has no public way
+            # to validate within a fit.
             trainer.validating = True
             trainer.fit_loop.epoch_loop.val_loop.run()
             trainer.training = True
 
-    def _save_checkpoint(self, trainer: Trainer, filepath: str) -> None:
+    @contextmanager
+    def _without_optimiser(self) -> Iterator[None]:
+        """Lightning's `save_weights_only` would drop the score too, with the callbacks' state."""
         self._saving = True
-        super()._save_checkpoint(trainer, filepath)
-        self._saving = False
+        try:
+            yield
+        finally:
+            self._saving = False
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        for name in ("optimizer_states", "lr_schedulers") if self._saving else ():
-            checkpoint.pop(name, None)
+        if self._saving:
+            for name in ("optimizer_states", "lr_schedulers"):
+                checkpoint.pop(name, None)

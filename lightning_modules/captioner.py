@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -9,13 +10,16 @@ from torch import Tensor
 
 from groundtell.data.batch import Batch, Sentences
 from groundtell.data.info import CorpusInfo
-from groundtell.lightning_modules.evaluated import EvaluatedModule as EvaluatedModule
-from groundtell.lightning_modules.trained import TrainedModule as TrainedModule
+from groundtell.errors import InputError
+from groundtell.lightning_modules.data import CorpusData
+from groundtell.lightning_modules.trained import TrainedModule
 from groundtell.networks.captioner import Captioner, Encoded, Terms
 from groundtell.objectives.object_terms import ObjectTerms
 from groundtell.objectives.sampled import with_sampled_inputs
 from groundtell.settings.parts import build, locate, settings_of
 from groundtell.storage import checkpoint
+
+_LIGHTNINGS_OWN = ("weights_only", "hparams_file")  # its arguments, which mean nothing here
 
 
 class CaptionerModule(TrainedModule):
@@ -35,53 +39,80 @@ class CaptionerModule(TrainedModule):
         """`settings` go to the network."""
         network = (network_class or self.network_class)(info, **settings)
         super().__init__(network, info, config or {}, settings)
-        network.label_smoothing, losses = self.recipe.label_smoothing, self.recipe.losses
-        network.in_first_stage, self.sampling = (
-            self.recipe.in_first_stage,
-            vars(self.recipe.scheduled_sampling),
-        )
-        terms: dict[str, dict[str, Any]] = {n: dict(t) for n, t in losses.terms.items() if t}
-        self.object_weights = {name: term.pop("weight", 1.0) for name, term in terms.items()}
+        self._set_training_options()
+        losses = self.recipe.losses
+        terms = {name: term for name, term in losses.terms.items() if term}
+        self.added_weights = {name: term.weight for name, term in terms.items()}
+        nodes = {name: term.model_dump(exclude={"weight"}) for name, term in terms.items()}
         functions = {
-            n: partial(locate(t.pop("function")), **t) for n, t in terms.items() if "function" in t
+            name: partial(locate(node.pop("function")), **node)
+            for name, node in nodes.items()
+            if "function" in node
         }
         self.object_terms = (
             ObjectTerms(info, functions, losses.objects, losses.include_unk) if functions else None
         )
         self.batch_terms = {
-            name: build(term) for name, term in terms.items() if name not in functions
+            name: build(node) for name, node in nodes.items() if name not in functions
         }
         for name, term in self.batch_terms.items():
             if isinstance(term, torch.nn.Module):
                 self.add_module(f"loss_{name}", term)
         self._added = [*(f.func for f in functions.values()), *self.batch_terms.values()]
+        self._unknown_parts: list[str] = []  # of the checkpoint that it was loaded from
+
+    def _set_training_options(self) -> None:
+        self.network.label_smoothing = self.recipe.label_smoothing
+        self.network.in_first_stage = self.recipe.in_first_stage
+
+    def rebuild_network(self, changes: Mapping[str, Any]) -> None:
+        """Replaces the network by a new one of its class, with some other settings."""
+        self.settings = {**self.settings, **changes}
+        self.network = type(self.network)(self.info, **self.settings)
+        self._set_training_options()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: Any, map_location: Any = "cpu", strict: bool = True, **given: Any
+        cls,
+        checkpoint_path: str | Path,
+        map_location: str | torch.device | None = "cpu",
+        strict: bool = True,
+        **given: Any,
     ) -> Self:
-        """From the checkpoint's own description, which `given` arguments replace. Its optimiser
-        and added losses are among them only where their code is imported already."""
+        """Builds the module from the checkpoint's own description, whose arguments `given` replace.
+
+        It imports no code. Where the checkpoint's optimiser, scheduler or added losses are not
+        imported already, the module can predict, but refuses to train.
+        """
         stored = checkpoint.read_checkpoint(checkpoint_path)
-        described, passed_on = (
-            stored[checkpoint.KEY],
-            given.keys() & {"weights_only", "hparams_file"},
-        )
+        described = stored[checkpoint.KEY]
         config = checkpoint.without_foreign_parts(described["config"])
-        model = config.get("model", {}).items()
-        arguments = {key: value for key, value in model if key in settings_of(cls)}
+        model = config.get("model", {})
+        arguments = {key: value for key, value in model.items() if key in settings_of(cls)}
         arguments |= {"info": CorpusInfo(**described["corpus"]), "config": config}
         arguments |= described["settings"]
         if not hasattr(cls, "network_class"):
             arguments["network_class"] = checkpoint.network_class(described, checkpoint_path)
-        module = cls(**arguments | {key: given[key] for key in given.keys() - passed_on})
+        arguments |= {key: value for key, value in given.items() if key not in _LIGHTNINGS_OWN}
+        module = cls(**arguments)
+        if "config" not in given:
+            module._unknown_parts = sorted(_parts(described["config"]) - _parts(config))
         module.on_load_checkpoint(stored)
         weights, own = stored["state_dict"], module.state_dict()
         weights = {k: v for k, v in weights.items() if k in own or k.startswith("network.")}
         module.load_state_dict(weights, strict)
         return module.to(map_location) if isinstance(map_location, str | torch.device) else module
 
-    def attach(self, data: Any) -> None:
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self._unknown_parts:
+            raise InputError(
+                f"The checkpoint was trained with {', '.join(self._unknown_parts)}, which is not "
+                "imported, so training would go on without it. Import it before "
+                "load_from_checkpoint, or pass config= to train otherwise."
+            )
+        super().setup(stage)
+
+    def attach(self, data: CorpusData) -> None:
         if self.network.needs_labels or self.network.uses_labels:
             data.require_labels("model.one_hot" if self.network.needs_labels else "this model")
         if self.object_terms is not None:
@@ -89,17 +120,15 @@ class CaptionerModule(TrainedModule):
         super().attach(data)
 
     def term_weights(self) -> Mapping[str, float]:
-        return {**self.network.loss_weights, **self.object_weights}
+        return {**self.network.loss_weights, **self.added_weights}
 
     def can_replay(self) -> bool:
         added = all(getattr(term, "replayable", False) for term in self._added)
-        return super().can_replay() and added and not self.sampling["most"]
+        return super().can_replay() and added and not self.recipe.scheduled_sampling.most
 
     def sampling_probability(self) -> float:
-        if not self.sampling["most"]:
-            return 0.0
-        rises = self.current_epoch // self.sampling["every"]
-        return float(min(self.sampling["increase"] * rises, self.sampling["most"]))
+        sampling = self.recipe.scheduled_sampling
+        return min(sampling.increase * (self.current_epoch // sampling.every), sampling.most)
 
     def network_terms(self, images: Encoded, sentences: Sentences, batch: Any) -> Terms:
         return self.network.loss_terms(images, sentences)
@@ -118,3 +147,10 @@ class CaptionerModule(TrainedModule):
             objects = images.objects, batch.regions.labels, mask
             terms |= self.object_terms(*objects, self.network.embedding, gather)
         return terms
+
+
+def _parts(config: Mapping[str, Any]) -> set[str]:
+    """The names of a config's optimiser, scheduler and added losses."""
+    terms = config.get("losses", {}).get("terms", {})
+    nodes = [config.get("optimizer"), config.get("scheduler"), *terms.values()]
+    return {node[key] for node in nodes if node for key in ("_target_", "function") if key in node}

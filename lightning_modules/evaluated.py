@@ -11,10 +11,11 @@ from torch import Tensor
 from groundtell.acceleration.fixed import Kept, fixed_weights
 from groundtell.data.batch import Batch
 from groundtell.data.info import CorpusInfo
-from groundtell.decoding.captions import write
+from groundtell.decoding.captions import generate
 from groundtell.decoding.pointing import PointingOptions
 from groundtell.decoding.prediction import Answers, Prediction, predictions_of
 from groundtell.decoding.rarity import BONUSES, rarity
+from groundtell.lightning_modules.data import corpus_data
 from groundtell.networks.captioner import Captioner, Encoded, Reading
 from groundtell.settings.training import Search
 
@@ -38,12 +39,17 @@ class EvaluatedModule(LightningModule):
         self.search = search or Search()
         self.search.check(beam_size)
         self._rarity = None if info is None else rarity(info)
-        self._derived: Kept | None = None  # from the weights, during one evaluation
+        self._derived: Kept | None = None  # cached from the weights, during one evaluation
+        self.stage: str | None = None  # what a trainer is doing with it: fit, validate, ...
 
     def setup(self, stage: str) -> None:
-        if hasattr(data := self.trainer.datamodule, "serve"):  # type: ignore[attr-defined]
+        self.stage = stage
+        if data := corpus_data(self.trainer):
             data.serve(self.network.needs_extras)
             self._rarity = rarity(data.info) if self._rarity is None else self._rarity
+
+    def teardown(self, stage: str) -> None:
+        self.stage = None
 
     def on_validation_start(self) -> None:
         self._derived = {}
@@ -55,23 +61,24 @@ class EvaluatedModule(LightningModule):
     on_test_end = on_predict_end = on_validation_end
 
     def _bonus(self, weight: float) -> Tensor | None:
-        return (
-            weight * self._rarity.to(self.device) if weight and self._rarity is not None else None
-        )
+        if not weight or self._rarity is None:
+            return None
+        return weight * self._rarity.to(self.device)
 
     def _answers(
         self, images: Encoded, batch: Batch, given: Reading, bonus: float, search: Search
     ) -> Answers:
         wanted = self.beam_size, self.max_words, self._bonus(bonus), search
         with fixed_weights(self._derived):
-            ((found, sentences, alignment),) = write(self.network, images, batch.regions, *wanted)
-        return Answers(given, [only.words for (only,) in found], sentences, alignment)
+            (generated,) = generate(self.network, images, batch.regions, *wanted)
+        captions = [only.words for (only,) in generated.candidates]
+        return Answers(given, captions, generated.sentences, generated.alignment)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        """`under` gives the answers under any bonus for rare classes. A fit uses none, and no
-        option of the search."""
-        images = self.network.encode(batch.regions)
-        fitting = self._trainer is not None and self._trainer.state.fn == "fit"
+        """Returns the encoded `images`, the `answers` as tensors and as `predictions`, and `under`,
+        which gives the answers under another bonus for rare classes. Validation during a fit
+        uses no bonus, and plain beam search."""
+        images, fitting = self.network.encode(batch.regions), self.stage == "fit"
         with torch.no_grad():
             given = self.network.read(images, batch.sentences)
 
@@ -80,8 +87,9 @@ class EvaluatedModule(LightningModule):
             return self._answers(images, batch, given, bonus, Search() if fitting else self.search)
 
         answers = under(0.0 if fitting else self.rare_bonus)
-        for bonus in BONUSES.values() if not fitting else ():
-            under(bonus)  # here, within the trainer's precision
+        if not fitting:
+            for bonus in BONUSES.values():
+                under(bonus)  # cached here, within the trainer's precision
         predictions = predictions_of(answers, batch)
         return {"images": images, "answers": answers, "predictions": predictions, "under": under}
 

@@ -1,83 +1,63 @@
-"""GVD-CVAE, its soft-attention baseline and its marginal-likelihood variants."""
+"""GVD-CVAE (Mavroudi and Vidal), its soft-attention baseline and its marginal-likelihood variants.
+
+The region z_t behind word y_t is a latent variable, with a prior p and an approximate posterior q.
+The loss, summed over words and averaged over sentences, is
+
+    L = (1 - λ) · cross_entropy  +  λ · (reconstruction + β · kl)
+
+    cross_entropy  = -log p(y_t | z_t = E_p[z_t])
+    reconstruction = E_q[-log p(y_t | z_t)]
+    kl             = KL(q(z_t) ‖ p(z_t))
+
+`objective_weights` below gives λ and β to these terms. The paper's other equations are here:
+
+    the three terms                       networks/latent.py     LatentRegions.loss_terms
+    prior p(z_t), posterior q(z_t)        networks/latent.py     _prior, _posterior
+    word distribution p(y_t | z_t)        networks/latent.py     _next_word
+    language and inference states s, h    networks/gvd_cvae.py   GvdCvae
+    global feature v and regions x_i      networks/layers/gvd_encoder.py
+    KL and Gumbel-softmax samples         objectives/variational.py
+
+Those paths are under groundtell/. The schedule of β is in callbacks/beta.py.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
-from groundtell.data.info import CorpusInfo
-from groundtell.data.word_vectors import WordVectorFile
 from groundtell.errors import InputError
-from groundtell.lightning_modules.captioner import CaptionerModule
-from groundtell.networks.detector_start import start_from_detector
-from groundtell.networks.evidence import WordEvidence
+from groundtell.lightning_modules.detector_start import DetectorStartModule
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.gvd_cvae_plus import GvdCvaePlus
-from groundtell.networks.latent import LatentRegions
-from groundtell.networks.layers.gvd_encoder import GvdEncoder
-from groundtell.settings import PathText
-from groundtell.storage.files import existing
-
-PRETRAINED_LR_SHARE = 0.1
 
 
-class DetectorStartModule(CaptionerModule):
-    """For a network whose GVD encoder may start from a detector's weights."""
-
-    def __init__(
-        self,
-        info: CorpusInfo,
-        config: Mapping[str, Any] | None = None,
-        detector_weights: PathText | None = None,
-        **settings: Any,
-    ) -> None:
-        super().__init__(info, config, **settings)
-        self.pretrained, self.detector_weights = detector_weights is not None, detector_weights
-        if detector_weights is not None:
-            path = existing(detector_weights, "model.detector_weights")
-            start_from_detector(self._encoder(), path, info)
-
-    def evidence_of(self, data: Any) -> WordEvidence:
-        if self.detector_weights is None or data.corpus.word_vectors():
-            return super().evidence_of(data)
-        classifier = WordVectorFile(existing(self.detector_weights, "model.detector_weights"))
-        fitted: WordEvidence = data.evidence_from(classifier(self.info))
-        return fitted
-
-    def _encoder(self) -> GvdEncoder:
-        if not isinstance(encoder := self.network.encoder, GvdEncoder):
-            raise InputError("model.detector_weights start GVD's encoder. Add model.encoder=gvd.")
-        return encoder
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        if not self.pretrained:
-            return super().parameter_groups()
-        slow = [*self._encoder().appearance.parameters(), *self._encoder().classes.parameters()]
-        rest = [p for p in self.parameters() if not any(p is other for other in slow)]
-        return [{"params": rest}, {"params": slow, "lr": PRETRAINED_LR_SHARE * self.optim["lr"]}]
+def objective_weights(elbo_weight: float, beta: float) -> dict[str, float]:
+    """The weight of each term in L, for λ = `elbo_weight`."""
+    return {
+        "cross_entropy": 1 - elbo_weight,
+        "reconstruction": elbo_weight,
+        "kl": elbo_weight * beta,
+        # The paper has neither of these.
+        "other_kl": elbo_weight,  # with clipped_words=groundable, the KL of all other words
+        "marginal_nll": elbo_weight,  # with estimator=marginal, -log p(y_t) in place of the ELBO
+    }
 
 
-class LatentModule(CaptionerModule):
-    """For a network with latent regions, whose loss has a β."""
+class GvdCvaeModule(DetectorStartModule):
+    """Minimises L. At λ = 0 it is the soft-attention baseline."""
 
-    network: LatentRegions[Any]
-    beta = 1.0  # the β callback sets it before each step
+    network_class, replayable = GvdCvae, True
+    network: GvdCvae
+    beta = 1.0  # the BetaSchedule callback sets it before each step
+
+    def term_weights(self) -> Mapping[str, float]:
+        return {**super().term_weights(), **objective_weights(self.network.elbo_weight, self.beta)}
 
     @staticmethod
     def check_config(config: Mapping[str, Any]) -> None:
         model = config["model"]
-        if (
-            model.get("elbo_weight")
-            and model.get("estimator") != "marginal"
-            and "beta_clip" not in config
-        ):
+        has_kl = model.get("elbo_weight") and model.get("estimator") != "marginal"
+        if has_kl and "beta_clip" not in config:
             raise InputError("An ELBO needs a β schedule. Start from model=gvd_cvae.")
-
-    def term_weights(self) -> Mapping[str, float]:
-        return {**super().term_weights(), **self.network.term_weights(self.beta)}
-
-
-class GvdCvaeModule(LatentModule, DetectorStartModule):
-    network_class, replayable = GvdCvae, True
-    network: GvdCvae
 
 
 class GvdCvaePlusModule(GvdCvaeModule):

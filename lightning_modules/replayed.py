@@ -35,18 +35,16 @@ class ReplayedSteps:
     def __call__(
         self, batch: Any, weights: Mapping[str, float]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        ids, names, own, words = (
-            batch.ids,
-            list(weights),
-            len(Regions._fields),
-            len(batch.sentences),
-        )
+        ids, names = batch.ids, list(weights)
+        first_word, first_target = len(Regions._fields), len(Regions._fields) + len(batch.sentences)
 
         def step(inputs: Sequence[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
             (share, *values), *parts = inputs
-            same: Any = ids, Regions(*parts[:own]), Sentences(*parts[own : own + words]), share
-            targets = parts[own + words :]
-            same = AnnotatedBatch(*same, Targets(*targets)) if targets else Batch(*same)  # type: ignore[call-arg]
+            regions, sentences = parts[:first_word], parts[first_word:first_target]
+            fields: list[Any] = [ids, Regions(*regions), Sentences(*sentences), share]
+            if targets := parts[first_target:]:
+                fields.append(Targets(*targets))
+            same = (AnnotatedBatch if targets else Batch)(*fields)
             return self.loss(same, dict(zip(names, values, strict=True)))
 
         numbers = torch.tensor([float(batch.sentence_share), *weights.values()])

@@ -6,7 +6,7 @@ from typing import Any
 from groundtell.data.batch import AnnotatedBatch, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.lightning_modules.captioner import CaptionerModule
-from groundtell.lightning_modules.gvd_cvae import DetectorStartModule
+from groundtell.lightning_modules.detector_start import DetectorStartModule
 from groundtell.networks.butd import Butd
 from groundtell.networks.captioner import Terms
 from groundtell.networks.cyclical import Cyclical

@@ -12,7 +12,7 @@ from groundtell.metrics.text.cider_reward import CiderReward
 from groundtell.networks.captioner import Encoded
 from groundtell.objectives.classes import ClassReward
 from groundtell.objectives.sampled import Rollout, roll_out, self_critical_terms
-from groundtell.settings.training import Scheduler
+from groundtell.settings import Node
 
 
 class SelfCriticalModule(TrainedModule):
@@ -23,26 +23,29 @@ class SelfCriticalModule(TrainedModule):
 
     def __init__(self, source: TrainedModule, training: Iterable[Sentences]) -> None:
         super().__init__(source.network, source.info, source.config, source.settings)
-        self.options, self.surveyed = vars(self.recipe.self_critical), True
-        self.optim |= {"lr": self.options["lr"], "decay": 1.0}
-        self.recipe = self.recipe.model_copy(update={"scheduler": Scheduler()})
+        self.initialised, self.trained_on = True, source.trained_on
+        self.options = self.recipe.self_critical
+        self.learning_rate = self.options.lr
         self.cider, self.classes = CiderReward(training), ClassReward(self.info)
         self.register_buffer("rarity", rarity(self.info), persistent=False)
+
+    def schedule(self) -> Node:
+        return {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 1.0}
 
     def term_weights(self) -> Mapping[str, float]:
         return {"reward": 0.0}  # only logged
 
     def loss_terms(self, images: Encoded, batch: Batch) -> dict[str, Tensor]:
         network, baseline = self.network, None
-        bonus = self.options["rare_bonus"] * self.rarity if self.options["rare_bonus"] else None
-        if self.options["baseline"] == "greedy":
+        bonus = self.options.rare_bonus * self.rarity if self.options.rare_bonus else None
+        if self.options.baseline == "greedy":
             with torch.no_grad():
-                calm = network.eval().encode(batch.regions)
-                greedy = roll_out(network, calm, 1, self.max_words, greedy=True, bonus=bonus)
-                baseline = self._reward(calm, greedy, batch)
+                undropped = network.eval().encode(batch.regions)
+                greedy = roll_out(network, undropped, 1, self.max_words, greedy=True, bonus=bonus)
+                baseline = self._reward(undropped, greedy, batch)
             network.train()
             torch.clear_autocast_cache()  # casts made without a gradient would be reused
-        count, temperature = self.options["samples"], self.options["temperature"]
+        count, temperature = self.options.samples, self.options.temperature
         samples = roll_out(network, images, count, self.max_words, False, temperature, bonus)
         rewards, counted = self._reward(images, samples, batch), batch.sentences.mask.any(2).any(1)
         return self.averaged(self_critical_terms(samples, rewards, baseline, counted), batch)
@@ -51,6 +54,6 @@ class SelfCriticalModule(TrainedModule):
     def _reward(self, images: Encoded, rollout: Rollout, batch: Batch) -> Tensor:
         captions = rollout.words, rollout.mask
         reward: Tensor = self.cider(*captions, batch.sentences)
-        if weight := self.options["class_reward"]:
+        if weight := self.options.class_reward:
             reward = reward + weight * self.classes(*captions, batch.sentences)
         return reward + self.network.extra_reward(images, *captions)

@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import torch
+
 from groundtell.data.info import CorpusInfo
 from groundtell.lightning_modules.captioner import CaptionerModule
-from groundtell.lightning_modules.gvd_cvae import LatentModule
+from groundtell.lightning_modules.gvd_cvae import GvdCvaeModule, objective_weights
 from groundtell.networks.captioner import Captioner
-from groundtell.networks.language_model import decoder_shape, start_from_language_model
+from groundtell.networks.language_model import SHAPE, decoder_shape, start_from_language_model
 from groundtell.networks.latent_transformer import LatentTransformer
-from groundtell.networks.transformer import Transformer
+from groundtell.networks.transformer import Transformer, TransformerBody
 from groundtell.settings import PathText
 
 
 class TransformerModule(CaptionerModule):
     network_class: ClassVar[type[Captioner[Any]]] = Transformer
-    network: Any
+    network: TransformerBody[Any]
     replayable = True
 
     def __init__(
@@ -25,17 +27,41 @@ class TransformerModule(CaptionerModule):
         language_model: PathText | None = None,
         **settings: Any,
     ) -> None:
-        """`language_model` is a GPT-2 on huggingface.co or in a folder."""
-        if language_model and settings.get("style") != "gpt2":  # a checkpoint has the shape
-            settings |= decoder_shape(language_model)
-        super().__init__(info, config, **settings)
-        self.language_model = language_model
+        """`language_model` is a GPT-2 on huggingface.co or in a folder, which is read when a new
+        run starts. It decides the network's shape, so `network` is a placeholder until that
+        model or a checkpoint has been read."""
+        placeholder = bool(language_model) and settings.get("style") != "gpt2"
+        with torch.random.fork_rng([], enabled=placeholder):  # the seed is for the real network
+            super().__init__(info, config, **settings)
+        self.language_model, self._placeholder = language_model, placeholder
 
-    def survey(self, data: Any) -> None:
+    def take_shape(self, settings: Mapping[str, Any]) -> None:
+        if self._placeholder:
+            self.rebuild_network({key: settings[key] for key in SHAPE if key in settings})
+            self._placeholder = False
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":  # before the optimiser is built
+            self._read_shape()
+        super().setup(stage)
+
+    def load_pretrained(self) -> None:
         if self.language_model:
+            self._read_shape()
             start_from_language_model(self.network, self.language_model, self.info)
-        super().survey(data)
+
+    def _read_shape(self) -> None:
+        if self.language_model and self._placeholder:
+            self.take_shape(decoder_shape(self.language_model))
 
 
-class LatentTransformerModule(TransformerModule, LatentModule):
+class LatentTransformerModule(TransformerModule):
+    """Minimises GVD-CVAE's objective, which gvd_cvae.py states."""
+
     network_class, replayable = LatentTransformer, True
+    network: LatentTransformer
+    beta = 1.0  # the BetaSchedule callback sets it before each step
+    check_config = staticmethod(GvdCvaeModule.check_config)
+
+    def term_weights(self) -> Mapping[str, float]:
+        return {**super().term_weights(), **objective_weights(self.network.elbo_weight, self.beta)}

@@ -1,4 +1,4 @@
-"""Work that depends on the weights alone, kept for as long as a caller vouches for them."""
+"""Caches results that depend on the weights alone, while a caller promises not to change them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

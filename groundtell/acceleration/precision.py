@@ -1,4 +1,4 @@
-"""A pretrained network's linear layers in a shorter number format, for inference."""
+"""Quantises a pretrained network's linear layers, for inference."""
 
 import logging
 from typing import Literal
@@ -26,13 +26,14 @@ def warn_if_emulated(precision: Precision) -> None:
         )
 
 
-def _in_bytes(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row has a scale of its own, since a few tokens of a Transformer are far larger."""
+def _quantised(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """int8 values and their scales. Each row has a scale of its own, since a few tokens of a
+    Transformer are far larger."""
     scales = rows.abs().amax(1, keepdim=True).clamp_min(1e-12) / 127
     return (rows / scales).round_().to(torch.int8), scales
 
 
-class RoundedLinear(nn.Module):
+class QuantisedLinear(nn.Module):
     """Takes and gives float32, so that sums and normalisations between layers stay exact."""
 
     weight: Tensor
@@ -42,7 +43,7 @@ class RoundedLinear(nn.Module):
         super().__init__()
         self.precision, self.bias, weight = precision, layer.bias, layer.weight.detach()
         if precision == "int8":
-            weight, scales = _in_bytes(weight)
+            weight, scales = _quantised(weight)
             self.register_buffer("scales", scales.T)
         self.register_buffer("weight", weight.to(getattr(torch, precision)))
 
@@ -52,14 +53,17 @@ class RoundedLinear(nn.Module):
         if self.precision == "bfloat16":
             outputs = F.linear(inputs.bfloat16(), self.weight).float()
         else:
-            rows, scales = _in_bytes(inputs.flatten(0, -2))
+            rows, scales = _quantised(inputs.flatten(0, -2))
             outputs = (torch._int_mm(rows, self.weight.T) * scales).mul_(self.scales)
             outputs = outputs.unflatten(0, inputs.shape[:-1])
         return outputs if self.bias is None else outputs.add_(self.bias)
 
 
-def round_linears(network: nn.Module, precision: Precision) -> None:
+def quantise_linears(network: nn.Module, precision: Precision) -> None:
     for parent in list(network.modules()):
         for name, layer in parent.named_children():
             if isinstance(layer, nn.Linear):
-                setattr(parent, name, RoundedLinear(layer, precision))
+                setattr(parent, name, QuantisedLinear(layer, precision))
+
+
+round_linears = quantise_linears  # until owlvit.py has switched

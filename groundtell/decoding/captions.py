@@ -1,4 +1,4 @@
-"""Chooses the way to find captions, and aligns what it finds."""
+"""Generates captions by beam search or sampling, and aligns their words with regions."""
 
 from typing import Any, NamedTuple
 
@@ -13,14 +13,14 @@ from groundtell.networks.captioner import Captioner, Encoded
 from groundtell.settings.training import Search
 
 
-class Written(NamedTuple):
+class Generated(NamedTuple):
     candidates: list[list[Candidate]]  # K or fewer for each image
     sentences: Sentences  # the same, as a batch
     alignment: Tensor  # [B, K, T, M]
 
 
 @torch.no_grad()
-def write(
+def generate(
     network: Captioner[Any],
     images: Encoded,
     regions: Regions,
@@ -29,7 +29,7 @@ def write(
     bonus: Tensor | None,
     search: Search,
     count: int = 1,
-) -> list[Written]:
+) -> list[Generated]:
     """`count` captions of each image: samples, or else one for each of the network's `views` of the
     image, or else the beam's best. There is an entry for each view."""
     views = None if search.sample or count == 1 else network.views(images, count)
@@ -37,7 +37,7 @@ def write(
         raise InputError(
             f"n_best={count} needs a beam_size of at least {count}, or search.sample=true."
         )
-    written = []
+    generated = []
     for view in views or [images]:
         if search.sample:
             found = sample_captions(network, view, regions, max_words, bonus, search, count)
@@ -45,5 +45,8 @@ def write(
             each = 1 if views else count
             found = best_captions(network, view, beam_size, max_words, bonus, search, each)
         sentences = Sentences.of([[c.words for c in own] for own in found]).to(images.mask.device)
-        written.append(Written(found, sentences, network.align_generated(view, sentences)))
-    return written
+        generated.append(Generated(found, sentences, network.align_generated(view, sentences)))
+    return generated
+
+
+write = generate  # until api.py has switched

@@ -46,7 +46,7 @@ class GroundedSentence:
     alignment: str
     size: tuple[int, int]
     picture: Image.Image | None = field(default=None, repr=False)
-    # Of a caption that the model wrote. The score is the log-probability after any length penalty.
+    # Of a generated caption. The score is the log-probability after any length penalty.
     log_probability: float | None = None
     score: float | None = None
     phrases: list[GroundedPhrase] = field(default_factory=list)  # those that were asked for
@@ -83,10 +83,10 @@ class GroundedSentence:
         return self.text
 
     def to_json(self) -> dict[str, Any]:
-        written = {"log_probability": self.log_probability, "score": self.score}
+        generated = {"log_probability": self.log_probability, "score": self.score}
         return {
             "caption": self.text,
-            **{name: value for name, value in written.items() if value is not None},
+            **{name: value for name, value in generated.items() if value is not None},
             "alignment": self.alignment,
             "size": list(self.size),
             "words": [word._asdict() for word in self.words],

@@ -24,8 +24,8 @@ class Pointed(NamedTuple):
         """The chosen box and then the other regions' by probability [B, K, T, count, 4], with
         their probabilities. Past an image's last region a box is NaN."""
         real = regions.mask[:, None, None].expand(self.probabilities.shape)
-        merit = self.probabilities.where(real, -1).scatter(-1, self.regions[..., None], 2)
-        order = merit.sort(descending=True, stable=True).indices[..., :count]
+        scores = self.probabilities.where(real, -1).scatter(-1, self.regions[..., None], 2)
+        order = scores.sort(descending=True, stable=True).indices[..., :count]
         rows = torch.arange(len(order), device=order.device)[:, None, None, None]
         boxes = torch.cat(
             [self.boxes[..., None, :], regions.boxes.float()[rows, order[..., 1:]]], 3
@@ -49,12 +49,12 @@ class PointingOptions:
         if self.box_prior:
             salience = _areas(boxes) * regions.scores.float().clamp_min(_LEAST_SCORE)
             logits = logits + salience.log()[:, None, None]
-        merit = logits = logits.masked_fill(padding, -torch.inf)
+        scores = logits = logits.masked_fill(padding, -torch.inf)
         p = logits.softmax(-1)
         if self.expected_iou:
             with without_autocast(p):
-                merit = (p @ overlaps(boxes, boxes)[:, None]).masked_fill(padding, -1)
-        best = merit.argmax(-1)
+                scores = (p @ overlaps(boxes, boxes)[:, None]).masked_fill(padding, -1)
+        best = scores.argmax(-1)
         chosen = boxes[torch.arange(len(boxes), device=best.device)[:, None, None], best]
         if self.plural_union:
             unlikely = (p < UNION_SHARE * p.amax(-1, keepdim=True))[..., None]

@@ -1,15 +1,13 @@
 """A captioner's answers for a batch, as plain values for metrics and pictures."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from groundtell.data.batch import Batch, Sentences
-from groundtell.decoding.search import beam_search
-from groundtell.networks.captioner import Captioner, Encoded, Reading
+from groundtell.networks.captioner import Reading
 
 
 class Pointing(NamedTuple):
@@ -49,48 +47,6 @@ class Answers(NamedTuple):
     captions: list[list[int]]
     sentences: Sentences  # those captions
     generated: Tensor  # [B, 1, T, M] their alignment
-
-
-@torch.no_grad()
-def generate(
-    network: Captioner[Any],
-    images: Encoded,
-    beam_size: int,
-    max_words: int,
-    bonus: Tensor | None = None,
-) -> tuple[list[list[int]], Sentences, Tensor]:
-    """A caption for each image, as word ids and as a batch, and its alignment."""
-    captions = beam_search(network, images, beam_size, max_words, bonus).words
-    sentences = Sentences.of([[caption] for caption in captions]).to(images.mask.device)
-    return captions, sentences, network.align_generated(images, sentences)
-
-
-def describe(
-    network: Captioner[Any], images: Encoded, beam_size: int, max_words: int
-) -> list[tuple[list[int], Pointing]]:
-    """A caption for each image, and a region for each of its words."""
-    captions, sentences, alignment = generate(network, images, beam_size, max_words)
-    return list(zip(captions, (only for (only,) in point(alignment, sentences)), strict=True))
-
-
-@torch.no_grad()
-def answer(
-    network: Captioner[Any],
-    images: Encoded,
-    given: Sentences,
-    beam_size: int,
-    max_words: int,
-    bonus: Tensor | None = None,
-) -> Answers:
-    return Answers(
-        network.read(images, given), *generate(network, images, beam_size, max_words, bonus)
-    )
-
-
-def predict(
-    network: Captioner[Any], images: Encoded, batch: Batch, beam_size: int, max_words: int
-) -> list[Prediction]:
-    return predictions_of(answer(network, images, batch.sentences, beam_size, max_words), batch)
 
 
 def predictions_of(answers: Answers, batch: Batch) -> list[Prediction]:

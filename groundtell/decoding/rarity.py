@@ -1,4 +1,4 @@
-"""Favouring rare classes in decoding. It works on any captioner, and is no merit of one."""
+"""Favouring rare classes in decoding. It works on any captioner."""
 
 import torch
 from torch import Tensor

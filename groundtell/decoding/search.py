@@ -58,15 +58,15 @@ class _Beams(NamedTuple):
 
     words: Tensor  # [B, G, W, T]
     log_p: Tensor  # [B, G, W]
-    merit: Tensor  # [B, G, W] what ranks them within their group; -inf for an empty place
+    score: Tensor  # [B, G, W] log_p after any penalty; -inf for an empty place
 
     def at(self, index: Tensor) -> "_Beams":
         words = self.words.gather(2, index[..., None].expand(-1, -1, -1, self.words.shape[3]))
-        return _Beams(words, self.log_p.gather(2, index), self.merit.gather(2, index))
+        return _Beams(words, self.log_p.gather(2, index), self.score.gather(2, index))
 
     def best_with(self, more: "_Beams") -> "_Beams":
         both = _Beams(*(torch.cat(pair, 2) for pair in zip(self, more, strict=True)))
-        return both.at(both.merit.topk(self.merit.shape[2]).indices)
+        return both.at(both.score.topk(self.score.shape[2]).indices)
 
 
 def _extended(
@@ -79,20 +79,20 @@ def _extended(
     groups = log_p.shape[1]
     log_p, words = likeliest(log_p, groups * width + 2)  # the others may be penalised or barred
     barred = (words == UNK) | (words == END) if t == 0 else words == UNK
-    merits = (beams.merit[..., None] + log_p).masked_fill(barred, -torch.inf).flatten(2)
+    scores = (beams.score[..., None] + log_p).masked_fill(barred, -torch.inf).flatten(2)
     options, words, log_p = words.shape[-1], words.flatten(2), log_p.flatten(2)
     tops, taken = [], list[Tensor]()
-    for own, offered in zip(merits.unbind(1), words.unbind(1), strict=True):
+    for own, offered in zip(scores.unbind(1), words.unbind(1), strict=True):
         if taken:
             counts = (offered[..., None] == torch.cat(taken, 1)[:, None]).sum(-1)
             own = own - diversity * counts.to(own.dtype)
         tops.append(top := own.topk(min(width, own.shape[1])))
         if groups > 1:
             taken.append(offered.gather(1, top.indices).where(top.values.isfinite(), -1))
-    merit, chosen = (torch.stack(parts, 1) for parts in zip(*tops, strict=True))
+    score, chosen = (torch.stack(parts, 1) for parts in zip(*tops, strict=True))
     grown = beams.at(parents := chosen // options)
     grown.words[..., t] = words.gather(2, chosen)
-    return _Beams(grown.words, grown.log_p + log_p.gather(2, chosen), merit), parents
+    return _Beams(grown.words, grown.log_p + log_p.gather(2, chosen), score), parents
 
 
 @torch.no_grad()
@@ -112,7 +112,7 @@ def _finished_beams(
     previous = torch.full((count, groups), END, device=device)
     zeros = torch.zeros(count, groups, 1, device=device)
     beams = _Beams(previous[..., None, None].repeat(1, 1, 1, max_words), zeros, zeros)
-    first = beams._replace(merit=zeros - torch.inf)
+    first = beams._replace(score=zeros - torch.inf)
     found = best = first.at(previous.new_zeros(count, groups, kept))
 
     for t in range(max_words):
@@ -129,13 +129,13 @@ def _finished_beams(
         previous = beams.words[..., t].flatten(1)
 
         ended = (beams.words[..., t] == END) | (t == max_words - 1)
-        final = beams.merit.where(ended, -torch.inf) / search.length_divisor(t + 1)
-        best = best.best_with(beams._replace(merit=final))
-        beams = beams._replace(merit=beams.merit.masked_fill(ended, -torch.inf))
+        final = beams.score.where(ended, -torch.inf) / search.length_divisor(t + 1)
+        best = best.best_with(beams._replace(score=final))
+        beams = beams._replace(score=beams.score.masked_fill(ended, -torch.inf))
         # More words only lose probability. A hopeless group goes on while another has hope, since
         # its words bear on the later groups'.
-        hope = beams.merit.amax(2) / search.length_divisor(max_words)
-        going = (hope > best.merit[..., -1]).any(1).nonzero()[:, 0]
+        hope = beams.score.amax(2) / search.length_divisor(max_words)
+        going = (hope > best.score[..., -1]).any(1).nonzero()[:, 0]
         if len(going) > _KEPT_SHARE * len(places):
             continue
         pairs = zip(found, best, strict=True)
@@ -164,7 +164,7 @@ def beam_search(
     to the words' logits.
     """
     found = _finished_beams(network, images, beam_size, max_words, bonus, Search(), 1)
-    return Found(list(map(without_end, found.words[:, 0, 0].tolist())), found.merit[:, 0, 0])
+    return Found(list(map(without_end, found.words[:, 0, 0].tolist())), found.score[:, 0, 0])
 
 
 def best_captions(
@@ -185,8 +185,8 @@ def best_captions(
         for rank in zip(*image, strict=True):
             own = [
                 scored(words, log_p, max_words, search)
-                for words, log_p, merit in zip(*rank, strict=True)
-                if merit > -torch.inf
+                for words, log_p, score in zip(*rank, strict=True)
+                if score > -torch.inf
             ]
             for candidate in sorted(own, key=lambda candidate: -candidate.score):
                 distinct.setdefault(tuple(candidate.words), candidate)

@@ -24,7 +24,7 @@ class BottomUpEncoder(nn.Module):
         self.overview = block(info.overview_size, size, dropout)
 
     def forward(self, regions: Regions) -> tuple[Tensor, Tensor]:
-        """The global vector v [B, D], and the regions x [B, M, D] before their dropout."""
+        """The global feature v [B, D], and the regions x [B, M, D] before their dropout."""
         dtype = self.encoding.weight.dtype
         objects = self.encoding(regions.features.to(dtype)).relu()
         return self.overview(regions.overview.to(dtype)), objects
@@ -58,8 +58,8 @@ class Butd(TwoLstm[TwoLstmImages]):
         self.add_decoder(info, hidden_size, embedding_size, attention_size, hidden_size, dropout)
 
     def encode(self, regions: Regions) -> TwoLstmImages:
-        overview, objects = self.encoder(regions)
-        x, gates = self.dropout(objects), self.mean_gates(overview[:, None])
+        global_feature, objects = self.encoder(regions)
+        x, gates = self.dropout(objects), self.mean_gates(global_feature[:, None])
         return TwoLstmImages(objects, regions.mask, x, self.attention.key(x), gates)
 
     def loss_terms(self, images: TwoLstmImages, sentences: Sentences) -> Terms:

@@ -1,4 +1,5 @@
-"""The three questions that every captioner answers."""
+"""The interface of every captioner: a loss (`loss_terms`), teacher forcing on given sentences
+(`read`), and one step of generating (`step`)."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -22,7 +23,7 @@ class Encoded:
 
 
 class Reading(NamedTuple):
-    """What a captioner makes of given sentences."""
+    """The result of teacher forcing on given sentences."""
 
     log_likelihood: Tensor  # [B, K, T]
     alignments: dict[str, Tensor]  # each [B, K, T, M], log-probabilities over regions
@@ -40,7 +41,7 @@ E = TypeVar("E", bound=Encoded)
 
 
 def some_images(images: E, rows: Tensor) -> E:
-    """For an encoding whose every field is indexed by image first."""
+    """The given rows of an encoding whose every field is indexed by image first."""
     return replace(images, **{name: value[rows] for name, value in vars(images).items()})
 
 
@@ -55,11 +56,11 @@ class Captioner(nn.Module, ABC, Generic[E]):
 
     embedding: nn.Embedding
     given_alignment: str  # grounds the words of a given sentence
-    generated_alignment: str  # grounds the words that the model writes
+    generated_alignment: str  # grounds the words that the model generates
     needs_labels = False  # whether it reads the regions' labels in the place of their features
     uses_labels = False  # whether it trains on them beside the features
     reads_labels = False  # whether it also needs the same labels for a new image
-    loss_weights: Mapping[str, float] = {}  # of each loss term that does not count once
+    loss_weights: Mapping[str, float] = {}  # of each loss term whose weight is not 1
     needs_extras: tuple[str, ...] = ()  # the per-image inputs that it reads from `regions.extras`
     needs_evidence = False  # whether it is of no use without a source of word evidence
     # Whether a CUDA graph can hold its step: it reads no value back, and `sentences.real` may
@@ -75,7 +76,7 @@ class Captioner(nn.Module, ABC, Generic[E]):
         super().__init_subclass__()
         Captioner.kinds[full_name(cls)] = cls
         Captioner.kinds.setdefault(cls.__name__, cls)
-        # What holds for a class's code need not hold for an heir's.
+        # What holds for a class's code need not hold for a subclass's.
         cls.replayable = cls.__dict__.get("replayable", False)
         cls.drops_images = cls.__dict__.get("drops_images", False)
 
@@ -98,14 +99,15 @@ class Captioner(nn.Module, ABC, Generic[E]):
         """The next word's log-probabilities [B, K, V] after the words `previous` [B, K]."""
 
     @abstractmethod
-    def read(self, images: E, sentences: Sentences) -> Reading: ...
+    def read(self, images: E, sentences: Sentences) -> Reading:
+        """Teacher forcing: each word's log-probability, as `step` gives it, and the alignments."""
 
     def align_generated(self, images: E, sentences: Sentences) -> Tensor:
-        """The `generated_alignment` alone, which may need less than a whole reading."""
+        """The `generated_alignment` alone, which may cost less than all of `read`."""
         return self.read(images, sentences).alignments[self.generated_alignment]
 
-    def survey(self, training: Callable[[], Iterable[Regions]]) -> None:
-        """Before training, a chance to fill buffers from the training images' regions."""
+    def fit_statistics(self, training: Callable[[], Iterable[Regions]]) -> None:
+        """Called before a new run, to fill buffers from the training images' regions."""
 
     def evidence_parts(self) -> list[WordEvidence]:
         return [part for part in self.modules() if isinstance(part, WordEvidence)]

@@ -90,7 +90,7 @@ class Dpa(Butd):
 
     @contextmanager
     def _decoder_fixed(self) -> Iterator[None]:
-        """Stands detached weights in for the decoder's, whose own stay in the graph so far."""
+        """Swaps the decoder's weights for detached ones. Earlier passes keep their gradient."""
         prophet = self.forward_lstm, self.backward_lstm
         layers = [layer for layer in self.modules() if layer not in prophet]
         own = [dict(layer._parameters) for layer in layers]

@@ -1,4 +1,4 @@
-"""Captioners of one vocabulary that write together."""
+"""Captioners of one vocabulary that generate together."""
 
 import math
 from collections.abc import Sequence

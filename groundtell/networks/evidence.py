@@ -84,14 +84,14 @@ class WordEvidence(nn.Module):
         return at_least_float32(products).unflatten(1, words.shape[1:])
 
     def alignment(self, regions: Regions, words: Tensor) -> Tensor:
-        """The rule that learns nothing, as log-probabilities: [B, K, T] → [B, K, T, M]."""
+        """The training-free baseline, as log-probabilities: [B, K, T] → [B, K, T, M]."""
         logits = SHARPNESS * self.of_words(regions.features, words)
         return logits.where(regions.mask[:, None, None], -torch.inf).log_softmax(-1)
 
     def tempered(
         self, features: Tensor, mask: Tensor, words: Tensor, log_prior: Tensor, share: float
     ) -> Tensor:
-        """The rule times (share · prior + (1 - share) / M), so that the prior [B, K, T, M] can
+        """That baseline times (share · prior + (1 - share) / M), so that the prior [B, K, T, M] can
         favour a region but rule none out."""
         real, evidence = mask[:, None, None], SHARPNESS * self.of_words(features, words)
         even = (1 - share) / real.sum(-1, keepdim=True).to(evidence.dtype)

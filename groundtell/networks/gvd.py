@@ -1,4 +1,4 @@
-"""Grounded Video Description (Zhou et al.) for images, with and without annotated boxes."""
+"""Grounded Video Description (Zhou et al.) for images, with and without ground-truth boxes."""
 
 import math
 from dataclasses import dataclass
@@ -52,8 +52,9 @@ class Gvd(TwoLstm[GvdImages]):
         sizes = appearance_size, location_size, hidden_size
         self.encoder = GvdEncoder.for_corpus(info, *sizes, dropout)
         layer = hidden_size, math.gcd(hidden_size, 4), -(-hidden_size // 2), min(dropout, 0.2)
+        relation_layers = 2 if self_attention else 0
         self.relations = nn.ModuleList(
-            nn.TransformerEncoderLayer(*layer, batch_first=True) for _ in range(2 * self_attention)
+            nn.TransformerEncoderLayer(*layer, batch_first=True) for _ in range(relation_layers)
         )
         self.add_decoder(info, hidden_size, embedding_size, attention_size, hidden_size, dropout)
         self.register_buffer("word_classes", torch.tensor(info.word_classes), persistent=False)
@@ -68,11 +69,11 @@ class Gvd(TwoLstm[GvdImages]):
         if self.evidence is not None:
             words = self.class_words.expand(len(regions.mask), -1)
             start = self.class_evidence * self.evidence.of_words(regions.features, words).mT
-        overview, objects, class_logits = self.encoder.with_classes(regions, start)
+        global_feature, objects, class_logits = self.encoder.with_classes(regions, start)
         x = self.dropout(objects)
         for layer in self.relations:
             x = layer(at_least_float32(x), src_key_padding_mask=~regions.mask)
-        keys, gates = self.attention.key(x), self.mean_gates(overview[:, None])
+        keys, gates = self.attention.key(x), self.mean_gates(global_feature[:, None])
         return GvdImages(objects, regions.mask, x, keys, gates, class_logits, regions.boxes)
 
     def loss_terms(

@@ -11,13 +11,16 @@ from groundtell.acceleration.linear import Linear, in_few_lengths, linear, plain
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.captioner import State
-from groundtell.networks.latent import ESTIMATORS as ESTIMATORS
-from groundtell.networks.latent import NEEDS_ELBO as NEEDS_ELBO
-from groundtell.networks.latent import NEEDS_Q, NEEDS_SAMPLES, LatentRegions, Words
-from groundtell.networks.latent import CvaeImages as CvaeImages
-from groundtell.networks.latent import Estimator as Estimator
+from groundtell.networks.latent import (
+    NEEDS_ELBO,
+    NEEDS_Q,
+    NEEDS_SAMPLES,
+    CvaeImages,
+    Estimator,
+    LatentRegions,
+    Words,
+)
 from groundtell.networks.layers.attention import Attention
-from groundtell.networks.layers.gvd_encoder import GVD_CLASSES as GVD_CLASSES
 from groundtell.networks.layers.gvd_encoder import GvdEncoder
 from groundtell.networks.layers.packed_lstm import Packing, packed_lstm
 from groundtell.networks.layers.recurrence import both_ways, run_builtin, unroll_lstm
@@ -30,6 +33,7 @@ OWN_LOOP_WIDTH = 512  # from here on, the arithmetic that our loop saves outweig
 class GvdCvae(LatentRegions[CvaeImages]):
     """Latent regions over GVD's encoder and an LSTM. The defaults are the printed equations.
 
+    The prior, the posterior and the loss terms are those of `LatentRegions`.
     `inference="sentence"` lets q read the words to come as well.
     """
 
@@ -92,14 +96,27 @@ class GvdCvae(LatentRegions[CvaeImages]):
             use_quick_dropout(self)
 
     def encode(self, regions: Regions) -> CvaeImages:
-        overview, objects = self.encoder(regions)
+        v, objects = self.encoder(regions)
         x = self.dropout(objects)
         parts = x, self.prior.key(x), RegionLogits(self._region_logits(regions, x))
-        return CvaeImages(objects, regions.mask, overview, *parts, features=regions.features)
+        return CvaeImages(objects, regions.mask, v, *parts, features=regions.features)
+
+    def _states_and_prior(self, images: CvaeImages, sentences: Sentences) -> tuple[Tensor, Tensor]:
+        """s_t = LSTM_θ(s_{t-1}, [v; emb(y_{t-1})])"""
+        states = self._states(self.language_lstm, images, sentences.previous, sentences)
+        return self._prior(images, states)
+
+    def _inference_states(self, images: CvaeImages, sentences: Sentences, s: Tensor) -> Tensor:
+        """h_t = LSTM_φ(h_{t-1}, [v; emb(y_t)])"""
+        if self.backward_lstm is None:
+            return self._states(self.inference_lstm, images, sentences.words, sentences)
+        inputs = self._lstm_inputs(images, sentences.words).unflatten(0, sentences.words.shape[:2])
+        lstms = self.inference_lstm, self.backward_lstm
+        return sentences.pack(both_ways(*lstms, inputs, sentences.mask))
 
     def initial_state(self, images: CvaeImages, per_image: int) -> State:
         zeros = self.embedding.weight.new_zeros(
-            len(images.mask), per_image, images.overview.shape[1]
+            len(images.mask), per_image, images.global_feature.shape[1]
         )
         return zeros, zeros
 
@@ -113,14 +130,15 @@ class GvdCvae(LatentRegions[CvaeImages]):
     def _states(
         self, lstm: nn.LSTM, images: CvaeImages, words: Tensor, sentences: Sentences
     ) -> Tensor:  # [B, L, D]
+        """Runs an LSTM over [v; emb(y)] of each sentence, in the quickest of three equal ways."""
         narrow = lstm.hidden_size < OWN_LOOP_WIDTH
-        if narrow and not (plain_cpu(images.overview) and sentences.mask.any()):
+        if narrow and not (plain_cpu(images.global_feature) and sentences.mask.any()):
             states, _ = run_builtin(lstm, self._lstm_inputs(images, words))
             return sentences.pack(states.unflatten(0, words.shape[:2]))
         # v's part of the gates is the same for all of an image's words.
         w_input, w_hidden, b_input, b_hidden = lstm.parameters()
         w_image, w_word = w_input.split([lstm.hidden_size, self.embedding.embedding_dim], 1)
-        from_image = F.linear(images.overview, w_image, b_input + b_hidden)
+        from_image = F.linear(images.global_feature, w_image, b_input + b_hidden)
         if narrow:
             rows, counts = Packing.of(sentences.mask)
             embedded = self._embed(words).flatten(0, 2).index_select(0, in_few_lengths(rows))
@@ -139,18 +157,5 @@ class GvdCvae(LatentRegions[CvaeImages]):
 
     def _lstm_inputs(self, images: CvaeImages, words: Tensor) -> Tensor:
         """[v; emb(y)]: [B, K, T] → [B·K, T, D + E]."""
-        overview = images.overview[:, None, None].expand(*words.shape, -1)
-        return torch.cat([overview, self._embed(words)], -1).flatten(0, 1)
-
-    def _read_prefixes(self, images: CvaeImages, sentences: Sentences) -> tuple[Tensor, Tensor]:
-        states = self._states(self.language_lstm, images, sentences.previous, sentences)
-        return self._attend(images, states)
-
-    def _inference_states(
-        self, images: CvaeImages, sentences: Sentences, prefixes: Tensor
-    ) -> Tensor:
-        if self.backward_lstm is None:
-            return self._states(self.inference_lstm, images, sentences.words, sentences)
-        inputs = self._lstm_inputs(images, sentences.words).unflatten(0, sentences.words.shape[:2])
-        lstms = self.inference_lstm, self.backward_lstm
-        return sentences.pack(both_ways(*lstms, inputs, sentences.mask))
+        v = images.global_feature[:, None, None].expand(*words.shape, -1)
+        return torch.cat([v, self._embed(words)], -1).flatten(0, 1)

@@ -10,11 +10,10 @@ from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.captioner import Reading
 from groundtell.networks.evidence import WordEvidence
-from groundtell.networks.gvd_cvae import CvaeImages, GvdCvae
+from groundtell.networks.gvd_cvae import GvdCvae
+from groundtell.networks.latent import CvaeImages
 from groundtell.networks.layers.prototypes import WordPrototypes
 from groundtell.settings import BelowOne
-
-PlusImages = CvaeImages
 
 
 class GvdCvaePlus(GvdCvae):
@@ -49,7 +48,7 @@ class GvdCvaePlus(GvdCvae):
             self.needs_evidence = prototypes is None
             self.given_alignment = self.generated_alignment = "tempered"
 
-    def survey(self, training: Callable[[], Iterable[Regions]]) -> None:
+    def fit_statistics(self, training: Callable[[], Iterable[Regions]]) -> None:
         if self.prototypes is not None:
             self.prototypes.fit(training)
 
@@ -69,7 +68,7 @@ class GvdCvaePlus(GvdCvae):
         logits = super()._region_logits(regions, x)
         return logits if self.prototypes is None else logits + self.prototypes(regions.features)
 
-    def _attend(self, images: CvaeImages, states: Tensor) -> tuple[Tensor, Tensor]:
+    def _prior(self, images: CvaeImages, states: Tensor) -> tuple[Tensor, Tensor]:
         log_prior = self.prior(states, images.prior_keys, images.mask)
         if self.context is not None:
             states = states + self.context(log_prior.exp() @ images.regions).tanh()

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from groundtell.data.info import CorpusInfo
+from groundtell.errors import InputError
 from groundtell.networks.transformer import TransformerBody
 from groundtell.storage.pretrained import SAFELY, loading
 from groundtell.text.vocabulary import END, UNK
@@ -23,30 +24,33 @@ _GPT2 = {
     "scale_attn_weights": True,
     "scale_attn_by_inverse_layer_idx": False,
 }
+SHAPE = ("hidden_size", "heads", "feed_forward_size", "decoder_layers", "style")
 
 
 def decoder_shape(name: str) -> dict[str, Any]:
-    """The settings of a `TransformerBody` that can take this model's weights."""
+    """The `SHAPE` settings of a `TransformerBody` that can take this model's weights."""
     with loading(name, *_NEED) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if odd := [key for key, value in _GPT2.items() if getattr(config, key, None) != value]:
             raise ValueError(f"its {odd[0]} is not GPT-2's")
-    return {
-        "hidden_size": config.n_embd,
-        "heads": config.n_head,
-        "feed_forward_size": config.n_inner or 4 * config.n_embd,
-        "decoder_layers": config.n_layer,
-        "style": "gpt2",
-    }
+    inner = config.n_inner or 4 * config.n_embd
+    values = config.n_embd, config.n_head, inner, config.n_layer, "gpt2"
+    return dict(zip(SHAPE, values, strict=True))
 
 
 @torch.no_grad()
 def start_from_language_model(network: TransformerBody[Any], name: str, info: CorpusInfo) -> None:
-    """The attention over regions starts silent, so the decoder is at first that model."""
+    """The cross-attention's output starts at zero, so the decoder is at first that model."""
     with loading(name, *_NEED) as transformers:
         source = transformers.GPT2Model.from_pretrained(name, **SAFELY)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     spelled = tokenizer([f" {word}" for word in info.words], add_special_tokens=False).input_ids
+    # Without its files, transformers makes up a tokeniser that knows no word.
+    if not all(spelled) or len({tuple(tokens) for tokens in spelled}) == 1:
+        raise InputError(
+            f"{name}: its tokeniser does not spell the corpus's words. Save the model's tokeniser "
+            "into the same folder."
+        )
     vectors = torch.stack([source.wte.weight[tokens].mean(0) for tokens in spelled])
     vectors[UNK], vectors[END] = vectors.mean(0), source.wte.weight[tokenizer.eos_token_id]
     network.embedding.weight.copy_(vectors)

@@ -1,8 +1,12 @@
-"""The region behind each word as a latent variable, over any decoder."""
+"""GVD-CVAE's loss terms and distributions, over any decoder: the region behind each word is latent.
+
+The names follow the paper: s is the language state, h the inference state and x the regions. The
+word classifier W_c [Σ_i z_i x_i; s] is held in two halves, so its logits are a + Σ_i z_i b_i.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar, get_args
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import torch
 from torch import Tensor, nn
@@ -37,21 +41,31 @@ NEEDS_SAMPLES = IdleWhen(
 
 @dataclass
 class CvaeImages(Encoded):
-    overview: Tensor  # [B, D] v
+    global_feature: Tensor  # [B, D] v
     regions: Tensor  # [B, M, D] x
     prior_keys: Tensor  # [B, M, A]
-    classifier: RegionLogits
+    classifier: RegionLogits  # b
     features: Tensor = field(default_factory=lambda: torch.empty(0), kw_only=True)  # [B, M, F]
 
 
 Images = TypeVar("Images", bound=CvaeImages)
 
 
+class _SoftAttention(NamedTuple):
+    """The cross-entropy, and what the latent terms take over from computing it."""
+
+    cross_entropy: Tensor | None  # None where it has no weight
+    latent: Chosen  # the words that have a latent region
+    a: Tensor  # [B, L', V] their half of the logits
+    other_words: Tensor | float  # the cross-entropy of the rest
+
+
 class LatentRegions(Captioner[Images]):
     """L = λ (E_q[-log p(y | z)] + β KL(q ‖ p)) + (1 - λ) (-log p(y | z = E_p[z])).
 
-    λ is `elbo_weight`; at 0 this is soft attention. `estimator="marginal"` puts
-    -log Σ_i p(z = i) p(y | z = i) in the place of the bound. Neither has an inference network.
+    λ is `elbo_weight`, and the LightningModule applies it and β. At λ = 0 this is soft attention.
+    `estimator="marginal"` puts -log Σ_i p(z = i) p(y | z = i) in the place of the bound. Neither
+    has an inference network.
 
     These settings depart from the equations that Mavroudi and Vidal print:
 
@@ -105,13 +119,152 @@ class LatentRegions(Captioner[Images]):
             own = "exact_posterior" if self.has_latent else "attention"
             self.given_alignment = self.generated_alignment = own
 
-    @abstractmethod
-    def _read_prefixes(self, images: Images, sentences: Sentences) -> tuple[Tensor, Tensor]:
-        """`_attend`, on the decoder's packed states before each word."""
+    def loss_terms(
+        self, images: Images, sentences: Sentences, noise: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """The terms of L, without their weights, each summed over the batch's words.
+
+        `noise` [B, K, T, S, M] replaces the Gumbel draws, to compare two implementations.
+        """
+        words, real = sentences.pack(sentences.words), sentences.slot_mask
+        b, terms = images.classifier, {}
+
+        # The language state s_t, and the prior p(z_t).
+        s, log_prior = self._states_and_prior(images, sentences)
+
+        # Cross-entropy: -log p(y_t | z_t = E_p[z_t]).
+        if not self.has_latent:
+            return {"cross_entropy": self._word_losses(s, b, log_prior.exp(), words, real).sum()}
+        soft = self._soft_attention(s, b, log_prior.exp(), words, real)
+        if soft.cross_entropy is not None:
+            terms["cross_entropy"] = soft.cross_entropy
+        a, latent = soft.a, soft.latent
+        if self.estimator == "marginal":
+            nll = self._marginal_nll(a, b, latent(log_prior), latent(words), latent.mask)
+            return terms | {"marginal_nll": nll + soft.other_words}
+
+        # The inference state h_t, and the approximate posterior q(z_t).
+        h = self._inference_states(images, sentences, s)
+        log_q = self._posterior(h, images, words)
+
+        # KL(q ‖ p).
+        kl = alignment_kl(log_q, log_prior, images.mask) * real
+        if self.clipped_words == "all":
+            terms["kl"] = kl.sum()
+        else:
+            groundable = self.can_ground(words)
+            terms["kl"], terms["other_kl"] = (kl * groundable).sum(), (kl * ~groundable).sum()
+
+        # Reconstruction: E_q[-log p(y_t | z_t)].
+        draws = None if noise is None else latent(sentences.pack(noise))
+        nll = self._reconstruction(a, b, latent(log_q), latent(words), latent.mask, draws)
+        return terms | {"reconstruction": nll + soft.other_words}
+
+    # The distributions
 
     @abstractmethod
-    def _inference_states(self, images: Images, sentences: Sentences, prefixes: Tensor) -> Tensor:
-        """What q reads [B, L, D], which has seen the word. `prefixes` [B, L, D] have not."""
+    def _states_and_prior(self, images: Images, sentences: Sentences) -> tuple[Tensor, Tensor]:
+        """Runs the decoder under teacher forcing, and passes its packed states to `_prior`."""
+
+    def _prior(self, images: Images, states: Tensor) -> tuple[Tensor, Tensor]:
+        """s [B, L, D] as the word classifier reads it, and the log of the prior [B, L, M]:
+
+        p(z_t = i) = softmax_i(uᵀ tanh(W_a [s_t; x_i]))
+        """
+        return self.dropout(states), self.prior(states, images.prior_keys, images.mask)
+
+    @abstractmethod
+    def _inference_states(self, images: Images, sentences: Sentences, s: Tensor) -> Tensor:
+        """h [B, L, D], which has seen the word. The language states s [B, L, D] have not."""
+
+    def _posterior(self, h: Tensor, images: Images, words: Tensor) -> Tensor:  # [B, L, M]
+        """log q(z_t = i): an attention of its own over (h_t, x_i), with any word evidence."""
+        log_q: Tensor = self.posterior(h, self.posterior.key(images.regions), images.mask)
+        if self.evidence is None or not self.posterior_evidence:
+            return log_q
+        evidence = self.evidence.of_words(images.features, words)
+        return (log_q + self.posterior_evidence * evidence).log_softmax(-1)
+
+    def _region_logits(self, regions: Regions, x: Tensor) -> Tensor:  # [B, M, V]
+        """b_i = W_x x_i, with any word evidence."""
+        logits: Tensor = self.region_classifier(x)
+        if self.evidence is None or not self.decoder_evidence:
+            return logits
+        return self.evidence(regions.features, self.decoder_evidence).add_(logits)
+
+    def _next_word(self, images: Images, states: Tensor) -> Tensor:  # [B, K, D] → [B, K, V]
+        """log p(y_t), from p(y_t | z_t) = softmax(a_t + Σ_i z_i b_i): marginalised over z_t under
+        the prior, or else at z_t = E_p[z_t]."""
+        s, log_prior = self._prior(images, states)
+        a = self.state_classifier(s)
+        if self.marginalises:
+            return images.classifier.log_marginal(a, log_prior)
+        return at_least_float32(a + log_prior.exp() @ images.classifier.logits).log_softmax(-1)
+
+    # The likelihood terms
+
+    def _soft_attention(
+        self, s: Tensor, b: RegionLogits, mean: Tensor, words: Tensor, real: Tensor
+    ) -> _SoftAttention:
+        """-log p(y_t | z_t = `mean`). The words' half of the logits is the largest tensor of a
+        step, so it is kept only for the words that have a latent region."""
+        weighted = self.elbo_weight < 1
+        if self.latent_words == "all":
+            a = self.state_classifier(s)
+            total = self._mixture_nll(a, b, mean[:, :, None], words, real) if weighted else None
+            return _SoftAttention(total, Chosen(real, compact=False), a, 0.0)
+        nll, groundable = self._word_losses(s, b, mean, words, real), self.can_ground(words)
+        total = nll.sum() if weighted else None
+        latent = Chosen(real & groundable)
+        a = self.state_classifier(latent(s))
+        return _SoftAttention(total, latent, a, (nll * ~groundable).sum())
+
+    def _word_losses(
+        self, s: Tensor, b: RegionLogits, z: Tensor, words: Tensor, real: Tensor
+    ) -> Tensor:  # [B, L]
+        """-log p(y_t | z_t) of each word, for one mixture of regions z [B, L, M]."""
+        nll = mixture_losses(s, self.state_classifier, b.logits, z, words, real)
+        if self.label_smoothing:
+            nll = nll + self._smoothing(self.state_classifier(s), b, z, words) * real
+        return nll
+
+    def _reconstruction(
+        self,
+        a: Tensor,
+        b: RegionLogits,
+        log_q: Tensor,
+        words: Tensor,
+        real: Tensor,
+        noise: Tensor | None,
+    ) -> Tensor:
+        """E_q[-log p(y_t | z_t)], as a sum over regions or from Gumbel-softmax samples of q."""
+        if self.estimator == "exact":
+            nll = expected_nll(log_q, b.log_likelihood(a, words))
+            return ((nll + self._smoothing(a, b, log_q.exp(), words)) * real).sum()
+        draws = gumbel_noise(log_q, self.samples) if noise is None else noise
+        return self._mixture_nll(a, b, relaxed_samples(log_q, draws, self.temperature), words, real)
+
+    def _marginal_nll(
+        self, a: Tensor, b: RegionLogits, log_prior: Tensor, words: Tensor, real: Tensor
+    ) -> Tensor:
+        """-log Σ_i p(z_t = i) p(y_t | z_t = i)."""
+        log_p = (log_prior + b.log_likelihood(a, words)).logsumexp(-1)
+        if self.label_smoothing:
+            log_p = log_p.lerp(b.log_marginal(a, log_prior).mean(-1), self.label_smoothing)
+        return -(log_p * real).sum()
+
+    def _mixture_nll(
+        self, a: Tensor, b: RegionLogits, z: Tensor, words: Tensor, real: Tensor
+    ) -> Tensor:
+        """-log p(y_t | z_t), averaged over the S mixtures of regions in z [B, L, S, M]."""
+        smoothing = (self._smoothing(a, b, z.mean(2), words) * real).sum()
+        return mixture_nll(a, b.logits, z, words, real) + smoothing
+
+    def _smoothing(self, a: Tensor, b: RegionLogits, z: Tensor, words: Tensor) -> Tensor | float:
+        """What label smoothing adds to each word's loss under the mixture z [B, L, M]."""
+        if not self.label_smoothing:
+            return 0.0
+        return self.label_smoothing * (z * b.lead(a, words)).sum(-1)
 
     def can_ground(self, words: Tensor) -> Tensor:
         """Whether each word names a class, and has evidence where any word has. Without that tie
@@ -125,94 +278,15 @@ class LatentRegions(Captioner[Images]):
         everywhere = self.clipped_words == "all"
         return sentences.mask if everywhere else sentences.mask & self.can_ground(sentences.words)
 
-    def loss_terms(
-        self, images: Images, sentences: Sentences, noise: Tensor | None = None
-    ) -> dict[str, Tensor]:
-        """`noise` [B, K, T, S, M] replaces the Gumbel draws, to compare two implementations."""
-        words, real = sentences.pack(sentences.words), sentences.slot_mask
-        s, log_prior = self._read_prefixes(images, sentences)
-        b, mean, named = images.classifier, log_prior.exp(), self.can_ground(words)
-        terms, all_latent = {}, self.has_latent and self.latent_words == "all"
-        if all_latent:
-            chosen, a = Chosen(real, compact=False), self.state_classifier(s)
-            if self.elbo_weight < 1:
-                terms["cross_entropy"] = self._mixture_nll(a, b, mean[:, :, None], words, real)
-        else:
-            at_mean = mixture_losses(s, self.state_classifier, b.logits, mean, words, real)
-            if self.label_smoothing:
-                at_mean = at_mean + self._smoothing(self.state_classifier(s), b, mean, words) * real
-            if self.elbo_weight < 1:
-                terms["cross_entropy"] = at_mean.sum()
-            if not self.has_latent:
-                return terms
-            chosen = Chosen(real & named)
-            a = self.state_classifier(chosen(s))
-
-        if self.has_inference:
-            log_q = self._infer(self._inference_states(images, sentences, s), images, words)
-            kl = alignment_kl(log_q, log_prior, images.mask) * real
-            if self.clipped_words == "groundable":
-                terms["kl"], terms["other_kl"] = (kl * named).sum(), (kl * ~named).sum()
-            else:
-                terms["kl"] = kl.sum()
-            draws = None if noise is None else chosen(sentences.pack(noise))
-            parts = a, b, chosen(log_q), chosen(words), chosen.mask
-            name, loss = "reconstruction", self._reconstruction(*parts, draws)
-        else:
-            parts = a, b, chosen(log_prior), chosen(words), chosen.mask
-            name, loss = "marginal_nll", self._marginal_nll(*parts)
-        return terms | {name: loss if all_latent else loss + (at_mean * ~named).sum()}
-
-    def _mixture_nll(
-        self, a: Tensor, b: RegionLogits, z: Tensor, words: Tensor, real: Tensor
-    ) -> Tensor:
-        smoothing = (self._smoothing(a, b, z.mean(2), words) * real).sum()
-        return mixture_nll(a, b.logits, z, words, real) + smoothing
-
-    def _smoothing(self, a: Tensor, b: RegionLogits, z: Tensor, words: Tensor) -> Tensor | float:
-        """What label smoothing adds to each word's loss under the mixture z [B, L, M]."""
-        return self.label_smoothing and self.label_smoothing * (z * b.lead(a, words)).sum(-1)
-
-    def _reconstruction(
-        self,
-        a: Tensor,
-        b: RegionLogits,
-        log_q: Tensor,
-        words: Tensor,
-        real: Tensor,
-        noise: Tensor | None,
-    ) -> Tensor:
-        if self.estimator == "exact":
-            nll = expected_nll(log_q, b.log_likelihood(a, words))
-            return ((nll + self._smoothing(a, b, log_q.exp(), words)) * real).sum()
-        draws = gumbel_noise(log_q, self.samples) if noise is None else noise
-        return self._mixture_nll(a, b, relaxed_samples(log_q, draws, self.temperature), words, real)
-
-    def _marginal_nll(
-        self, a: Tensor, b: RegionLogits, log_prior: Tensor, words: Tensor, real: Tensor
-    ) -> Tensor:
-        log_p = (log_prior + b.log_likelihood(a, words)).logsumexp(-1)
-        if self.label_smoothing:
-            log_p = log_p.lerp(b.log_marginal(a, log_prior).mean(-1), self.label_smoothing)
-        return -(log_p * real).sum()
-
-    def term_weights(self, beta: float) -> dict[str, float]:
-        weight = self.elbo_weight
-        return {
-            "cross_entropy": 1 - weight,
-            "reconstruction": weight,
-            "kl": weight * beta,
-            "other_kl": weight,
-            "marginal_nll": weight,
-        }
+    # Evaluation
 
     def read(self, images: Images, sentences: Sentences) -> Reading:
         words = sentences.pack(sentences.words)
-        s, log_prior = self._read_prefixes(images, sentences)
+        s, log_prior = self._states_and_prior(images, sentences)
         alignments = {"prior": log_prior}
         if self.has_inference:
             states = self._inference_states(images, sentences, s)
-            alignments["posterior"] = self._infer(states, images, words)
+            alignments["posterior"] = self._posterior(states, images, words)
         if self.has_latent:
             log_joint = log_prior + images.classifier.log_likelihood(
                 self.state_classifier(s), words
@@ -228,12 +302,10 @@ class LatentRegions(Captioner[Images]):
         return Reading(sentences.unpack(log_p), unpacked)
 
     def align_generated(self, images: Images, sentences: Sentences) -> Tensor:
-        if (
-            self.generated_alignment not in ("prior", "attention")
-            or type(self).read is not LatentRegions.read
-        ):
+        overridden = type(self).read is not LatentRegions.read
+        if overridden or self.generated_alignment not in ("prior", "attention"):
             return super().align_generated(images, sentences)
-        return sentences.unpack(self._read_prefixes(images, sentences)[1])
+        return sentences.unpack(self._states_and_prior(images, sentences)[1])
 
     def posterior_diagnostics(self, images: Images, sentences: Sentences) -> dict[str, Tensor]:
         """Sums over each image's words, [B] each, that tell how q is doing without any box.
@@ -241,13 +313,13 @@ class LatentRegions(Captioner[Images]):
         For `swapped_reconstruction`, q chooses among the regions of the batch's previous image.
         """
         words = sentences.pack(sentences.words)
-        s, log_prior = self._read_prefixes(images, sentences)
+        s, log_prior = self._states_and_prior(images, sentences)
         a, h = self.state_classifier(s), self._inference_states(images, sentences, s)
-        log_q = self._infer(h, images, words)
+        log_q = self._posterior(h, images, words)
         log_likelihood = images.classifier.log_likelihood(a, words)
         log_joint = log_prior + log_likelihood
         swapped = expected_nll(
-            self._infer(h.roll(-1, 0), images, words.roll(-1, 0)),
+            self._posterior(h.roll(-1, 0), images, words.roll(-1, 0)),
             images.classifier.log_likelihood(a.roll(-1, 0), words.roll(-1, 0)),
         )
         per_word = {
@@ -258,28 +330,3 @@ class LatentRegions(Captioner[Images]):
             "swapped_reconstruction": swapped.roll(1, 0),
         }
         return {name: (values * sentences.slot_mask).sum(1) for name, values in per_word.items()}
-
-    def _region_logits(self, regions: Regions, x: Tensor) -> Tensor:  # [B, M, V]
-        logits: Tensor = self.region_classifier(x)
-        if self.evidence is None or not self.decoder_evidence:
-            return logits
-        return self.evidence(regions.features, self.decoder_evidence).add_(logits)
-
-    def _attend(self, images: Images, states: Tensor) -> tuple[Tensor, Tensor]:
-        """What the words' half of the classifier reads [B, L, D], and the log-prior [B, L, M]."""
-        return self.dropout(states), self.prior(states, images.prior_keys, images.mask)
-
-    def _infer(self, states: Tensor, images: Images, words: Tensor) -> Tensor:  # [B, L, M]
-        log_q: Tensor = self.posterior(states, self.posterior.key(images.regions), images.mask)
-        if self.evidence is None or not self.posterior_evidence:
-            return log_q
-        evidence = self.evidence.of_words(images.features, words)
-        return (log_q + self.posterior_evidence * evidence).log_softmax(-1)
-
-    def _next_word(self, images: Images, states: Tensor) -> Tensor:
-        """Its log-probabilities after the decoder's `states`: [B, K, D] → [B, K, V]."""
-        seen, log_prior = self._attend(images, states)
-        a = self.state_classifier(seen)
-        if self.marginalises:
-            return images.classifier.log_marginal(a, log_prior)
-        return at_least_float32(a + log_prior.exp() @ images.classifier.logits).log_softmax(-1)

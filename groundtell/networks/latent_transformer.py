@@ -70,15 +70,15 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
 
     def encode(self, regions: Regions) -> LatentImages:
         (objects, x), real = self.encode_regions(regions), regions.mask[..., None]
-        overview = (x * real).sum(1) / real.sum(1)
+        mean = (x * real).sum(1) / real.sum(1)
         seen, mask = x, regions.mask
         if self.layers_see == "overview":
-            seen, mask = overview[:, None], mask.any(1, keepdim=True)
+            seen, mask = mean[:, None], mask.any(1, keepdim=True)
         return LatentImages(
-            *(objects, regions.mask, overview, x, self.prior.key(x)),
+            *(objects, regions.mask, mean, x, self.prior.key(x)),
             RegionLogits(self._region_logits(regions, x)),
             features=regions.features,
-            memory=self.remember(seen),
+            memory=self.keys_and_values(seen),
             memory_mask=mask,
         )
 
@@ -98,11 +98,11 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
             )
         return reading
 
-    def _read_prefixes(self, images: LatentImages, sentences: Sentences) -> tuple[Tensor, Tensor]:
-        return self._attend(images, self.decode(images, sentences)[0])
+    def _states_and_prior(
+        self, images: LatentImages, sentences: Sentences
+    ) -> tuple[Tensor, Tensor]:
+        return self._prior(images, self.decode(images, sentences)[0])
 
-    def _inference_states(
-        self, images: LatentImages, sentences: Sentences, prefixes: Tensor
-    ) -> Tensor:
+    def _inference_states(self, images: LatentImages, sentences: Sentences, s: Tensor) -> Tensor:
         word = self.embedding(sentences.pack(sentences.words))
-        return torch.cat([prefixes, F.layer_norm(word, word.shape[-1:]).to(prefixes)], -1)
+        return torch.cat([s, F.layer_norm(word, word.shape[-1:]).to(s)], -1)

@@ -85,7 +85,8 @@ class TransformerBody(Captioner[Images]):
             x = layer(x, regions.mask)
         return objects, self.encoder_norm(x)
 
-    def remember(self, seen: Tensor) -> Tensor:
+    def keys_and_values(self, seen: Tensor) -> Tensor:
+        """Of the regions, for each decoder layer's cross-attention."""
         return torch.stack([layer.remember(seen) for layer in self.layers], 1)
 
     def initial_state(self, images: Images, per_image: int) -> State:
@@ -136,7 +137,7 @@ class Transformer(TransformerBody[TransformerImages]):
     def encode(self, regions: Regions) -> TransformerImages:
         objects, x = self.encode_regions(regions)
         mask = regions.mask
-        return TransformerImages(objects, mask, memory=self.remember(x), memory_mask=mask)
+        return TransformerImages(objects, mask, memory=self.keys_and_values(x), memory_mask=mask)
 
     def loss_terms(self, images: TransformerImages, sentences: Sentences) -> Terms:
         states, _ = self.decode(images, sentences)

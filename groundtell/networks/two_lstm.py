@@ -34,7 +34,7 @@ from groundtell.networks.layers.recurrence import (
 class TwoLstmImages(Encoded):
     regions: Tensor  # [B, M, D] z
     keys: Tensor  # [B, M, A]
-    mean_gates: Tensor  # [B, 1, 4D] what the global vector v adds to the first LSTM's gates
+    mean_gates: Tensor  # [B, 1, 4D] what the global feature v adds to the first LSTM's gates
 
 
 class _Weights(NamedTuple):
@@ -70,7 +70,7 @@ class TwoLstm(Captioner[Images]):
         self.embedding = nn.Embedding(len(info.words), embedding_size)
         self.word_gates = Linear(embedding_size, gates)
         self.mean_gates = nn.Linear(region_size, gates, bias=False)
-        recurrent_size = (1 + self.feedback) * hidden_size  # [h²; h¹], or h¹ alone
+        recurrent_size = 2 * hidden_size if self.feedback else hidden_size  # [h²; h¹], or h¹ alone
         self.attention_gates = nn.Linear(recurrent_size, gates, bias=False)
         self.attention = Attention(hidden_size, region_size, attention_size)
         self.language_gates = nn.Linear(region_size + 2 * hidden_size, gates)  # [c; h¹; h²]

@@ -7,16 +7,11 @@ from torch import Tensor, nn
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
-from groundtell.networks.layers.recurrence import lstm_update
 from groundtell.networks.two_lstm import TwoLstm, TwoLstmImages
 from groundtell.settings import BelowOne, Count
 
-__all__ = ["UpDown", "UpDownImages", "lstm_update"]
 
-UpDownImages = TwoLstmImages
-
-
-class UpDown(TwoLstm[UpDownImages]):
+class UpDown(TwoLstm[TwoLstmImages]):
     """The two-LSTM decoder over z = f(features), with v = mean(z)."""
 
     replayable = drops_images = True
@@ -54,13 +49,13 @@ class UpDown(TwoLstm[UpDownImages]):
         one_hot = self.embedding.weight.new_zeros(*regions.labels.shape, self.one_hot_size)
         return one_hot.scatter_(2, regions.labels[..., None] + 1, 1.0)
 
-    def encode(self, regions: Regions) -> UpDownImages:
+    def encode(self, regions: Regions) -> TwoLstmImages:
         objects = self.projection(self.region_inputs(regions))
         z, real = self.dropout(objects), regions.mask[..., None]
         mean = (z * real).sum(1, keepdim=True) / real.sum(1, keepdim=True)
-        return UpDownImages(objects, regions.mask, z, self.attention.key(z), self.mean_gates(mean))
+        return TwoLstmImages(objects, regions.mask, z, self.attention.key(z), self.mean_gates(mean))
 
-    def loss_terms(self, images: UpDownImages, sentences: Sentences) -> dict[str, Tensor]:
+    def loss_terms(self, images: TwoLstmImages, sentences: Sentences) -> dict[str, Tensor]:
         """The cross-entropy of each caption is divided by its length."""
         states, _ = self.unroll(images, sentences)
         lengths = sentences.mask.sum(-1, keepdim=True).clamp_min(1).expand_as(sentences.mask)

@@ -32,11 +32,11 @@ def _named_axes(
             for step, name in enumerate(_LISTS, 1)
         }
         added = len(longer["words"]) - len(info.words)
-        probe = replace(info, word_classes=info.word_classes + [-1] * added, **longer)
-        probe.word_counts = info.word_counts and info.word_counts + [0] * added
+        longer_info = replace(info, word_classes=info.word_classes + [-1] * added, **longer)
+        longer_info.word_counts = info.word_counts and info.word_counts + [0] * added
         with torch.random.fork_rng([]):
-            built = type(network)(probe, **settings)
-        return probe, {name: values.shape for name, values in built.state_dict().items()}
+            built = type(network)(longer_info, **settings)
+        return longer_info, {name: values.shape for name, values in built.state_dict().items()}
 
     (base, before), (_, after), axes = shapes(0), shapes(1), {}
     for name, shape in before.items():
@@ -113,14 +113,19 @@ def start_from(
     info: CorpusInfo,
     path: object,
 ) -> None:
-    """Gives `network` the weights of a checkpoint of the same model, from any corpus."""
+    """Gives `network` the weights of a checkpoint of the same model, from any corpus that has the
+    same kind of features."""
     described, prefix = stored[KEY], "network."
     old = CorpusInfo(**described["corpus"])
     weights = {
         k.removeprefix(prefix): v for k, v in stored["state_dict"].items() if k.startswith(prefix)
     }
-    if not network.needs_labels and (reason := Trained(network, old, {}).mismatch(info)):
-        log.warning("%s was trained on other features than this corpus has: %s.", path, reason)
+    # Other labels are no obstacle, since their weights are matched by name.
+    if reason := Trained(network, old, {}).mismatch(replace(info, label_names=old.label_names)):
+        raise InputError(
+            f"{path}: was trained on other features than this corpus has: {reason}. Prepare the "
+            "corpus with that model's extractor or features, or leave out start_from."
+        )
     if all(getattr(old, name) == getattr(info, name) for name in _LISTS):
         require_fit(stored, network, info, path)
         network.load_state_dict(weights)
@@ -130,8 +135,7 @@ def start_from(
     except InputError as error:
         raise InputError(
             f"{path}: holds a {described.get('network')} that does not fit this "
-            f"{type(network).__name__}: {error}. Repeat the model= and the sizes of its run, on "
-            "features of the same width."
+            f"{type(network).__name__}: {error}. Repeat the model= and the sizes of its run."
         ) from None
     shared = len({*old.words} & {*info.words})
     log.info(

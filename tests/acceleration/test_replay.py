@@ -34,7 +34,7 @@ def test_replayed_steps_train_as_plain_ones_do(device, model, cli):
     """With a rising β, accumulation, and a last batch of another size."""
     run = [*QUICK, f"model={model}", f"trainer.accelerator={device}", "trainer.precision=32"]
     run += ["model.dropout=0", "trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"]
-    run += ["model.estimator=exact"] * (model == "gvd_cvae") + ["data.batch_images=12"]
+    run += (["model.estimator=exact"] if model == "gvd_cvae" else []) + ["data.batch_images=12"]
     cli(*run, "cuda_graphs=false", "out=plain")
     output = cli(*run, "cuda_graphs=true", "gpu_tuning=true", "tf32=false", "out=replayed")
     assert "could not be recorded" not in output

@@ -110,7 +110,7 @@ def test_plurals_are_told_from_words_that_only_end_in_s():
 def test_a_prototype_is_the_mean_direction_of_the_regions_that_the_word_labels():
     model, regions = network("plus"), random_regions()
     regions.labels[:] = torch.tensor([[0, 2, 0, -1], [2, 0, 0, 0], [3, 1, 0, 2]])
-    model.survey(lambda: [regions])
+    model.fit_statistics(lambda: [regions])
     real = regions.features[regions.mask].double()
     unit, labels = F.normalize(real - real.mean(0), dim=1), regions.labels[regions.mask]
     expected = torch.zeros(len(real), len(INFO.words)).double()
@@ -125,7 +125,7 @@ def test_a_prototype_is_the_mean_direction_of_the_regions_that_the_word_labels()
 
 def test_our_grounders_loss_equals_the_sum_over_regions():
     model, regions, batch = network("plus"), random_regions(), sentences()
-    model.survey(lambda: [regions])
+    model.fit_statistics(lambda: [regions])
     expected = {"cross_entropy": 0, "marginal_nll": 0}
     for b, captions in enumerate(CAPTIONS):
         image = literal_rivals.image_alone(regions, b)
@@ -215,7 +215,7 @@ def test_label_smoothing_spreads_the_target_over_the_vocabulary(name, term):
 def test_label_smoothing_of_the_reconstruction_is_that_of_each_region():
     model, batch = network("exact"), sentences()
     images, model.label_smoothing = model.encode(random_regions()), 0.2
-    a = model.state_classifier(model._read_prefixes(images, batch)[0])
+    a = model.state_classifier(model._states_and_prior(images, batch)[0])
     log_p = (a[:, :, None] + images.classifier.logits[:, None]).log_softmax(-1)
     target = 0.8 * F.one_hot(batch.pack(batch.words), 7).double() + 0.2 / 7
     q = batch.pack(model.read(images, batch).alignments["posterior"]).exp()
@@ -284,7 +284,7 @@ def test_search_that_drops_finished_images_finds_what_the_literal_one_does(
     name, beams, monkeypatch
 ):
     model, regions, sizes = network(name), random_regions((4, 1, 3, 2) * 6), []
-    model.survey(lambda: [regions])
+    model.fit_statistics(lambda: [regions])
 
     def counting(step, *inputs):
         """Images with one or two regions end at once, and those with four never."""

@@ -61,7 +61,7 @@ class GvdEncoder(nn.Module):
                 self.classes.bias[own] = weights["cls_score_b"][row]
 
     def forward(self, regions: Regions) -> tuple[Tensor, Tensor]:
-        """The global vector v [B, D], and the regions x [B, M, D] before their dropout."""
+        """The global feature v [B, D], and the regions x [B, M, D] before their dropout."""
         return self.with_classes(regions)[:2]
 
     def with_classes(

@@ -43,15 +43,17 @@ class WordPrototypes(nn.Module):
         self.register_buffer("directions", torch.zeros(len(info.words), info.feature_size))
 
     def fit(self, training: Callable[[], Iterable[Regions]]) -> None:
-        total, count = torch.zeros_like(self.mean, dtype=torch.float64), 0
+        """It sums on the CPU, wherever the buffers are."""
+        total, count = torch.zeros(len(self.mean), dtype=torch.float64), 0
         for regions in training():
             total += regions.features[regions.mask].double().sum(0)
             count += int(regions.mask.sum())
-        self.mean.copy_(total / count)
-        sums = self.mean.new_zeros(len(self.info.label_names), len(self.mean))
+        self.mean.copy_(mean := (total / count).to(self.mean.dtype))
+        sums = mean.new_zeros(len(self.info.label_names), len(mean))
         for regions in training():
             labelled = regions.mask & (regions.labels >= 0)
-            sums.index_add_(0, regions.labels[labelled], self._unit(regions.features[labelled]))
+            units = F.normalize(regions.features[labelled].to(mean) - mean, dim=-1)
+            sums.index_add_(0, regions.labels[labelled], units)
         self.directions.copy_(F.normalize(naming_table(self.info).to(sums) @ sums, dim=1))
 
     def forward(self, features: Tensor) -> Tensor:
