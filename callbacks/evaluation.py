@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.trainer.states import TrainerFn
 
 from groundtell.data.batch import Batch
 from groundtell.data.info import CorpusInfo, Reference
@@ -20,7 +19,7 @@ from groundtell.settings import Decides
 
 
 class EvaluationData(Protocol):
-    """What a datamodule offers to evaluation. Annotated boxes leave it only this way."""
+    """What a datamodule offers to evaluation. Ground-truth boxes leave it only this way."""
 
     info: CorpusInfo
     test_split: str  # the split that `trainer.test` reads
@@ -84,8 +83,9 @@ class Evaluation(Callback):
             )
         return not lacking
 
-    def rule_evidence(self) -> WordEvidence | None:
-        """The corpus's, so that every model stands beside the same rule; else the model's."""
+    def baseline_evidence(self) -> WordEvidence | None:
+        """The word evidence of the training-free baseline: the corpus's, so that it is the same
+        for every model, or else the model's."""
         offered = [getattr(self.data, "evidence", None), *self.network.evidence_parts()]
         found = next((part for part in offered if part is not None and part.known.any()), None)
         return None if found is None else copy.deepcopy(found).to(self.device)
@@ -99,11 +99,9 @@ class Evaluation(Callback):
         self.trainer, self.data = trainer, trainer.datamodule  # type: ignore[attr-defined]
         self.network, self.device = pl_module.network, pl_module.device  # type: ignore[assignment]
         self.pointing = getattr(pl_module, "pointing", PointingOptions())
-        self.rare_bonus = (
-            getattr(pl_module, "rare_bonus", 0.0) if trainer.state.fn != TrainerFn.FITTING else 0.0
-        )
+        self.final = trainer.state.fn != "fit"
+        self.rare_bonus = getattr(pl_module, "rare_bonus", 0.0) if self.final else 0.0
         self.split = self.data.test_split if trainer.testing else "val"
-        self.final = trainer.state.fn != TrainerFn.FITTING
         self.start()
 
     def on_validation_batch_end(

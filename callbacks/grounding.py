@@ -1,4 +1,4 @@
-"""Scores where the model points, beside the rules that learn nothing."""
+"""Scores where the model points, beside the training-free baselines."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -17,8 +17,10 @@ from groundtell.decoding.rarity import STANDARD_BONUS
 from groundtell.metrics import built_in
 from groundtell.metrics.base import percent
 from groundtell.metrics.boxes.annotated import AnnotatedWords, BatchWords, Boxes
-from groundtell.metrics.boxes.outcomes import Generated, Outcomes, TrialArray
-from groundtell.metrics.boxes.submissions import Rules, official_image, official_submission
+from groundtell.metrics.boxes.baselines import TrainingFreeBaselines
+from groundtell.metrics.boxes.outcomes import Generated, Outcomes
+from groundtell.metrics.boxes.scorer import TrialArray
+from groundtell.metrics.boxes.submissions import official_image, official_submission
 from groundtell.metrics.boxes.trials import write_trial_arrays
 from groundtell.metrics.score import find
 from groundtell.storage.files import write_json
@@ -32,7 +34,7 @@ class GroundingEvaluation(Evaluation):
 
     def __init__(self) -> None:
         super().__init__()
-        self._rule_scores: dict[str, float] = {}  # they do not change during training
+        self._baseline_scores: dict[str, float] = {}  # they do not change during training
         self._words = AnnotatedWords({}, [])
 
     def start(self) -> None:
@@ -42,18 +44,23 @@ class GroundingEvaluation(Evaluation):
         if self._words.references is not (references := self.data.references(self.split)):
             self._words = AnnotatedWords(references, self.data.info.classes)
         self._outcomes = Outcomes(self._words, self.data.info.word_classes)
-        self._rules = Rules(self.data.info) if self.final or not self._rule_scores else None
+        self._baselines = (
+            TrainingFreeBaselines(self.data.info)
+            if self.final or not self._baseline_scores
+            else None
+        )
         self._own = self.pointing, self.rare_bonus
         self._options = {"": self._own}  # by the start of their scores' names
         if self.final:
             self._options |= {f"{name}/": (options, 0.0) for name, options in VARIANTS.items()}
             self._options["favoured/"] = VARIANTS["refined"], STANDARD_BONUS
         self._pointer = Pointer(self.data.info)
-        self._evidence = self.rule_evidence() if self._rules else None
+        self._evidence = self.baseline_evidence() if self._baselines else None
 
     @property
-    def _rule_names(self) -> list[str]:
-        return [*self._rules.names, *["evidence"] * bool(self._evidence)] if self._rules else []
+    def _baseline_names(self) -> list[str]:
+        names = self._baselines.names if self._baselines else []
+        return [*names, "evidence"] if self._evidence else names
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         if not self._active:
@@ -72,31 +79,31 @@ class GroundingEvaluation(Evaluation):
     def _given(
         self, answers: Answers, batch: Batch, words: BatchWords
     ) -> dict[tuple[PointingOptions, str], Boxes]:
-        """The annotated words' boxes, by options and by alignment or rule."""
-        rules, alignments = self._rules, dict(answers.given.alignments)
-        by_rule = rules.boxes(batch.regions, words) if rules else {}
+        """The annotated words' boxes, by options and by alignment or baseline."""
+        baselines, alignments = self._baselines, dict(answers.given.alignments)
+        untrained = baselines.boxes(batch.regions, words) if baselines else {}
         if self._evidence:
             alignments["evidence"] = self._evidence.alignment(batch.regions, batch.sentences.words)
-        if rules and "label_match" in by_rule:
-            alignments["label_match"] = rules.label_logits(batch, words)
+        if baselines and "label_match" in untrained:
+            alignments["label_match"] = baselines.label_logits(batch, words)
         packed = {name: words.packed(values).float() for name, values in alignments.items()}
         spelled = words.packed(batch.sentences.words)[:, None]
         given: dict[tuple[PointingOptions, str], Boxes] = {}
         for options in dict.fromkeys(options for options, _ in self._options.values()):
             every = options == self.pointing or options in _WITH_EVERY_ALIGNMENT
             due = set(packed) if every else {self.network.given_alignment, "evidence"}
-            if options == VARIANTS["plain"]:  # where the rule breaks its own ties
-                due -= by_rule.keys()
+            if options == VARIANTS["plain"]:  # where a baseline breaks its own ties
+                due -= untrained.keys()
             names = [name for name in packed if name in due]
             stacked = torch.stack([packed[name] for name in names], 1)
             boxes = self._pointer(options, stacked, batch.regions, spelled).boxes.cpu().numpy()
             found = {name: boxes[words.image, k, words.slot] for k, name in enumerate(names)}
-            found |= {name: own for name, own in by_rule.items() if every and name not in found}
+            found |= {name: own for name, own in untrained.items() if every and name not in found}
             given |= {(options, name): own for name, own in found.items()}
         return given
 
     def _grounders(self, options: PointingOptions) -> dict[str, tuple[PointingOptions, str]]:
-        """Those under these options, by their score's name."""
+        """The keys of the grounders under these options, by their score's name."""
         found = {f"box_acc/{key[1]}": key for key in self._outcomes.grounders if key[0] == options}
         return found | {"box_acc": (options, self.network.given_alignment)}
 
@@ -105,26 +112,28 @@ class GroundingEvaluation(Evaluation):
             return {}
         scores, outcomes = dict[str, float](), self._outcomes
         outcomes.gather()
-        for start, key in self._options.items() if len(outcomes.rows) else ():
+        for start, key in self._options.items() if len(outcomes.scorer.rows) else ():
             found = outcomes.f1(key)[0]
             found |= {n: outcomes.box_accuracy(k)[0] for n, k in self._grounders(key[0]).items()}
             scores |= percent(
                 {start + n: v for n, v in found.items() if find(start + n, self.describes)}
             )
-        if scores and self._rules and not self.trainer.sanity_checking:
-            self._rule_scores = {f"box_acc/{n}": scores[f"box_acc/{n}"] for n in self._rule_names}
+        if scores and self._baselines and not self.trainer.sanity_checking:
+            self._baseline_scores = {
+                f"box_acc/{n}": scores[f"box_acc/{n}"] for n in self._baseline_names
+            }
         if scores and self.folder:
             self._export(self.folder)
         del outcomes, self._outcomes
         if self.final:
             return_freed_memory()
-        return scores and scores | self._rule_scores
+        return scores and scores | self._baseline_scores
 
     def _export(self, folder: Path) -> None:
-        outcomes, images, split = self._outcomes, self._outcomes.images, self.split
+        outcomes, images, split = self._outcomes, self._outcomes.scorer.images, self.split
         own = {key[1]: key for key in self._grounders(self.pointing).values()}
         entries = {"generated": partial(outcomes.generated_entries, self._own)}
-        for name in own.keys() - self._rule_names:
+        for name in own.keys() - self._baseline_names:
             entries[name] = partial(outcomes.given_entries, own[name])
         for name, make in entries.items():
             submission = official_submission(OnDemand(images, make), name != "generated")

@@ -14,8 +14,8 @@ from groundtell.data.ids import json_id
 from groundtell.data.info import Reference
 from groundtell.decoding.pointing import VARIANTS, Pointer, PointingOptions
 from groundtell.metrics import built_in
+from groundtell.metrics.boxes.baselines import ORACLE, TrainingFreeBaselines
 from groundtell.metrics.boxes.misses import Judge, JudgedImage, judged_file, write_judged
-from groundtell.metrics.boxes.submissions import Rules
 from groundtell.metrics.phrases import DEPTHS, FIRST_MERGED, Flags, TruePhrases
 from groundtell.metrics.processes import Records
 from groundtell.metrics.ratios import Ratios
@@ -34,7 +34,8 @@ class _Done(NamedTuple):
 
 
 class PhraseEvaluation(Evaluation):
-    """A phrase points where its last word does. A fit scores it only to choose a checkpoint by."""
+    """A phrase points where its last word does. During training, phrases are scored only if a
+    callback monitors them."""
 
     describes = built_in.PHRASES
     decides = Decides.NOTHING  # it adds scores and changes none, so stored runs stay finished
@@ -48,8 +49,9 @@ class PhraseEvaluation(Evaluation):
         if (phrases := self.data.phrases()) is None:
             self.note("No phrase scores: the corpus is of version 1. Prepare it again for them.")
         self._phrases, self._done = phrases, Records[_Done]("the phrases' results")
-        self._pointer, self._rules, self._judge = Pointer(info), Rules(info), Judge(info.classes)
-        self._match, self._evidence = ClassMatcher(info.classes), self.rule_evidence()
+        self._pointer, self._judge = Pointer(info), Judge(info.classes)
+        self._baselines = TrainingFreeBaselines(info)
+        self._match, self._evidence = ClassMatcher(info.classes), self.baseline_evidence()
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         if self._phrases is None:
@@ -69,7 +71,7 @@ class PhraseEvaluation(Evaluation):
             name: getattr(batch.regions, name)[places[0]] for name in ("boxes", "scores", "mask")
         }
         regions, words = batch.regions._replace(**parts), batch.sentences.words[places]
-        rules = self._rule_hits(truth, batch.regions, kinds)
+        baselines = self._baseline_hits(truth, batch.regions, kinds)
 
         counts, images = dict[str, NDArray[Any]](), list[_Answered]()
         options = {"": self.pointing} | {
@@ -77,13 +79,12 @@ class PhraseEvaluation(Evaluation):
         }
         for start, own in options.items():
             ranked = {end: self._ranked(own, v, regions, words) for end, v in logits.items()}
-            for end, hits in (
-                {e: truth.hits(boxes) for e, boxes in ranked.items()} | rules
-            ).items():
+            by_model = {end: truth.hits(boxes) for end, boxes in ranked.items()}
+            for end, hits in (by_model | baselines).items():
                 found = truth.counts(hits, by_type=not (start or end))
                 counts |= {start + name + end: values for name, values in found.items()}
             if self.final and not start:
-                reachable = rules["/ceiling"][FIRST_MERGED]
+                reachable = baselines[f"/{ORACLE}"][FIRST_MERGED]
                 judged = self._judge(truth, captions, ranked[""][:, 0], reachable)
                 for b, (width, height) in enumerate(batch.regions.sizes.int().tolist()):
                     texts = [caption.text for caption in captions[b]]
@@ -110,14 +111,14 @@ class PhraseEvaluation(Evaluation):
         pointed = self._pointer(options, logits[:, None, None], regions, words[:, None, None])
         return pointed.ranked(regions, max(DEPTHS))[0][:, 0, 0].cpu().numpy()
 
-    def _rule_hits(
+    def _baseline_hits(
         self, truth: TruePhrases, regions: Regions, kinds: NDArray[Any]
     ) -> dict[str, dict[str, Flags]]:
         real = regions.mask[..., None]
         boxes = regions.boxes.float().where(real, torch.nan).cpu().numpy()[truth.image]
-        found = {"/ceiling": truth.best_hits(boxes)}
-        for name, merit in self._rules.merits(regions, truth.image, kinds).items():
-            order = np.argsort(-merit, kind="stable")[..., None]
+        found = {f"/{ORACLE}": truth.best_hits(boxes)}
+        for name, scores in self._baselines.region_scores(regions, truth.image, kinds).items():
+            order = np.argsort(-scores, kind="stable")[..., None]
             found[f"/{name}"] = truth.hits(np.take_along_axis(boxes, order, 1))
         return found
 

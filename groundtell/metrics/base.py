@@ -45,9 +45,10 @@ class PerImageMetric(Metric):
             torch.frombuffer(bytearray(line, "ascii"), dtype=torch.uint8).to(self.device)
         )
 
-    def _sync_dist(self, *args: Any, **kwargs: Any) -> None:
-        self.keep([], [])  # a process that saw no image must still offer bytes
-        super()._sync_dist(*args, **kwargs)
+    def sync(self, *args: Any, **kwargs: Any) -> None:
+        if not len(self.lines):
+            self.keep([], [])  # a process that saw no image must still offer bytes
+        super().sync(*args, **kwargs)
 
     def records(self) -> dict[str, Any]:
         """This process's records by id, or everyone's while the metric is synchronised."""

@@ -1,19 +1,21 @@
-"""Box accuracy, F1_all and F1_loc, as GVD's Flickr30k Entities scorer computes them."""
+"""The grounding scores as torchmetrics Metrics, for entries in the official submission format."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
+import numpy as np
 from torch import Tensor
 
 from groundtell.data.boxes import hits
-from groundtell.data.info import Box, Reference
+from groundtell.data.info import Reference
 from groundtell.errors import InputError
 from groundtell.metrics.base import PerImageMetric, as_tensors
+from groundtell.metrics.boxes.annotated import AnnotatedWords
+from groundtell.metrics.boxes.scorer import NAMED, GroundingScorer, TrialArray
 from groundtell.metrics.boxes.trials import Trial
 from groundtell.text.lemmas import lemma
 
-Rates = dict[str, float]  # by class
+_NO_BOX = [np.nan] * 4  # hits nothing
 
 
 class Entry(TypedDict):
@@ -22,35 +24,6 @@ class Entry(TypedDict):
     clss: list[str]
     idx_in_sent: list[int]
     bbox: list[list[float]]
-
-
-class _Trials:
-    """Trials pooled by class. The boxes are compared in one call at the end."""
-
-    def __init__(self) -> None:
-        self.image = ""  # the one that the next trials belong to
-        self._missed: list[Trial] = []
-        self._compared: list[tuple[str, str, Sequence[float], Box]] = []
-
-    def miss(self, name: str) -> None:
-        self._missed.append((self.image, name, False))
-
-    def compare(self, name: str, predicted: Sequence[float], annotated: Box) -> None:
-        self._compared.append((self.image, name, predicted, annotated))
-
-    def outcomes(self) -> list[Trial]:
-        if not self._compared:
-            return self._missed
-        images, names, predicted, annotated = zip(*self._compared, strict=True)
-        return [
-            *zip(images, names, hits(predicted, annotated).tolist(), strict=True),
-            *self._missed,
-        ]
-
-
-def _rates(trials: Sequence[Trial]) -> dict[str, float]:
-    counts, won = Counter(name for _, name, _ in trials), Counter(n for _, n, hit in trials if hit)
-    return {name: won[name] / counts[name] for name in sorted(counts)}
 
 
 class _GroundingMetric(PerImageMetric):
@@ -73,13 +46,23 @@ class _GroundingMetric(PerImageMetric):
     def update(self, ids: Sequence[int | str], entries: Sequence[Sequence[Entry]]) -> None:
         self.keep(ids, entries)
 
-    def _images(self) -> list[tuple[str, Sequence[Reference], list[Entry] | None]]:
-        submitted = self.records()
-        return [
-            (image, captions, submitted.get(image))
-            for image, captions in self.references.items()
-            if image in submitted or not self.submitted_only
-        ]
+    def _submitted(self) -> dict[str, list[Entry]]:
+        """In the references' order."""
+        records = self.records()
+        return {image: records[image] for image in self.references if image in records}
+
+    def _scorer(self, words: AnnotatedWords, submitted: Iterable[str]) -> GroundingScorer:
+        answered = np.zeros(len(words.ids), bool)
+        answered[[words.places[image] for image in submitted]] = True
+        scored = answered if self.submitted_only else np.ones_like(answered)
+        return GroundingScorer(words, scored, ~answered)
+
+    def _keep_trials(self, scorer: GroundingScorer, trials: Mapping[str, TrialArray]) -> None:
+        images, classes = scorer.images, scorer.words.classes
+        self.trials = {
+            name: [(images[image], classes[kind], bool(hit)) for image, kind, hit in own.T.tolist()]
+            for name, own in trials.items()
+        }
 
 
 class BoxAccuracy(_GroundingMetric):
@@ -89,25 +72,31 @@ class BoxAccuracy(_GroundingMetric):
     """
 
     def compute(self) -> dict[str, Tensor]:
-        trials = _Trials()
-        for image, captions, entries in self._images():
-            if entries is not None and len(entries) != len(captions):
+        words, submitted = AnnotatedWords(self.references, []), self._submitted()
+        boxes = np.full_like(words.box, np.nan)
+        for image, entries in submitted.items():
+            if len(entries) != len(captions := self.references[image]):
                 raise InputError(
                     f"Image {image} has {len(entries)} entries for {len(captions)} reference "
                     "captions. Give one entry per caption, in the references' order."
                 )
-            trials.image = image
-            for k, caption in enumerate(captions):
-                for word in caption.annotations:
-                    if entries and word.position in (positions := entries[k]["idx_in_sent"]):
-                        box = entries[k]["bbox"][positions.index(word.position)]
-                        trials.compare(word.name, box, word.box)
-                    else:
-                        trials.miss(word.name)
-        self.trials = {"box_acc": trials.outcomes()}
-        rates = _rates(self.trials["box_acc"])
-        self.per_class = {"box_acc": rates}
-        return as_tensors({"box_acc": sum(rates.values()) / len(rates)}) if rates else {}
+            answers = [
+                _box_at(entry, word.position)
+                for entry, caption in zip(entries, captions, strict=True)
+                for word in caption.annotations
+            ]
+            boxes[words.rows_of(image)] = np.reshape(answers, (-1, 4))
+        if not len((scorer := self._scorer(words, submitted)).rows):
+            return {}
+        trials = scorer.given_trials(hits(boxes, words.box))
+        score, self.per_class["box_acc"] = scorer.box_accuracy(trials)
+        self._keep_trials(scorer, {"box_acc": trials})
+        return as_tensors({"box_acc": score})
+
+
+def _box_at(entry: Entry, position: int) -> list[float]:
+    positions = entry["idx_in_sent"]
+    return entry["bbox"][positions.index(position)] if position in positions else _NO_BOX
 
 
 class GroundingF1(_GroundingMetric):
@@ -125,68 +114,22 @@ class GroundingF1(_GroundingMetric):
         self.lemmatize = lemmatize
 
     def compute(self) -> dict[str, Tensor]:
-        trials = {f"{s}_{m}": _Trials() for m in ("all", "loc") for s in ("precision", "recall")}
-        classes: set[str] = set()
-        for image, captions, entries in self._images():
-            if entries is not None and len(entries) != 1:
+        submitted = self._submitted()
+        for image, entries in submitted.items():
+            if len(entries) != 1:
                 raise InputError(
                     f"Image {image} has {len(entries)} entries. Give one: the generated sentence."
                 )
-            for pooled in trials.values():
-                pooled.image = image
-            for caption in captions:
-                if entries is None:
-                    for word in caption.annotations:
-                        trials["recall_all"].miss(word.name)
-                        trials["recall_loc"].miss(word.name)
-                else:
-                    classes.update(word.name for word in caption.annotations)
-                    self._precision(entries[0], caption, trials)
-                    self._recall(entries[0], caption, trials)
-        if not classes:
+        said = sorted({name for (entry,) in submitted.values() for name in entry["clss"]})
+        words = AnnotatedWords(self.references, said, self.lemmatize)
+        if not (scorer := self._scorer(words, submitted)).classes:
             return {}
-        self.trials = {name: pooled.outcomes() for name, pooled in trials.items()}
-        rates = {name: _rates(found) for name, found in self.trials.items()}
-        scores, self.per_class = f1_scores(rates, classes)
+        named = [
+            (words.places[image], place, words.kinds[name], box)
+            for image, (entry,) in submitted.items()
+            for place, (name, box) in enumerate(zip(entry["clss"], entry["bbox"], strict=True))
+        ]
+        trials = scorer.generated_trials(np.array(named, NAMED))
+        scores, self.per_class = scorer.f1(trials)
+        self._keep_trials(scorer, trials)
         return as_tensors(scores)
-
-    def _precision(self, entry: Entry, caption: Reference, trials: dict[str, _Trials]) -> None:
-        first_box = {w.name: w.box for w in sorted(caption.annotations, reverse=True)}
-        annotated = {word.position for word in caption.annotations}
-        excused = {
-            self.lemmatize(t) for i, t in enumerate(caption.tokens) if t and i not in annotated
-        }
-        for name, box in zip(entry["clss"], entry["bbox"], strict=True):
-            if name in first_box:
-                trials["precision_all"].compare(name, box, first_box[name])
-                trials["precision_loc"].compare(name, box, first_box[name])
-            elif self.lemmatize(name) not in excused:
-                trials["precision_all"].miss(name)
-
-    def _recall(self, entry: Entry, caption: Reference, trials: dict[str, _Trials]) -> None:
-        for word in caption.annotations:
-            if word.name in entry["clss"]:
-                box = entry["bbox"][entry["clss"].index(word.name)]
-                trials["recall_all"].compare(word.name, box, word.box)
-                trials["recall_loc"].compare(word.name, box, word.box)
-            else:
-                trials["recall_all"].miss(word.name)
-
-
-def f1_scores(
-    rates: Mapping[str, Rates], classes: Collection[str]
-) -> tuple[dict[str, float], dict[str, Rates]]:
-    """From each class's precisions and recalls: the means over the annotated classes with their
-    F1s, and `rates` with each class's F1s."""
-    scores, per_class = {n: sum(r.values()) / len(classes) for n, r in rates.items()}, dict(rates)
-    for mode in ("all", "loc"):
-        precision, recall = rates[f"precision_{mode}"], rates[f"recall_{mode}"]
-        scores[f"f1_{mode}"] = _f1(scores[f"precision_{mode}"], scores[f"recall_{mode}"])
-        per_class[f"f1_{mode}"] = {
-            name: _f1(precision.get(name, 0), recall.get(name, 0)) for name in sorted(classes)
-        }
-    return scores, per_class
-
-
-def _f1(precision: float, recall: float) -> float:
-    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0

@@ -31,7 +31,7 @@ def overlap(first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
 
 
 def padded_boxes(lists: Sequence[Sequence[Sequence[float]]]) -> NDArray[np.float64]:
-    """[n, most, 4]. The filling is NaN, which hits nothing."""
+    """[n, most, 4]. The padding is NaN, which hits nothing."""
     boxes = np.full((len(lists), max([1, *map(len, lists)]), 4), np.nan)
     for row, own in zip(boxes, lists, strict=True):
         row[: len(own)] = np.reshape(own, (-1, 4))
@@ -39,7 +39,7 @@ def padded_boxes(lists: Sequence[Sequence[Sequence[float]]]) -> NDArray[np.float
 
 
 class TruePhrases:
-    """The phrases of a few images, in order, to judge any grounder's boxes by."""
+    """The ground-truth phrases of a few images, in order, against which boxes are scored."""
 
     def __init__(self, images: Sequence[Sequence[Phrase]]) -> None:
         self.images, self.phrases = images, [phrase for own in images for phrase in own]
@@ -67,7 +67,7 @@ class TruePhrases:
         } | {"phrase/pointing": self._pointing(ranked[:, :1])[:, 0]}
 
     def best_hits(self, regions: NDArray[Any]) -> dict[str, Flags]:
-        """`hits` for a grounder that always finds the best of the regions [n, M, 4]."""
+        """`hits` for the oracle, which always finds the best of the regions [n, M, 4]."""
         return {
             f"phrase/{protocol}/recall{depth}": np.asarray(fits.any(1))
             for protocol, fits in self._fitting(regions).items()

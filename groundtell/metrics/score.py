@@ -1,4 +1,4 @@
-"""What a score says of itself. Checkpoint selection, tables, the bootstrap and W&B read this."""
+"""A score's description, which checkpoint selection, tables, the bootstrap and W&B read."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass

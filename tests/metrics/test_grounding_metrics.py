@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+import torch
 
+from groundtell.data.batch import Regions
 from groundtell.data.boxes import hits
 from groundtell.data.info import Annotation, Reference
 from groundtell.data.labelling import labels_by_overlap
-from groundtell.decoding.prediction import Prediction
 from groundtell.errors import InputError
-from groundtell.metrics.boxes.submissions import Rules
+from groundtell.metrics.boxes.annotated import AnnotatedWords
+from groundtell.metrics.boxes.baselines import TrainingFreeBaselines
 from groundtell.metrics.grounding import BoxAccuracy, GroundingF1
 from groundtell.text.lemmas import ClassMatcher
 from tests.support import INFO
@@ -92,14 +94,23 @@ def test_words_find_their_classes():
     assert list(map(ClassMatcher(classes), words)) == [0, 1, 2, 3, 4, 5, 6, 7, 8, -1]
 
 
-def test_rules_that_learn_nothing():
+def test_training_free_baselines_and_the_oracle():
     boxes = np.array([LEFT, [0, 0, 49, 49], RIGHT, [0, 0, 39, 39], [20, 0, 29, 12]], np.float32)
-    labels, confidence = np.array([3, -1, 3, 2, 0]), np.array([0.9, 0.1, 0.5, 0.6, 0.2])
-    image = Prediction("1", (50, 50), boxes, labels, confidence, [], None, {}, 0, 0)
-    captions = [reference("dog cat", (0, "dog", RIGHT), (1, "cat", LEFT))]
+    parts = boxes, [3, -1, 3, 2, 0], [0.9, 0.1, 0.5, 0.6, 0.2], [True] * 5
+    regions = Regions(None, None, *(torch.tensor(part)[None] for part in parts), None)
+    references = {"1": [reference("dog cat", (0, "dog", RIGHT), (1, "cat", LEFT))]}
+    words = AnnotatedWords(references, INFO.classes).of(["1"])
     expected = {"largest": [1, 1], "top_score": [0, 0], "label_match": [4, 3], "ceiling": [2, 0]}
-    for rule, regions in expected.items():
-        assert Rules(INFO).entries(rule, image, captions)[0]["bbox"] == boxes[regions].tolist()
+    found = TrainingFreeBaselines(INFO).boxes(regions, words)
+    assert {name: own.tolist() for name, own in found.items()} == {
+        name: boxes[own].tolist() for name, own in expected.items()
+    }
+
+
+def test_without_annotated_words_there_is_no_score():
+    for kind in (BoxAccuracy, GroundingF1):
+        assert scores(kind({1: [reference("a dog")]}), {1: [entry((1, "dog", LEFT))]}) == {}
+        assert scores(kind({}), {}) == {}
 
 
 def test_regions_take_the_label_of_the_most_overlapping_box():

@@ -1,4 +1,4 @@
-"""Grounding on arrays beside `BoxAccuracy`, `GroundingF1` and the rules' entries."""
+"""The grounding scorer and the training-free baselines, beside their literal twins."""
 
 import numpy as np
 import pytest
@@ -6,15 +6,12 @@ import torch
 
 from groundtell.data.batch import Batch, Regions, Sentences
 from groundtell.data.info import Annotation, Reference
-from groundtell.datamodules import corpus_module, packed_references
 from groundtell.decoding.pointing import VARIANTS, Pointer
-from groundtell.decoding.prediction import Prediction
 from groundtell.metrics.boxes.annotated import AnnotatedWords
+from groundtell.metrics.boxes.baselines import TrainingFreeBaselines
 from groundtell.metrics.boxes.outcomes import Generated, Outcomes
-from groundtell.metrics.boxes.submissions import Rules, generated_entry, given_entries
 from groundtell.metrics.grounding import BoxAccuracy, GroundingF1
-from groundtell.storage.files import write_json
-from groundtell.storage.streamed import OnDemand, stream_json
+from tests.metrics import literal_grounding as literal
 from tests.ranks import on_processes
 from tests.support import INFO
 
@@ -35,31 +32,75 @@ def random_references(random):
     return {image: [caption() for _ in range(random.integers(CAPTIONS + 1))] for image in IDS}
 
 
-def prediction(boxes=None, labels=None, scores=None, words=()):
-    return Prediction("", (50, 50), boxes, labels, scores, words, None, {}, 0, 0)
+def given_entries(references, boxes):
+    """`boxes` has one for each annotated word."""
+    rows = iter(boxes.tolist())
+    return {
+        image: [
+            {
+                "clss": [word.name for word in caption.annotations],
+                "idx_in_sent": [word.position for word in caption.annotations],
+                "bbox": [next(rows) for _ in caption.annotations],
+            }
+            for caption in captions
+        ]
+        for image, captions in references.items()
+    }
+
+
+def generated_entry(names, boxes):
+    places = [at for at, name in enumerate(names) if name]
+    return {"clss": [*filter(None, names)], "idx_in_sent": places, "bbox": boxes[places].tolist()}
+
+
+def in_any_order(trials):
+    return {name: sorted(own) for name, own in trials.items()}
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("submitted_only", [False, True])
+def test_the_metrics_equal_the_literal_scorer(seed, submitted_only):
+    random = np.random.default_rng(seed)
+    references, submitted = random_references(random), list("hgfdcba")
+    given = given_entries(references, random.choice(BOXES, len(IDS) * CAPTIONS * WORDS))
+    given = {image: given[image] for image in submitted}
+    for entry in given["a"] + given["f"]:  # words without an answer
+        del entry["idx_in_sent"][:1], entry["bbox"][:1]
+    names = random.choice(["dog", "cat", "zebra", "light", ""], (len(submitted), WORDS)).tolist()
+    said = (generated_entry(own, random.choice(BOXES, WORDS)) for own in names)
+    generated = {image: [entry] for image, entry in zip(submitted, said, strict=True)}
+
+    found, trials = {}, {}
+    for kind, results in ((BoxAccuracy, given), (GroundingF1, generated)):
+        metric = kind(references, submitted_only=submitted_only)
+        metric.update(list(results), list(results.values()))
+        found |= {name: float(value) for name, value in metric.compute().items()}
+        trials |= metric.trials
+        for name, own in metric.trials.items():
+            assert metric.per_class[name] == pytest.approx(literal.rates(own), abs=1e-12)
+    scored = {image: references[image] for image in submitted} if submitted_only else references
+    assert found == pytest.approx(literal.scores(scored, given, generated), abs=1e-12)
+    expected = literal.given_trials(scored, given) | literal.generated_trials(scored, generated)
+    assert in_any_order(trials) == in_any_order(expected)
 
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("dealt", [[["hgfh", "abc", "ad"]], [["fgh", "a"], [], ["dcb", "ga"]]])
-def test_outcomes_equal_the_metrics_on_any_number_of_processes(seed, dealt, monkeypatch):
-    monkeypatch.setattr("groundtell.metrics.boxes.outcomes._CAPTIONS_AT_ONCE", 4)
+def test_outcomes_equal_the_literal_scorer_on_any_number_of_processes(seed, dealt, monkeypatch):
+    monkeypatch.setattr("groundtell.metrics.boxes.scorer._CAPTIONS_AT_ONCE", 4)
     random = np.random.default_rng(seed)
     references, seen = random_references(random), list("abcdfgh")
     words = AnnotatedWords(references, INFO.classes)
     pointed = random.choice(BOXES, len(words.kind))
     said = {i: random.integers(2, 6, random.integers(WORDS + 1)).tolist() for i in IDS}
     boxes = {i: random.choice(BOXES, WORDS) for i in IDS}
-
-    rows, given = iter(pointed.tolist()), {}
-    for image, captions in references.items():
-        given[image] = given_entries(prediction(), captions, "", np.zeros((CAPTIONS, WORDS, 4)))
-        for entry in given[image]:
-            entry["bbox"] = [next(rows) for _ in entry["bbox"]]
-    generated = {i: [generated_entry(prediction(words=said[i]), INFO, boxes[i])] for i in IDS}
-    accuracy, f1 = (kind(references, submitted_only=True) for kind in (BoxAccuracy, GroundingF1))
-    accuracy.update(seen, [given[image] for image in seen])
-    f1.update(seen, [generated[image] for image in seen])
-    box_acc, f1s = accuracy.compute()["box_acc"], {n: float(v) for n, v in f1.compute().items()}
+    given, classes = given_entries(references, pointed), [*INFO.classes, ""]
+    generated = {
+        i: [generated_entry([classes[INFO.word_classes[w]] for w in said[i]], boxes[i])]
+        for i in seen
+    }
+    scored = {image: references[image] for image in seen}
+    expected = literal.given_trials(scored, given) | literal.generated_trials(scored, generated)
 
     def process(batches):
         outcomes = Outcomes(words, INFO.word_classes)
@@ -71,12 +112,12 @@ def test_outcomes_equal_the_metrics_on_any_number_of_processes(seed, dealt, monk
         return outcomes
 
     for found in on_processes(process, dealt, monkeypatch):
-        assert found.images == seen
-        assert found.box_accuracy("own") == (float(box_acc), accuracy.per_class["box_acc"])
-        assert found.f1("own") == (f1s, f1.per_class)
+        assert found.scorer.images == seen
+        scores = {"box_acc": found.box_accuracy("own")[0], **found.f1("own")[0]}
+        assert scores == pytest.approx(literal.scores(scored, given, generated), abs=1e-12)
         trials = {"box_acc": found.given_trials("own"), **found.generated_trials("own")}
-        assert accuracy.trials | f1.trials == {
-            name: [(seen[image], words.classes[kind], hit) for image, kind, hit in own.T]
+        assert in_any_order(expected) == {
+            name: sorted((seen[image], words.classes[kind], hit) for image, kind, hit in own.T)
             for name, own in trials.items()
         }
         for image in seen:
@@ -87,7 +128,7 @@ def test_outcomes_equal_the_metrics_on_any_number_of_processes(seed, dealt, monk
 @pytest.mark.parametrize("seed", range(4))
 def test_a_batch_of_words_gets_the_boxes_that_each_word_does(seed):
     random, shape = np.random.default_rng(seed), (len(IDS), REGIONS)
-    references, rules = random_references(random), Rules(INFO)
+    references, baselines = random_references(random), TrainingFreeBaselines(INFO)
     real = np.arange(REGIONS) < random.integers(1, REGIONS + 1, (len(IDS), 1))
     labels = np.where(real, random.integers(-1, 4, shape), -1)
     parts = random.choice(BOXES, shape), labels, random.random(shape, np.float32)
@@ -96,12 +137,17 @@ def test_a_batch_of_words_gets_the_boxes_that_each_word_does(seed):
     batch = Batch(list(IDS), regions, Sentences.of(spelled), 1)
     words = AnnotatedWords(references, INFO.classes).of(IDS)
 
-    for name, boxes in rules.boxes(regions, words).items():
-        images = [prediction(*(part[b, real[b]] for part in parts)) for b in range(len(IDS))]
-        entries = map(rules.entries, [name] * len(IDS), images, references.values())
-        assert boxes.tolist() == [box for own in entries for e in own for box in e["bbox"]]
-    logits = rules.label_logits(batch, words)
-    assert torch.equal(logits, rules.label_alignment(batch, list(references.values())))
+    found, logits = baselines.boxes(regions, words), baselines.label_logits(batch, words)
+    annotated = (w for own in references.values() for caption in own for w in caption.annotations)
+    excluded = np.zeros(logits.shape, bool)
+    for n, (b, k, word) in enumerate(zip(words.image, words.caption, annotated, strict=True)):
+        if word.name not in INFO.classes:  # no label is matched to it
+            word = word._replace(name="")
+        own = [part[b, real[b]] for part in parts]
+        expected = literal.baseline_boxes(*own, word, INFO.label_names)
+        assert {name: boxes[n].tolist() for name, boxes in found.items()} == expected
+        excluded[b, k, word.word] |= ~literal.candidates(labels[b], word, INFO.label_names)
+    assert torch.equal(logits, torch.from_numpy(np.where(excluded, -np.inf, 0)).float())
 
     alignment, point = torch.randn(logits.shape), Pointer(INFO)
     few = [words.packed(values)[:, None] for values in (alignment, batch.sentences.words)]
@@ -109,31 +155,3 @@ def test_a_batch_of_words_gets_the_boxes_that_each_word_does(seed):
         every = point(options, alignment, regions, batch.sentences.words).boxes
         packed = point(options, few[0], regions, few[1]).boxes[words.image, 0, words.slot]
         assert torch.equal(packed, every[words.image, words.caption, words.word])
-
-
-def test_a_streamed_file_has_the_bytes_of_a_written_one(tmp_path):
-    whole = {"é": {"a": ["a", 0.1], 'b"': ['b"', 0.1]}, "list": [{"x": 1}, None], "none": []}
-    members = OnDemand(["a", 'b"'], lambda name: [name, 0.1])
-    write_json(tmp_path / "whole", whole)
-    stream_json(
-        tmp_path / "streamed", {"é": members, "list": iter(whole["list"]), "none": iter([])}
-    )
-    assert (tmp_path / "streamed").read_bytes() == (tmp_path / "whole").read_bytes()
-
-
-@pytest.mark.parametrize("split", ["train", "test"])
-def test_packed_references_are_those_in_the_file(split, corpus, monkeypatch):
-    monkeypatch.setattr(corpus_module, "PACKED_ABOVE", 2)
-    monkeypatch.setattr(packed_references, "_TEXTS_AT_ONCE", 7)
-    data = corpus_module.CorpusModule(corpus)
-    stored, texts = data.corpus, data.corpus.texts()
-    annotations = [[] for _ in texts]
-    names = "captions", "positions", "words", "classes", "boxes"
-    columns = (stored.dataset(f"annotations/{name}")[:].tolist() for name in names)
-    for caption, position, word, kind, box in zip(*columns, strict=True):
-        annotations[caption].append((position, word, data.info.classes[kind], tuple(box)))
-    assert isinstance(packed := data.references(split), packed_references.PackedReferences)
-    assert list(packed.items()) == [
-        (stored.ids[image], [(texts[c], annotations[c]) for c in stored.captions(image)])
-        for image in stored.images(split)
-    ]

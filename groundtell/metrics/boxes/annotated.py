@@ -1,7 +1,7 @@
 """A split's annotated words as arrays, so that whole batches are scored at once."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ class BatchWords(NamedTuple):
     box: Boxes
 
     def packed(self, values: Tensor) -> Tensor:
-        """[B, K, T, ...] → [B, A, ...]: each image's annotated words by slot, then filling."""
+        """[B, K, T, ...] → [B, A, ...]: each image's annotated words by slot, then padding."""
         places = np.zeros((2, len(self.images), self.slot.max(initial=0) + 1), np.int64)
         places[:, self.image, self.slot] = self.caption, self.word
         caption, word = torch.from_numpy(places).to(values.device)
@@ -48,7 +48,10 @@ class AnnotatedWords:
     """A row for each word, in the references' order. A `kind` is an index in `classes`."""
 
     def __init__(
-        self, references: Mapping[str, Sequence[Reference]], classes: Sequence[str]
+        self,
+        references: Mapping[str, Sequence[Reference]],
+        classes: Sequence[str],
+        lemmatize: Callable[[str], str] = lemma,
     ) -> None:
         self.references, self.ids = references, list(references)
         self.places = {image: place for place, image in enumerate(self.ids)}
@@ -65,14 +68,14 @@ class AnnotatedWords:
         self.word = np.array([word.word for word in words], np.int32)
         self.kind = np.array([self.kinds[word.name] for word in words], np.int32)
         self.box = np.fromiter((word.box for word in words), (np.float32, 4), len(words))
-        self._read(captions)
+        self._read(captions, lemmatize)
 
-    def _read(self, captions: Sequence[Reference]) -> None:
+    def _read(self, captions: Sequence[Reference], lemmatize: Callable[[str], str]) -> None:
         """What the official scorer looks up in a caption. A key is caption · classes + kind."""
         by_lemma: dict[str, list[int]] = {}
         for name, kind in self.kinds.items():
-            by_lemma.setdefault(lemma(name), []).append(kind)
-        named_by = cache(lambda token: by_lemma.get(lemma(token), ()) if token else ())
+            by_lemma.setdefault(lemmatize(name), []).append(kind)
+        named_by = cache(lambda token: by_lemma.get(lemmatize(token), ()) if token else ())
         judged, keys, rows, excused = array("i"), array("q"), array("i"), array("q")
         for index, caption in enumerate(captions):
             key, start, at = index * len(self.classes), len(judged), dict[int, int]()
@@ -87,6 +90,10 @@ class AnnotatedWords:
         self.boxed_keys, first = np.unique(keys, return_index=True)
         self.boxed_rows = np.asarray(rows)[first]  # a caption's first word of a class
         self.excused_keys = np.sort(excused)  # classes that a caption says without a box
+
+    def rows_of(self, image: str) -> slice:
+        place = self.places[image]
+        return slice(self.offsets[place], self.offsets[place + 1])
 
     def of(self, ids: Sequence[str]) -> BatchWords:
         images = np.array([self.places[image] for image in ids], np.int64)

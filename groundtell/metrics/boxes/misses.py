@@ -1,4 +1,4 @@
-"""Why a phrase's first box missed its merged true box, and the file that records it."""
+"""Why a phrase's first box missed its merged ground-truth box, and the file that records it."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
