@@ -39,6 +39,7 @@ class StructureEvaluation(Evaluation):
         super().__init__()
         self.neighbours, self.every_epoch = neighbours, every_epoch
         self.maps, self.classes = maps, classes
+        self.png: bytes | None = None  # the maps that it drew
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._names = [n.split(",")[0] for n in trainer.datamodule.info.label_names]  # type: ignore[attr-defined]
@@ -85,6 +86,7 @@ class StructureEvaluation(Evaluation):
         rows = shown_objects(labels, chosen)
         spaces = {space: objects[rows] for space, objects in self._objects.items()}
         if self.folder:
-            title = f"t-SNE, {self.split} split" + " (synthetic data)" * self.data.info.synthetic
+            synthetic = " (synthetic data)" if self.data.info.synthetic else ""
+            title = f"t-SNE, {self.split} split{synthetic}"
             figure = space_figure(spaces, labels, self._words, self._names, chosen, title, sums)
-            save_figure(figure, self.folder, "tsne")
+            self.png = save_figure(figure, self.folder, "tsne")

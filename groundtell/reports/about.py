@@ -30,6 +30,11 @@ class About:
     partial: dict[str, tuple[int, int]] = field(default_factory=dict)
     weights: str | None = None  # the `weights_digest` of the network that was scored
 
+    @property
+    def names_its_split(self) -> bool:
+        """Images of no known split are filed under `test`."""
+        return self.split_is_known or self.scored_split != "test"
+
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, asdict(self), indent=1)
 

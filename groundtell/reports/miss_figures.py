@@ -18,9 +18,8 @@ _PANEL_INCHES, _LINE_INCHES = 3.2, 0.17
 def kinds_figure(analysis: Analysis, synthetic: bool) -> Figure:
     rows = [tally.overall for tally in analysis.tallies.values()]
     figure = Figure(figsize=(8, 1.3 + 0.35 * len(rows)), layout="constrained")
-    axes = figure.add_subplot(
-        xlim=(0, 100), xlabel="% of phrases" + " (synthetic data)" * synthetic
-    )
+    unit = "% of phrases (synthetic data)" if synthetic else "% of phrases"
+    axes = figure.add_subplot(xlim=(0, 100), xlabel=unit)
     starts, colours = [0.0] * len(rows), dict(zip(OUTCOMES, ("#cfcfcf", *COLOURS), strict=False))
     for key, label in analysis.outcomes.items():
         shares = [100 * row[key] / max(row.total(), 1) for row in rows]
@@ -39,7 +38,7 @@ def _outline(box: Box, colour: str, style: str) -> Rectangle:
 
 
 def case_figure(case: Case) -> Figure:
-    """A panel for each row. A true box is dashed."""
+    """A panel for each row. A ground-truth box is dashed."""
     (width, height), lines = case.size, max(map(len, case.panels.values()))
     tall = _PANEL_INCHES * min(height / width, 2) + _LINE_INCHES * (lines + 4)
     figure = Figure(figsize=(_PANEL_INCHES * len(case.panels), tall), layout="constrained")

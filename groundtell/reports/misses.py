@@ -140,7 +140,8 @@ def _chosen(
     def tags(key: _Sentence) -> list[str]:
         kinds = {outcome for tally in tallies for outcome in tally.sentences.get(key, ())}
         differ = any(a != b for other in others for a, b in _pairs(first, other, key))
-        return [*(kind for kind in OUTCOMES if kind in kinds), *[DISAGREE] * differ]
+        found: list[str] = [kind for kind in OUTCOMES if kind in kinds]
+        return [*found, DISAGREE] if differ else found
 
     if choice.images:
         named = {
@@ -161,7 +162,8 @@ def _chosen(
     # Those with a picture come first, and each image gives one sentence.
     has = {image: pictures.has(image) for image in dict(first.sentences.keys())}
     order = sorted(first.sentences, key=lambda key: not has[key[0]])
-    kinds = [choice.miss] if choice.miss else [*[DISAGREE] * bool(others), *OUTCOMES]
+    every = [DISAGREE, *OUTCOMES] if others else [*OUTCOMES]
+    kinds = [choice.miss] if choice.miss else every
     queues, chosen = {kind: iter(order) for kind in kinds}, dict[_Sentence, list[str]]()
     while queues and len(chosen) < choice.most:
         kind = next(iter(queues))

@@ -1,27 +1,40 @@
 """The README.md of an exported model."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from groundtell import __version__
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.captioner import Captioner, full_name
+from groundtell.provenance.record import Record, record_in
+from groundtell.reports import grids
+from groundtell.reports.about import weights_digest
+from groundtell.reports.remarks import remarks
 from groundtell.reports.runs import Run
 from groundtell.reports.scores import summary_rows
 from groundtell.reports.text_formats import markdown_text
 
 
+def scores_belong(network: Captioner[Any], run: Run, is_best: bool = False) -> bool:
+    """Whether the run's scores are of these very weights. Where it does not say which weights it
+    scored, they were those of its best checkpoint."""
+    if run.about and run.about.weights:
+        return run.about.weights == weights_digest(network.state_dict())
+    return is_best
+
+
 def model_card(
-    network: Captioner[Any], info: CorpusInfo, config: Mapping[str, Any], run: Run
+    network: Captioner[Any], info: CorpusInfo, record: Record, run: Run, is_best: bool = False
 ) -> str:
+    """`record` is the checkpoint's, and `run` is of the folder that holds it."""
+    record = record if isinstance(record, Record) else record_in(record)  # until export passes one
+    corpus = record.inputs.get("corpus", "not recorded")
     parameters = sum(parameter.numel() for parameter in network.parameters())
     extractor = " ".join(str(info.extractor.get(key, "")) for key in ("kind", "model", "backbone"))
     facts = {
         "Network": f"{full_name(type(network))}, {parameters:,} parameters",
         "Vocabulary": f"{len(info.words):,} words, {len(info.classes):,} groundable classes",
         "Features": f"{info.feature_size:,} wide, from {extractor.strip() or 'a file'}",
-        "Corpus": str(config.get("provenance", {}).get("corpus_fingerprint", "not recorded"))
-        + " (synthetic)" * info.synthetic,
+        "Corpus": f"{corpus} (synthetic)" if info.synthetic else corpus,
     }
     blocks = [
         f"# {markdown_text(type(network).__name__)}",
@@ -33,13 +46,12 @@ def model_card(
     ]
     if not info.extractor:
         blocks.append("To caption pictures, pass `extractor=` the one that made its features.")
-    header, *rows = summary_rows(run.scores, run.described)
-    if not rows:
-        return "\n\n".join([*blocks, "No scores were stored with these weights."]) + "\n"
-    lines = [
-        [*header[:-1], "key"],
-        ["---"] * len(header),
-        *([*map(markdown_text, r)] for r in rows),
-    ]
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([*blocks, "## Scores", "On its own corpus, times 100.", table]) + "\n"
+    scores = run.scores if scores_belong(network, run, is_best) else {}
+    header, *rows = summary_rows(scores, run.described)
+    if rows:
+        table = grids.markdown([[*header[:-1], "key"], *([*map(markdown_text, r)] for r in rows)])
+        blocks += ["## Scores", "On its own corpus, times 100.", table]
+    else:
+        blocks.append("No scores were stored with these weights.")
+    blocks += map(markdown_text, remarks(record, run.about if rows else None))
+    return "\n\n".join(blocks) + "\n"

@@ -65,11 +65,11 @@ def write_report(
     with_curves: bool = True,
     about: About | None = None,
     misses: Analysis | None = None,
+    maps: bytes | None = None,
 ) -> None:
-    """Curves come from the folder's CSV logs, and the t-SNE map from its figures."""
+    """Curves come from the folder's CSV logs. `maps` is the t-SNE figure as a PNG."""
     history = read_history(folder) if with_curves else {}
     learning = curves_figure(history, scores.get("train/updates_at_best"), synthetic)
-    maps = folder / "figures" / "tsne.png"
     page = render(
         "report.html",
         title=folder.name,
@@ -79,7 +79,7 @@ def write_report(
         rows=score_rows(scores, read_descriptions(folder) or built_in.ALL),
         notes=notes,
         curves=learning and data_url(save_figure(learning, folder, "curves")),
-        maps=maps.is_file() and data_url(maps.read_bytes()),
+        maps=maps and data_url(maps),
         examples=examples,
         misses=misses,
         drawn=_drawn,

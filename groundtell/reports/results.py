@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from groundtell.reports.bootstrap import LEVEL, Floats
+from groundtell.reports.remarks import marked
 from groundtell.reports.runs import Run
 
 Span = tuple[float, float]
+Kind = Literal["row", "baseline", "published", "training-free", "oracle"]
 
 
 @dataclass
@@ -54,21 +57,36 @@ class Cell:
         return round(span[0], self.digits) > 0 or round(span[1], self.digits) < 0
 
 
-@dataclass
+@dataclass(eq=False)
 class Result:
+    """A line of a table."""
+
     label: str
     cells: list[Cell]
     runs: list[Run] = field(default_factory=list)
-    kind: str = "row"  # or baseline, rule, published
+    kind: Kind = "row"
     scenario: str | None = None
+    marks: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
 
-    def images(self, split: str) -> frozenset[str] | None:
-        return next((run.images(split) for run in self.runs if run.scores), None)
+    @property
+    def marked(self) -> str:
+        return marked(self.label, self.marks)
+
+    @property
+    def finished(self) -> list[Run]:
+        return [run for run in self.runs if run.scores]
+
+    @property
+    def is_system(self) -> bool:
+        return self.kind not in ("training-free", "oracle")
 
     @property
     def status(self) -> str:
-        if self.kind == "rule" or not self.runs:
-            return {"rule": "", "published": "published only"}.get(self.kind, "not run")
+        if not self.is_system:
+            return ""
+        if not self.runs:
+            return "published only" if self.kind == "published" else "not run"
         states = [run.state for run in self.runs]
         others = [f"{states.count(s)} {s}" for s in dict.fromkeys(states) if s != "finished"]
         done = str(states.count("finished"))
@@ -80,6 +98,7 @@ class Results:
     sweep: str
     title: str
     split: str
+    split_is_known: bool  # if not, `split` only names files
     columns: list[str]
     lines: list[Result]
     notes: list[str]
@@ -94,26 +113,31 @@ class Results:
 
     @property
     def comparison_note(self) -> str:
-        return (
+        note = (
             f"Difference to {self.baseline}, with its {LEVEL}% interval from a paired bootstrap "
             "over images and seeds. Only a difference in bold is larger than that noise."
-        ) + f" Resampled over seeds alone: {', '.join(self.by_seeds)}." * bool(self.by_seeds)
+        )
+        if self.by_seeds:
+            note += f" Resampled over seeds alone: {', '.join(self.by_seeds)}."
+        return note
 
 
 def cautions(results: Sequence[Result], split: str, labelled: bool) -> list[str]:
-    """What keeps a reader from taking noise or an option for a finding. A table that is
-    `labelled` by a sweep's file tells of its options itself."""
-    rows = [r for r in results if r.kind != "rule" and any(run.scores for run in r.runs)]
+    """Notes that keep a reader from taking supervision, noise or an option for a finding. A table
+    that is `labelled` by a sweep's file names its options itself."""
+    rows = [result for result in results if result.is_system and result.finished]
     notes = []
+    for remark in dict.fromkeys(remark for row in rows for remark in row.remarks):
+        labels = [row.label for row in rows if remark in row.remarks]
+        whose = "all rows" if len(labels) == len(rows) > 1 else ", ".join(labels)
+        notes.append(f"{remark.removesuffix('.')} ({whose}).")
     if any(cell.best for result in results for cell in result.cells):
         notes.append("Bold marks a column's best, and all that are within noise of it.")
-    trained = [r for r in rows if not any(run.about and run.about.scored_split for run in r.runs)]
+    trained = [r for r in rows if not any(run.scored_split for run in r.runs)]
     if len(rows) > 1 and any(max(cell.seeds for cell in r.cells) == 1 for r in trained):
         notes.append("For a row of one seed that noise is of the images alone: seeds add more.")
-    if len({(r.scenario, r.images(split)) for r in rows if r.images(split)}) > len(
-        {r.scenario for r in rows}
-    ):
-        notes.append("Rows that were scored on different images are not compared.")
+    if len({row.scenario for row in rows}) > 1:
+        notes.append("Rows are compared only within their scenario.")
     pairs = [(f"{split}/{name}", f"{split}/plain/{name}") for name in ("box_acc", "cider")]
     helped = [
         r.label

@@ -1,5 +1,6 @@
 """A run folder, or one of task=score, as a report reads it."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,22 @@ from groundtell.errors import InputError
 from groundtell.metrics import built_in
 from groundtell.metrics.boxes.trials import Trials, read_trials
 from groundtell.metrics.score import Score, find, read_descriptions
+from groundtell.provenance.record import Record
+from groundtell.reports import remarks
 from groundtell.reports.about import About, read_about
+from groundtell.reports.traces import Traces, read_traces
 from groundtell.storage.files import read_json, read_text
 from groundtell.storage.run_state import failure_file, has_scores
 
 
 class Run:
-    def __init__(self, folder: Path, seed: int) -> None:
-        self.folder, self.seed = folder, seed
+    def __init__(self, folder: Path, seed: int = 0, record: Record | None = None) -> None:
+        self.folder, self.seed, self.record = folder, seed, record or Record()
         self.scores: dict[str, float] = {}
         self.state, self.reason = "finished", ""
         self._images: dict[str, frozenset[str] | None] = {}
+        self._trials: dict[str, Trials | None] = {}
+        self._traces: dict[str, Traces] = {}
         if has_scores(folder):
             self._read_scores(folder / "metrics.json")
         elif failure_file(folder).is_file():
@@ -31,7 +37,7 @@ class Run:
             found = read_json(path)
             if not isinstance(found, dict) or {type(v) for v in found.values()} - {int, float}:
                 raise InputError(f"{path}: not a table of scores. Delete it and repeat the run.")
-            split = self.about and self.about.scored_split
+            split = self.scored_split
             self.scores = {f"{split}/{key}": v for key, v in found.items()} if split else found
         except InputError as error:
             self.state, self.reason = "failed", str(error)
@@ -43,6 +49,39 @@ class Run:
     @cached_property
     def about(self) -> About | None:
         return read_about(self.folder)
+
+    @property
+    def scored_split(self) -> str | None:
+        """Only a folder of task=score has one."""
+        return self.about.scored_split if self.about else None
+
+    def marks(self, split: str) -> list[str]:
+        return remarks.marks(self.record, self._with_coverage, split)
+
+    def remarks(self, split: str | None = None) -> list[str]:
+        return remarks.remarks(self.record, self._with_coverage, split)
+
+    @cached_property
+    def _with_coverage(self) -> About | None:
+        """A scored folder without a record tells only in coverage.json that it left images out."""
+        about, split, path = self.about, self.scored_split, self.folder / "coverage.json"
+        if not (about and split and path.is_file()) or self.record.conditions:
+            return about
+        scored = self.images(split) or frozenset()
+        whole = len(scored.union(read_json(path).get("missing", ())))
+        return (
+            replace(about, partial={split: (len(scored), whole)}) if whole > len(scored) else about
+        )
+
+    def traces(self, split: str) -> Traces:
+        if split not in self._traces:
+            try:
+                self._traces[split] = read_traces(self, split)
+            except (KeyError, TypeError, AttributeError):
+                raise InputError(
+                    f"{self.folder / 'details'}: holds a damaged file. Repeat that command."
+                ) from None
+        return self._traces[split]
 
     def images(self, split: str) -> frozenset[str] | None:
         """Those that it was scored on, if it recorded them."""
@@ -62,7 +101,7 @@ class Run:
     def detail(self, name: str) -> Any:
         """A JSON file of `details/`, or None where the run wrote none."""
         path = self.folder / "details" / f"{name}.json"
-        if self.about and name == f"per_image_{self.about.scored_split}":
+        if name == f"per_image_{self.scored_split}":
             path = self.folder / "per_image.json"
         return read_json(path) if path.is_file() else None
 
@@ -75,7 +114,3 @@ class Run:
             except InputError:
                 raise InputError(f"{path}: damaged. Delete it, or repeat that run.") from None
         return self._trials[name]
-
-    @cached_property
-    def _trials(self) -> dict[str, Trials | None]:
-        return {}

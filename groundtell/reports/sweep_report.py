@@ -7,11 +7,14 @@ from pathlib import Path
 
 from groundtell.errors import InputError
 from groundtell.metrics.boxes.misses import OUTCOMES, judged_file
+from groundtell.metrics.phrases import FIRST_MERGED
+from groundtell.reports.comparable import scored_alike
 from groundtell.reports.figures import figure_files, read_history, save_figure, sweep_figure
 from groundtell.reports.gallery import example_captions, scenes
 from groundtell.reports.miss_figures import case_figure, kinds_figure
 from groundtell.reports.misses import Analysis, Choice, Pictures, analyse
 from groundtell.reports.page import data_url, render
+from groundtell.reports.per_class import accuracy_by_class
 from groundtell.reports.tables import SweepResults
 from groundtell.reports.text_formats import CSV_HEADER, as_csv, latex, markdown, records
 from groundtell.storage.files import write_text
@@ -50,7 +53,7 @@ def write_sweep_report(
     sections, counts = [], list[list[object]]()
     for sweep, gallery in zip(sweeps, galleries, strict=True):
         histories = {
-            sweep.label(row): [
+            sweep.marked_label(row): [
                 read_history(run.folder) for run in sweep.runs[row.name, row.scenario]
             ]
             for row in sweep.rows
@@ -63,14 +66,14 @@ def write_sweep_report(
             for case in misses.cases if choice.images or choice.miss else ():
                 name = re.sub(r"[^\w-]", "_", case.image)[:60]  # an id is text, not a path
                 save_figure(case_figure(case), folder, f"{sweep.name}_{name}_{case.caption}")
-        sections.append((sweep, curves, sweep.per_class(), gallery, misses))
+        sections.append((sweep, curves, accuracy_by_class(sweep), gallery, misses))
     if counts:
         write_text(folder / "misses.csv", as_csv(("sweep", "row", "by", "name", *OUTCOMES), counts))
     write_text(folder / "report.html", render("sweep.html", sections=sections, problems=problems))
 
 
 def _analysis(sweep: SweepResults, choice: Choice, pictures: Pictures | None) -> Analysis | None:
-    """Failing other pictures, it has those that the runs' galleries hold."""
+    """Without `pictures`, it shows those that the runs' galleries hold."""
     runs = sweep.first_runs()
     files = {label: judged_file(run.folder, sweep.split) for label, run in runs.items()}
     if pictures is None:
@@ -78,6 +81,13 @@ def _analysis(sweep: SweepResults, choice: Choice, pictures: Pictures | None) ->
         pictures = Pictures(
             held.__contains__, lambda image: b64decode(held[image].partition(",")[2])
         )
+    if not scored_alike([*runs.values()], sweep.split, FIRST_MERGED):
+        if choice.images or choice.miss:
+            raise InputError(
+                "The rows were scored on different images or phrases, so their misses cannot be "
+                "set side by side. List in runs=[...] only rows with the same ones."
+            )
+        return None
     found = analyse(files, choice, pictures)
     if found is None and (choice.images or choice.miss):
         raise InputError(

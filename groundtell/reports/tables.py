@@ -2,21 +2,18 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from groundtell.metrics import built_in
-from groundtell.metrics.built_in import RULES
 from groundtell.metrics.score import Score, find
+from groundtell.provenance.conditions import conditions_for
 from groundtell.reports.about import About
 from groundtell.reports.bootstrap import Bootstrap, interval
+from groundtell.reports.comparable import other_origins, require_averageable, require_comparable
 from groundtell.reports.definition import Line, Row, Started, Table
-from groundtell.reports.results import Cell as Cell
-from groundtell.reports.results import Result as Result
-from groundtell.reports.results import Results as Results
-from groundtell.reports.results import Span as Span
-from groundtell.reports.results import cautions
+from groundtell.reports.remarks import marked
+from groundtell.reports.results import Cell, Kind, Result, Results, cautions
 from groundtell.reports.runs import Run
 
 _DEFAULT_COLUMNS = {
@@ -28,35 +25,36 @@ _DEFAULT_COLUMNS = {
 }
 _COLUMNS_IF_SCORED = {
     "Phrase R@1": "phrase/merged/recall1",
-    "CHAIRi": "chair_i",
-    "CHAIRs": "chair_s",
+    **{score.label: score.name for score in built_in.CHAIR},
 }
+_ON_GROUND_TRUTH = "Supervised: its regions or their labels come from ground-truth boxes."
+_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 class SweepResults:
+    """Refuses rows whose runs may not be averaged, and tables whose rows may not be compared."""
+
     def __init__(
         self,
         name: str,
         started: Started,
-        root: Path,
+        open_run: Callable[[Path, int], Run],
         bootstrap: Bootstrap,
         baseline: str | None,
         split: str | None = None,
         columns: Sequence[str] = (),
         ours: bool = False,
     ) -> None:
-        """`columns` names the metrics of a table that takes the place of the sweep's own."""
-        self.ours = ours and not columns
-        self.name, self.sweep, self.rows, self.bootstrap = (
-            name,
-            started.sweep,
-            started.rows,
-            bootstrap,
-        )
+        """`open_run` gets a row's folder and its seed. `columns` names the metrics of a table
+        that takes the place of the sweep's own."""
+        self.name, self.sweep, self.rows = name, started.sweep, started.rows
+        self.bootstrap, self.ours = bootstrap, ours and not columns
         self.runs = {
-            (row.name, row.scenario): [Run(root / f, seed) for seed, f in row.folders.items()]
+            (row.name, row.scenario): [open_run(Path(f), seed) for seed, f in row.folders.items()]
             for row in started.rows
         }
+        for row in self.rows:
+            require_averageable(self.label(row), self.runs[row.name, row.scenario])
         self.synthetic = any(row.synthetic for row in self.rows)
         self.baseline = baseline if baseline in self.sweep.rows else None
         tested = any(key.startswith("test/") for run in self.all_runs() for key in run.scores)
@@ -68,7 +66,7 @@ class SweepResults:
         self.tables = [self.table(table) for table in own]
 
     def _heading(self, metric: str) -> str:
-        score = self._describe(metric)
+        score = self.describe(metric)
         return score.label if score.name == metric and score.label else metric
 
     def scored(self) -> set[str]:
@@ -78,12 +76,13 @@ class SweepResults:
 
     def _default_columns(self) -> dict[str, str]:
         described = (score for run in self.all_runs() for score in run.described)
-        own = {s.label or s.name: s.name for s in described if s.headline and s not in built_in.ALL}
+        ours = {score.name for score in built_in.ALL}
+        own = {s.label or s.name: s.name for s in described if s.headline and s.name not in ours}
         scored = self.scored()
         had = {h: m for h, m in (_DEFAULT_COLUMNS | _COLUMNS_IF_SCORED).items() if m in scored}
         return (had or _DEFAULT_COLUMNS) | own
 
-    def _describe(self, metric: str | None) -> Score:
+    def describe(self, metric: str | None) -> Score:
         described = [*built_in.ALL, *(s for run in self.all_runs()[::-1] for s in run.described)]
         return find((metric or "").removeprefix("train/"), described) or Score("")
 
@@ -91,19 +90,26 @@ class SweepResults:
         return [run for runs in self.runs.values() for run in runs]
 
     def first_runs(self) -> dict[str, Run]:
-        """Each row's first finished run by its label, the baseline's first."""
+        """Each row's first finished run by its marked label, the baseline's first."""
         rows = sorted(self.rows, key=lambda row: row.name != self.baseline)
-        found = {
-            self.label(row): [r for r in self.runs[row.name, row.scenario] if r.scores]
-            for row in rows
-        }
+        found = {self.marked_label(row): self._finished(row) for row in rows}
         return {label: runs[0] for label, runs in found.items() if runs}
+
+    def _finished(self, row: Row) -> list[Run]:
+        return [run for run in self.runs[row.name, row.scenario] if run.scores]
 
     def abouts(self) -> dict[str, About]:
         return {label: run.about for label, run in self.first_runs().items() if run.about}
 
     def label(self, row: Row) -> str:
         return f"{self.sweep.scenarios[row.scenario]}: {row.name}" if row.scenario else row.name
+
+    def marked_label(self, row: Row) -> str:
+        marks = (mark for run in self._finished(row) for mark in run.marks(self.split))
+        return marked(self.label(row), dict.fromkeys(marks))
+
+    def table_of(self, metric: str) -> Results:
+        return self.table(Table(title="", columns={"": metric}))
 
     def table(self, table: Table) -> Results:
         split = table.split if self.split == "test" else self.split
@@ -114,43 +120,53 @@ class SweepResults:
         for (line, _), result in zip(lines, results, strict=True):
             if line.row == wanted and bases.setdefault(result.scenario, result) is result:
                 result.kind = "baseline"
-        results += self._rules(table, split, results)
+        notes = self._notes(table, split, results)
+        # Each scenario has a corpus of its own, and is never compared with another.
+        for scenario in dict.fromkeys(result.scenario for result in results):
+            rows = [r for r in results if r.scenario == scenario and r.finished]
+            require_comparable(_conditions_shown(rows), split)
+            notes += other_origins({row.label: row.finished[0] for row in rows})
+            results += self._training_free(table, split, rows)
         for result in results:
             if result.kind != "baseline" and result.scenario in bases:
                 self._compare(result, bases[result.scenario], split)
-        baseline = ", or ".join(base.label for base in bases.values() if base.runs) or wanted
-        source = table.source
-        other = source is not None and not all(
+        self._mark_best(results)
+        return Results(
+            sweep=self.name,
+            title=table.title,
+            split=split,
+            split_is_known=self.split_is_known,
+            columns=[*table.columns],
+            lines=results,
+            notes=notes + cautions(results, split, table.lines != []),
+            baseline=", or ".join(base.label for base in bases.values() if base.runs) or wanted,
+            other_data=self._published_on_other_data(table),
+            by_seeds=[
+                h for h, m in table.columns.items() if self.describe(m).resampling == "seeds"
+            ],
+            ours=self.ours,
+        )
+
+    @property
+    def split_is_known(self) -> bool:
+        """The rows share their images, so one that knows their split tells it for all."""
+        return any(not run.about or run.about.names_its_split for run in self.all_runs())
+
+    def _published_on_other_data(self, table: Table) -> bool:
+        return (source := table.source) is not None and not all(
             row.preset == source.preset and abs(row.train_images / source.train_images - 1) < 0.05
             for row in self.rows
         )
-        self._mark_best(results, split)
-        notes = self._notes(table, split, other) + cautions(results, split, table.lines != [])
-        by_seeds = [h for h, m in table.columns.items() if self._describe(m).resampling == "seeds"]
-        return Results(
-            self.name,
-            table.title,
-            split,
-            [*table.columns],
-            results,
-            notes,
-            baseline,
-            other,
-            by_seeds,
-            self.ours,
-        )
 
-    def _mark_best(self, results: Sequence[Result], split: str) -> None:
-        """Among the lines that were scored on the same images. A ceiling is no grounder."""
-        rivals = defaultdict[Any, list[Cell]](list)
-        for result in (
-            r for r in results if not r.label.endswith(RULES["ceiling"]) or r.kind != "rule"
-        ):
+    def _mark_best(self, results: Sequence[Result]) -> None:
+        """Within each scenario. The oracle is an upper bound, and no rival."""
+        rivals = defaultdict[tuple[str | None, int], list[Cell]](list)
+        for result in (result for result in results if result.kind != "oracle"):
             for column, cell in enumerate(result.cells):
                 if cell.mean is not None:
-                    rivals[result.scenario, result.images(split), column].append(cell)
+                    rivals[result.scenario, column].append(cell)
         for cells in rivals.values():
-            sign = {"max": 1, "min": -1, None: 0}[self._describe(cells[0].metric).direction]
+            sign = {"max": 1, "min": -1, None: 0}[self.describe(cells[0].metric).direction]
             if sign and len(cells) > 1 and all(cell.draws is not None for cell in cells):
                 top = max(cells, key=lambda cell: sign * (cell.mean or 0))
                 for cell in cells:
@@ -187,7 +203,11 @@ class SweepResults:
         for cell, value in zip(cells, published, strict=False):
             cell.published = None if value is None else str(value)
         scenario = row.scenario if row else line.scenario
-        return Result(line.label, cells, runs, "row" if line.row else "published", scenario)
+        result = Result(line.label, cells, runs, "row" if line.row else "published", scenario)
+        for run in result.finished:
+            result.marks = list(dict.fromkeys(result.marks + run.marks(split)))
+            result.remarks = list(dict.fromkeys(result.remarks + run.remarks(split)))
+        return result
 
     def _cell(self, runs: Sequence[Run], split: str, metric: str | None) -> Cell:
         key = metric if metric and metric.startswith("train/") else f"{split}/{metric}"
@@ -205,42 +225,48 @@ class SweepResults:
             digits=scored[0].describe(metric).digits,
         )
 
-    def _rules(self, table: Table, split: str, results: Sequence[Result]) -> list[Result]:
-        """They depend on the corpus alone, so one finished run on each gives them."""
-        ruled = (f"{split}/box_acc/ceiling", f"{split}/phrase/merged/recall1/ceiling")
-        runs_of = ((r.scenario, run) for r in results for run in r.runs)
-        with_rules = sorted(runs_of, key=lambda pair: sum(key in pair[1].scores for key in ruled))
-        scored = {scenario: [run] for scenario, run in with_rules if run.scores}
-        rules, families = [], [self._describe(metric).family for metric in table.columns.values()]
-        for scenario, runs in scored.items():
-            for rule, label in RULES.items():
-                cells = [
-                    self._cell(runs, split, f"{own}/{rule}" if own else None) for own in families
-                ]
-                if any(cell.mean is not None for cell in cells):
-                    label = f"{self.sweep.scenarios[scenario]}: {label}" if scenario else label
-                    rules.append(Result(label, cells, runs, "rule", scenario))
-        return rules
+    def _training_free(self, table: Table, split: str, rows: Sequence[Result]) -> Iterator[Result]:
+        """The training-free baselines and the oracle. They depend on a row's regions, evidence
+        and pointing options, so rows share a line only where they found the same values."""
+        families = [self.describe(metric).family for metric in table.columns.values()]
+        for name, label in built_in.RULES.items():
+            metrics = [f"{family}/{name}" if family else None for family in families]
+            keys = [f"{split}/{metric}" for metric in metrics if metric]
+            groups = _agreeing(rows, keys)
+            for runs, labels in groups:
+                own, scenario = label, rows[0].scenario
+                if len(groups) > 1 or len(labels) < len(_with_regions(rows)):
+                    own += f" (for {', '.join(labels)})"
+                own = f"{self.sweep.scenarios[scenario]}: {own}" if scenario else own
+                cells = [self._cell(runs, split, metric) for metric in metrics]
+                kind: Kind = "oracle" if name == "ceiling" else "training-free"
+                line = Result(own, cells, runs, kind, scenario)
+                if {"labels", "regions"} & {*(runs[0].record.supervision or ())}:
+                    line.marks, line.remarks = ["supervised"], [_ON_GROUND_TRUTH]
+                yield line
 
     def _compare(self, result: Result, baseline: Result, split: str) -> None:
-        if len({result.images(split), baseline.images(split)} - {None}) > 1:
-            return
         for cell, base in zip(result.cells, baseline.cells, strict=True):
-            if base.mean is None and (own := self._describe(cell.metric).family):
+            if base.mean is None and (own := self.describe(cell.metric).family):
                 base = self._cell(baseline.runs, split, own)  # it lacks this alignment
             if cell.mean is not None and base.mean is not None:
                 cell.difference = cell.mean - base.mean
                 if cell.draws is not None and base.draws is not None:
                     cell.difference_interval = interval(cell.draws - base.draws)
 
-    def _notes(self, table: Table, split: str, other_data: bool) -> list[str]:
-        name = {"train": "Training", "val": "Validation", "test": "Test"}[split]
-        notes = [f"{name} split; mean ± standard deviation over the finished seeds.", table.note]
+    def _notes(self, table: Table, split: str, results: Sequence[Result]) -> list[str]:
+        images = (
+            f"{_SPLIT_NAMES[split]} split" if self.split_is_known else "images of no known split"
+        )
+        if self.split_is_known and any("partial" in result.marks for result in results):
+            images = f"part of the {images}"
+        notes = [f"{images.capitalize()}; mean ± standard deviation over the finished seeds."]
+        notes.append(table.note)
         if self.synthetic:
             notes.append("Our scores are from synthetic data, and say nothing about real images.")
         if source := table.source:
             notes.append(f"(pub. …) is the value published by {source.paper}, on {source.data}.")
-        if other_data:
+        if self._published_on_other_data(table):
             notes.append("That is another data set than ours, so the two cannot be compared.")
         return [note for note in notes if note]
 
@@ -248,40 +274,38 @@ class SweepResults:
         failed = (run for run in self.all_runs() if run.state == "failed")
         return [f"{run.folder.name} failed: {run.reason}" for run in failed]
 
-    def per_class(self) -> tuple[list[str], list[tuple[str, int, list[float | None]]]]:
-        """The lines of the first grounding table; each class, its words, and their accuracies."""
-        tables = self.tables
 
-        def by_class(cell: Cell) -> bool:
-            return self._describe(cell.metric).resampling == "classes"
-
-        if not any(by_class(cell) for table in tables for cell in table.lines[0].cells):
-            tables = [self.table(Table(title="", columns={"": "box_acc"}))]
-        for table in tables:
-            columns, words = dict[str, Mapping[str, float]](), dict[str, int]()
-            for line in table.lines:
-                grounding = [c for c in line.cells if c.seeds and by_class(c)]
-                if grounding:
-                    metric = str(grounding[-1].metric)
-                    columns[line.label] = _class_means(line.runs, table.split, metric, words)
-            if words:
-                ranked = sorted(words, key=lambda name: (-words[name], name))
-                return [*columns], [
-                    (c, words[c], [v.get(c) for v in columns.values()]) for c in ranked
-                ]
-        return [], []
+def _conditions_shown(rows: Sequence[Result]) -> dict[Run, set[str]]:
+    """For each run, the conditions of scoring that its cells depend on."""
+    found = defaultdict[Run, set[str]](set)
+    for row in rows:
+        metrics = (cell.metric for cell in row.cells if cell.seeds and cell.metric)
+        names = {name for m in metrics if not m.startswith("train/") for name in conditions_for(m)}
+        for run in row.finished:
+            found[run] |= names
+    return found
 
 
-def _class_means(
-    runs: Sequence[Run], split: str, metric: str, words: dict[str, int]
-) -> dict[str, float]:
-    """Also fills `words` with each class's number of annotated words."""
-    rates: dict[str, list[float]] = {}
-    for run in runs:
-        if run.scores and (trials := run.trials(split)) and metric in trials.by_metric:
-            _, kinds, hits = trials.by_metric[metric]
-            for kind in set(kinds.tolist()):
-                own, name = hits[kinds == kind], trials.classes[kind]
-                words[name] = len(own)
-                rates.setdefault(name, []).append(100 * float(own.mean()))
-    return {name: statistics.fmean(values) for name, values in rates.items()}
+def _with_regions(rows: Sequence[Result]) -> set[Run]:
+    """The first run of each row that is no other system's predictions."""
+    return {row.finished[0] for row in rows if not row.finished[0].scored_split}
+
+
+def _agreeing(rows: Sequence[Result], keys: Sequence[str]) -> list[tuple[list[Run], list[str]]]:
+    """Groups rows by their values for `keys`. A group is runs that have them, and its labels."""
+
+    def values(run: Run) -> dict[str, float]:
+        return {key: round(run.scores[key], 6) for key in keys if key in run.scores}
+
+    groups: list[tuple[list[Run], list[str]]] = []
+    distinct = {row.finished[0]: row for row in reversed(rows)}  # a row may fill several lines
+    for first in sorted(distinct, key=lambda run: (-len(values(run)), rows.index(distinct[run]))):
+        row, own = distinct[first], values(first)
+        if any(values(run) != own for run in row.finished):
+            groups.append((row.finished, [row.label]))
+        elif own:
+            alike = (g for g in groups if len(g[0]) == 1 and own.items() <= values(g[0][0]).items())
+            if (group := next(alike, None)) is None:
+                groups.append(group := ([first], []))
+            group[1].append(row.label)
+    return groups

@@ -23,7 +23,7 @@ _CAPTION_HEADER = ("Image", "By", "Caption")
 CSV_HEADER = (
     "sweep", "table", "split", "line", "runs", "column", "metric", "seeds", "mean", "deviation",
     "low", "high", "baseline", "difference", "difference_low", "difference_high", "published",
-    "published_on_other_data",
+    "published_on_other_data", "remarks",
 )  # fmt: skip
 
 
@@ -70,8 +70,8 @@ def _grids(
         return bold.format(text(cell.change)) if cell.clear else text(cell.change)
 
     header = ["", *map(label, table.columns)]
-    scores = [[label(n.label), *map(score, n.cells), text(n.status)] for n in table.lines]
-    changes = [[label(line.label), *map(change, line.cells)] for line in table.compared]
+    scores = [[label(n.marked), *map(score, n.cells), text(n.status)] for n in table.lines]
+    changes = [[label(line.marked), *map(change, line.cells)] for line in table.compared]
     return [[*header, "Seeds"], *scores], changes and [header, *changes]
 
 
@@ -114,10 +114,12 @@ def records(tables: Sequence[Results]) -> list[list[Any]]:
     """A record for each cell, under CSV_HEADER."""
     return [
         [
-            *(table.sweep, table.title, table.split, line.label, line.status, column, cell.metric),
+            *(table.sweep, table.title, table.split if table.split_is_known else "unknown"),
+            *(line.label, line.status, column, cell.metric),
             *(cell.seeds, cell.mean, cell.deviation, *(cell.interval or (None, None))),
             *(table.baseline, cell.difference, *(cell.difference_interval or (None, None))),
             *(_number_if_plain(cell.published), table.other_data if cell.published else None),
+            " ".join(line.remarks),
         ]
         for table in tables
         for line in table.lines

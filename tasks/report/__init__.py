@@ -3,6 +3,7 @@
 import csv
 import glob
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,7 @@ from groundtell.metrics.boxes.misses import Miss
 from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.definition import Started, read_record, read_sweep
 from groundtell.reports.misses import Choice, Pictures
+from groundtell.reports.runs import Run
 from groundtell.reports.sweep_report import report_files, write_sweep_report
 from groundtell.reports.tables import SweepResults
 from groundtell.reports.text_formats import CSV_HEADER, markdown, records
@@ -25,26 +27,23 @@ from groundtell.storage.files import existing
 from groundtell.storage.outputs import claim
 from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.multirun.sweep_plan import built_in
-from groundtell.tasks.report.rows import common_split, found_in, holds_scores, listed
+from groundtell.tasks.report.rows import common_split, found_in, holds_scores, listed, record_of
 from groundtell.tasks.settings import Logger, TaskSettings
 
 WRITES = report_files(["*"])  # for any sweep
 
 
-def _items(value: object) -> object:
-    """A list arrives as text, so that its paths and ids keep every character. One that holds a
-    comma stands in double quotes."""
-    if not (isinstance(value, str) and value.startswith("[") and value.endswith("]")):
-        return value
+def _as_list(value: str | list[str] | None) -> list[str]:
+    """A typed list arrives as text, so that its paths and ids keep every character. An item that
+    holds a comma stands in double quotes."""
+    if not isinstance(value, str):
+        return value or []
+    if not (value.startswith("[") and value.endswith("]")):
+        return [value]
     items = next(csv.reader([value[1:-1]], skipinitialspace=True))
     return [
         item[1:-1] if item[0] == item[-1] == "'" else item for item in map(str.strip, items) if item
     ]
-
-
-def _as_list(value: str | list[str] | None) -> list[str]:
-    found = _items(value)
-    return found if isinstance(found, list) else [] if value is None else [str(value)]
 
 
 class Settings(TaskSettings):
@@ -82,9 +81,16 @@ def run(settings: Settings) -> None:
     bootstrap, columns = Bootstrap(settings.resamples), _as_list(settings.columns)
     choice = Choice(_as_list(settings.images), settings.miss, settings.examples)
     names = report_files(map(glob.escape, started), bool(choice.images or choice.miss))
+
+    @cache  # sweeps of one folder share their runs
+    def opened(inside: Path, seed: int) -> Run:
+        return Run(root / inside, seed, record_of(root / inside))
+
     with claim(folder, "report", names, wait=True, replaces=True):
         sweeps = [
-            SweepResults(name, own, root, bootstrap, baseline, split, columns, _is_ours(name, own))
+            SweepResults(
+                name, own, opened, bootstrap, baseline, split, columns, _is_ours(name, own)
+            )
             for name, own in started.items()
         ]
         scored = {metric for sweep in sweeps for metric in sweep.scored()}
@@ -130,6 +136,8 @@ def _log_tables(sweeps: Sequence[SweepResults], logger: Mapping[str, Any], folde
         own = {"name": f"{sweep.name}-table", "group": sweep.name, "job_type": "table"}
         run = start_wandb({"sweep": sweep.name, "logger": {**logger, **own}}, folder, resumes=False)
         if run is not None:
-            rows = [[*row[:-2], row[-2] and str(row[-2]), row[-1]] for row in records(sweep.tables)]
+            rows, at = records(sweep.tables), CSV_HEADER.index("published")
+            for row in rows:
+                row[at] = row[at] and str(row[at])  # a column of W&B has one type
             run.log({"table": wandb.Table([*CSV_HEADER], rows, allow_mixed_types=True)})
             run.finish()

@@ -4,60 +4,89 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from groundtell.errors import InputError, examples
-from groundtell.reports.about import read_about
+from groundtell.errors import InputError
+from groundtell.provenance import rules
+from groundtell.provenance.record import digest
+from groundtell.reports.comparable import require_same_images
 from groundtell.reports.definition import Row, Started, Sweep
 from groundtell.reports.runs import Run
-from groundtell.settings.identity import digest
-from groundtell.settings.references import get
-from groundtell.settings.schema import within
-from groundtell.tasks.training.run_folder import identity, stored_config
+from groundtell.storage.run_folder import stored_config
+
+try:
+    from groundtell.tasks.stored import record_of
+except ImportError:  # until it lands
+
+    def record_of(folder):
+        from groundtell.provenance.record import Record
+        from groundtell.tasks.training.run_folder import identity
+
+        if (config := stored_config(folder)) is None:
+            return Record()
+        known = config["provenance"]
+        return Record(
+            settings=identity(config, False).run if config["task"] == "train" else {},
+            inputs={"corpus": known.get("corpus_fingerprint", "")},
+            conditions=known.get("conditions", {}),
+        )
+
 
 _KEYS_IN_A_NAME = 3
-_SAME_SCORES = ("scorer", "scoring", "evaluate_on")  # they add scores or leave some out
+_DERIVED = ("callbacks", "stages")  # these repeat other keys, which make better names
 
 
 def holds_scores(folder: Path) -> bool:
-    return (folder / "metrics.json").is_file() or stored_config(folder) is not None
+    return (folder / "metrics.json").is_file() or _task(folder) is not None
+
+
+def _task(folder: Path) -> str | None:
+    """That wrote its config.yaml. A user's project may have files of that name too."""
+    try:
+        config = stored_config(folder)
+    except InputError:
+        if (folder / "logs").is_dir() or (folder / "details").is_dir():
+            raise
+        return None
+    return config and config.get("task")
+
+
+def _inside(root: Path, *tasks: str) -> list[Path]:
+    folders = sorted(path.parent.resolve() for path in root.glob("*/config.yaml"))
+    return [folder for folder in folders if _task(folder) in tasks]
 
 
 def found_in(root: Path) -> Started:
-    if not (rows := _training_rows(sorted(path.parent for path in root.glob("*/config.yaml")))):
+    if not (rows := _training_rows(_inside(root, "train"))):
         raise InputError(f"{root}: holds no run folders. Give the out= of a sweep or a multirun.")
     return _started(rows)
 
 
-def listed(folders: Sequence[Path]) -> Started:
+def listed(entries: Sequence[Path]) -> Started:
     """Runs, evaluations and scored folders, or folders of runs, in the order given."""
-    inside = [
-        path.resolve()
-        for folder in folders
-        for path in (
-            [folder]
-            if holds_scores(folder)
-            else sorted(p.parent for p in folder.glob("*/config.yaml")) or [folder]
-        )
-    ]
-    rows = _training_rows(inside := list(dict.fromkeys(inside)))
-    trained = {folder for row in rows for folder in row.folders.values()}
-    for folder in (folder for folder in inside if str(folder) not in trained):
-        about, config = read_about(folder), stored_config(folder)
-        if not (config or (about and about.scored_split)):
-            raise InputError(
-                f"{folder}: is no folder of a run, of task=evaluate or of today's task=score. Give "
-                "one, or score its predictions again."
-            )
-        name = about.model if about and about.scored_split else folder.name
-        synthetic = "demo_seed" in (config or {}).get("data", {})
-        rows.append(Row(name=name, folders={0: str(folder)}, synthetic=synthetic))
-    rows.sort(key=lambda row: min(inside.index(Path(f)) for f in row.folders.values()))
+    folders: list[Path] = []
+    for entry in entries:
+        inside = [] if holds_scores(entry) else _inside(entry, "train", "evaluate")
+        folders += [folder for folder in inside or [entry.resolve()] if folder not in folders]
+    trained = [folder for folder in folders if _task(folder) == "train"]
+    rows = _training_rows(trained) + [_own_row(f) for f in folders if f not in trained]
+    rows.sort(key=lambda row: min(folders.index(Path(f)) for f in row.folders.values()))
     for name_of in (lambda path: f"{path.parent.name}/{path.name}", str):
         names = Counter(row.name for row in rows)
         for row in (row for row in rows if names[row.name] > 1):
             row.name = name_of(Path(min(row.folders.values())))
     return _started(rows)
+
+
+def _own_row(folder: Path) -> Row:
+    run = Run(folder)
+    if run.about and run.scored_split:
+        return Row(name=run.about.model, folders={0: str(folder)})
+    if _task(folder) is None:
+        raise InputError(
+            f"{folder}: is no folder of a run, of task=evaluate or of today's task=score. Give "
+            "one, or score its predictions again."
+        )
+    return Row(name=folder.name, folders={0: str(folder)}, synthetic=_is_synthetic(folder))
 
 
 def common_split(started: Started, wanted: str | None) -> str:
@@ -73,14 +102,7 @@ def common_split(started: Started, wanted: str | None) -> str:
             "is common to all rows. Score every row on one split; task=score needs references with "
             "splits, or splits=, to tell it."
         )
-    first, ours = runs[0], runs[0].images(split) or frozenset()
-    for run in runs[1:]:
-        if (theirs := run.images(split) or frozenset()) != ours:
-            raise InputError(
-                f"{run.folder}: was scored on other images than {first.folder} ({len(theirs):,} "
-                f"against {len(ours):,}; only one of them has {examples(sorted(theirs ^ ours))}). "
-                "Score both on the same images."
-            )
+    require_same_images(runs, split)
     return split
 
 
@@ -88,39 +110,50 @@ def _started(rows: list[Row]) -> Started:
     return Started(sweep=Sweep.model_construct(rows={row.name: "" for row in rows}), rows=rows)
 
 
-def _training_rows(paths: Sequence[Path]) -> list[Row]:
-    """Runs that differ in their seed alone make a row."""
-    groups: list[tuple[dict[str, Any], dict[int, str], bool]] = []
-    for path in paths:
-        config = stored_config(path) or {}
-        if config.get("task") == "train":
-            scored = identity(config, imports=False)
-            settings = {k: v for k, v in scored.run.items() if k.rpartition(".")[2] != "seed"}
-            options = scored.scoring.items()
-            settings |= {k: v for k, v in options if not within(k, _SAME_SCORES)}
-            settings["code"] = digest(get(config, "provenance.code.weights", {}))
-            settings["corpus"] = config["provenance"]["corpus_fingerprint"]
-            # Two runs of one seed are two rows.
-            same = [g for g in groups if g[0] == settings and config["seed"] not in g[1]]
-            if not same:
-                groups += (same := [(settings, {}, "demo_seed" in config["data"])])
-            same[0][1][config["seed"]] = str(path.resolve())
+def _is_synthetic(folder: Path) -> bool:
+    return "demo_seed" in (stored_config(folder) or {}).get("data", {})
+
+
+def _training_rows(folders: Sequence[Path]) -> list[Row]:
+    """Runs that differ in their seed alone make a row. Two runs of one seed are two rows."""
+    groups: list[list[Run]] = []
+    for folder in folders:
+        run = Run(folder, (stored_config(folder) or {})["seed"], record_of(folder))
+        if fitting := next((own for own in groups if all(_averages(run, r) for r in own)), None):
+            fitting.append(run)
+        else:
+            groups.append([run])
     rows: list[Row] = []
-    stems = [
-        re.sub(r"-seed\d+(-\w{6})?$", "", Path(min(folders.values())).name)
-        for _, folders, _ in groups
-    ]
-    for stem, (settings, folders, synthetic) in zip(stems, groups, strict=True):
-        alike = [group[0] for other, group in zip(stems, groups, strict=True) if other == stem]
-        own = [f"{k}={v}" for k, v in settings.items() if any(a.get(k) != v for a in alike)]
-        name = " ".join(
-            [
-                stem,
-                *[key for key in own if not within(key.partition("=")[0], ("callbacks", "stages"))][
-                    :_KEYS_IN_A_NAME
-                ],
-            ]
+    for group in groups:
+        first = min(group, key=lambda run: run.folder)
+        namesakes = [own[0] for own in groups if _stem(own) == _stem(group)]
+        name = " ".join([_stem(group), *_distinctions(first, namesakes)[:_KEYS_IN_A_NAME]])
+        rows.append(
+            Row(
+                name=first.folder.name if name in (row.name for row in rows) else name,
+                folders={run.seed: str(run.folder) for run in group},
+                synthetic=_is_synthetic(first.folder),
+            )
         )
-        name = Path(min(folders.values())).name if name in (row.name for row in rows) else name
-        rows.append(Row(name=name, folders=folders, synthetic=synthetic))
     return rows
+
+
+def _averages(one: Run, other: Run) -> bool:
+    return one.seed != other.seed and not rules.why_not_averaged(one.record, other.record)
+
+
+def _stem(group: Sequence[Run]) -> str:
+    return re.sub(r"-seed\d+(-[0-9a-f]{6,})?$", "", min(run.folder for run in group).name)
+
+
+def _distinctions(run: Run, others: Sequence[Run]) -> list[str]:
+    """What sets a run apart, as `key=value`. Code and inputs are given by a digest."""
+    own, records = run.record, [other.record for other in others]
+    keys = {part for record in records for part in rules.why_not_averaged(own, record)}
+    found = {k: v for k, v in own.settings.items() if k in keys and not k.startswith(_DERIVED)}
+    if any(rules.changed_code(own, r, kind) for r in records for kind in ("weights", "scores")):
+        found["code"] = digest(own.code.model_dump())[:6]
+    for name, content in own.inputs.items():
+        if any(record.inputs.get(name, content) != content for record in records):
+            found[name] = content[:6]
+    return [f"{key}={value}" for key, value in found.items()]

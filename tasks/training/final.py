@@ -1,31 +1,32 @@
 """The evaluation that ends a task, and the files that it leaves."""
 
-import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
+from torch import nn
 
 from groundtell.callbacks.evaluation import Evaluation, described_scores
 from groundtell.callbacks.gallery import Gallery
+from groundtell.callbacks.structure import StructureEvaluation
 from groundtell.data.info import SPLITS
+from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.metrics import built_in
 from groundtell.metrics.boxes.misses import judged_file
 from groundtell.metrics.per_image import DETAILS as OWN_METRICS
 from groundtell.metrics.score import write_descriptions
 from groundtell.networks.ensemble import Ensemble
-from groundtell.provenance.record import Record
-from groundtell.reports.about import About
+from groundtell.provenance.record import Record, record_in
+from groundtell.reports.about import About, weights_digest
 from groundtell.reports.figures import figure_files
 from groundtell.reports.misses import Choice, Pictures, analyse
 from groundtell.reports.page import write_report
+from groundtell.reports.remarks import remarks
 from groundtell.reports.scores import summary
 from groundtell.storage.files import write_json
-
-log = logging.getLogger(__name__)
 
 
 def writes(splits: Iterable[str]) -> list[str]:
@@ -53,14 +54,8 @@ def evaluate_and_report(
     trained_by: Mapping[str, Any] | None = None,
     record: Record | None = None,
 ) -> dict[str, float]:
-    if (
-        any(
-            limit != 1.0 or type(limit) is int
-            for limit in (trainer.limit_val_batches, trainer.limit_test_batches)
-        )
-        and splits
-    ):
-        log.info("The final scores are of whole splits, whatever trainer.limit_*_batches say.")
+    """Scores whole splits, whatever limits the trainer had, and returns the scores with `extra`."""
+    record = record or record_in(trained_by or {})
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
     trainer.overfit_batches = 0.0  # type: ignore[attr-defined]
     data.shown_split = next(iter(splits), "val")
@@ -69,43 +64,58 @@ def evaluate_and_report(
         evaluate = trainer.validate if split == "val" else trainer.test
         evaluate(module, datamodule=data, verbose=False)
     callbacks = [c for c in trainer.callbacks if isinstance(c, Evaluation)]  # type: ignore[attr-defined]
-    scores = {name: value for callback in callbacks for name, value in callback.scores.items()}
-    if broken := [name for name, value in scores.items() if not math.isfinite(value)]:
-        log.warning("Not finite, so left out: %s.", ", ".join(broken))
-    scores = {name: value for name, value in scores.items() if name not in broken} | dict(
-        extra or {}
-    )
+    found = {name: value for callback in callbacks for name, value in callback.scores.items()}
+    scores = {name: value for name, value in found.items() if math.isfinite(value)}
+    scores |= extra or {}
     if trainer.is_global_zero:
-        folder, synthetic = Path(trainer.default_root_dir), data.info.synthetic
-        write_json(folder / "metrics.json", scores, indent=2)
-        write_descriptions(folder, described := [*described_scores(callbacks), *built_in.TRAINING])
-        galleries = [callback for callback in callbacks if isinstance(callback, Gallery)]
-        examples = [example for gallery in galleries for example in gallery.examples]
-        notes = [note for callback in callbacks for note in callback.notes]
-        (about := _about(module, data, trained_by or {})).write(folder)
-        choice = Choice(most=max((gallery.images for gallery in galleries), default=0))
-        files = {f"{split} split": judged_file(folder, split) for split in splits[-1:]}
-        misses = analyse(files, choice, Pictures(data.has_picture, data.picture))
-        curves = all(gallery.curves for gallery in galleries)
-        write_report(folder, scores, examples, notes, synthetic, curves, about, misses)
-        print("\nScores on the synthetic demo set" if synthetic else "\nScores")
-        print(summary(scores, described))
-        print("", *notes, sep="\n")
-        print(f"Report: {folder / 'report.html'}, and every score in metrics.json beside it")
+        about = _about(module.get_submodule("network"), data, splits, record)
+        notes = [*remarks(record, about), *(note for c in callbacks for note in c.notes)]
+        notes += [
+            f"No {name}: it came out as {v}." for name, v in found.items() if name not in scores
+        ]
+        _report(Path(trainer.default_root_dir), scores, about, notes, callbacks, data, splits)
     return scores
 
 
-def _about(module: LightningModule, data: CorpusModule, config: Mapping[str, Any]) -> About:
-    chosen, network = (
-        config.get("provenance", {}).get("chosen", {}),
-        module.get_submodule("network"),
-    )
+def _report(
+    folder: Path,
+    scores: Mapping[str, float],
+    about: About,
+    notes: Sequence[str],
+    callbacks: Sequence[Evaluation],
+    data: CorpusModule,
+    splits: Sequence[str],
+) -> None:
+    write_descriptions(folder, described := [*described_scores(callbacks), *built_in.TRAINING])
+    about.write(folder)
+    write_json(folder / "metrics.json", scores, indent=2)  # after the files that explain it
+    galleries = [callback for callback in callbacks if isinstance(callback, Gallery)]
+    examples = [example for gallery in galleries for example in gallery.examples]
+    choice = Choice(most=max((gallery.images for gallery in galleries), default=0))
+    files = {f"{split} split": judged_file(folder, split) for split in splits[-1:]}
+    misses = analyse(files, choice, Pictures(data.has_picture, data.picture))
+    curves = all(gallery.curves for gallery in galleries)
+    maps = next((c.png for c in callbacks if isinstance(c, StructureEvaluation)), None)
+    synthetic = data.info.synthetic
+    write_report(folder, scores, examples, notes, synthetic, curves, about, misses, maps)
+    print("\nScores on the synthetic demo set" if synthetic else "\nScores")
+    print(summary(scores, described))
+    print("", *notes, sep="\n")
+    print(f"Report: {folder / 'report.html'}, and every score in metrics.json beside it")
+
+
+def _about(network: nn.Module, data: CorpusModule, splits: Sequence[str], record: Record) -> About:
     counts = (f"{len(data.corpus.images(split)):,} {split}" for split in SPLITS if data.has(split))
     corpus = "the synthetic demo set" if data.info.synthetic else data.corpus.path.name
-    weights = f"{sum(p.numel() for p in network.parameters()):,} parameters"
-    model = chosen.get("model", type(network).__name__)
+    size = f"{sum(p.numel() for p in network.parameters()):,} parameters"
+    model = record.chosen.get("model", type(network).__name__)
+    # A user's datamodule may serve fewer images than the corpus's file has.
+    stored = Corpus(data.corpus.path)
+    images = {split: (len(data.references(split)), len(stored.images(split))) for split in splits}
     return About(
-        f"an ensemble with {model}" if isinstance(network, Ensemble) else model,
-        f"{corpus} ({', '.join(counts)} images)",
-        f"{chosen['size']}, {weights}" if "size" in chosen else weights,
+        model=f"an ensemble with {model}" if isinstance(network, Ensemble) else model,
+        data=f"{corpus} ({', '.join(counts)} images)",
+        size=f"{record.chosen['size']}, {size}" if "size" in record.chosen else size,
+        partial={split: (n, whole) for split, (n, whole) in images.items() if n < whole},
+        weights=weights_digest(network.state_dict()),
     )

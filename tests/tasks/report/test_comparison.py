@@ -55,7 +55,7 @@ def test_rows_are_paired_and_only_a_clear_best_is_bold(compared, quick_run):
     )
     recall = read(quick_run / "metrics.json")[f"test/{RECALL}"]
     assert 0 < float(truth["difference_low"]) < 100 - recall < float(truth["difference_high"])
-    assert cells["Rule: largest region", f"{RECALL}/largest"]["mean"]
+    assert cells["Training-free: largest region", f"{RECALL}/largest"]["mean"]
 
     latex = (compared / "report/report.tex").read_text("utf-8")
     assert r"\textbf{100.0}" in latex and rf"\textbf{{{recall:.1f}}}" not in latex
