@@ -1,110 +1,150 @@
 """task=evaluate: scores a checkpoint on any split of any matching corpus."""
 
 import logging
+from contextlib import ExitStack
+from functools import reduce
+from operator import or_
 from pathlib import Path
-from typing import Any
 
 from pytorch_lightning.utilities import rank_zero_only
 
 from groundtell.acceleration.kernels import allow_tf32
+from groundtell.data.info import SPLITS
+from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.errors import InputError, examples
 from groundtell.lightning_modules.evaluated import EvaluatedModule
 from groundtell.metrics.per_image import ImageMetric
-from groundtell.settings import Incidental, PathText, Split
-from groundtell.settings.identity import digest
+from groundtell.provenance import rules
+from groundtell.provenance.code import code_digests
+from groundtell.provenance.record import Code, Record, digest, record_in
+from groundtell.settings import Decides, Incidental, Node, PathText, Split
+from groundtell.settings.dotted import get
 from groundtell.settings.parts import locate
 from groundtell.settings.training import Decoding
-from groundtell.storage.checkpoint import Trained
-from groundtell.storage.run_folder import (
-    provenance,
-    refuse_training_folder,
-    stored_config,
-    write_config,
-)
+from groundtell.storage.checkpoint import Trained, weights_file
+from groundtell.storage.outputs import claim
+from groundtell.storage.run_folder import write_config
+from groundtell.tasks.cli.interpolations import changed
 from groundtell.tasks.inference.checkpoints import data_for, trained_for
 from groundtell.tasks.settings import EnsembleSettings, EvaluationSettings
-from groundtell.tasks.training.final import evaluate_and_report
-from groundtell.tasks.training.run_folder import identity
+from groundtell.tasks.stored import stored_in, with_settings
+from groundtell.tasks.training import final
+from groundtell.tasks.training.lineage import Lineage
+from groundtell.tasks.training.recording import conditions, content_digest
 from groundtell.tasks.training.trainers import make_trainer
 
 log = logging.getLogger(__name__)
+WRITES = ["config.yaml", *final.writes(SPLITS)]
 
 
-class Settings(EvaluationSettings, EnsembleSettings):
-    split: Split | None
-    out: Incidental[PathText | None]
+class Settings(EvaluationSettings, EnsembleSettings, Decoding):
+    split: Split | None = None
+    out: Incidental[PathText | None] = None
 
 
-PARTS = [Settings, Decoding]
-
-
-def run(config: dict[str, Any]) -> None:
-    checkpoint, split = Path(config["checkpoint"]).expanduser(), config["split"] or "test"
-    trained = trained_for(config)
-    _inherit(config, trained)
-    data = data_for(trained, config["data"])
+def run(settings: Settings) -> None:
+    trained, split = trained_for(settings), settings.split or "test"
+    settings = Settings.validated(changed(settings.config, _left_to_checkpoint(settings, trained)))
+    data = data_for(trained, settings.data)
     data.require(split)
-    config["provenance"] = config.get("provenance", {}) | provenance(data.corpus.fingerprint)
-    beside = checkpoint if checkpoint.is_dir() else checkpoint.parent
-    folder = Path(config["out"] or beside / f"evaluate-{split}-beam{config['beam_size']}")
-    folder = folder.expanduser().resolve()
-    refuse_training_folder(folder)
-    if differences := _differences(stored_config(folder), config):
-        if config["out"]:
-            raise InputError(
-                f"{folder}: holds other scores ({examples(differences)}). Choose another out=."
-            )
-        folder = folder.with_name(f"{folder.name}-{digest(_essence(config))}")
-    search = config["beam_size"], data.max_words, config["pointing"], config["rare_bonus"]
-    module = EvaluatedModule(trained.network, *search, trained.info, Decoding.of(config).search)
-    trainer = make_trainer(config, folder)
-    allow_tf32(False)
-    evaluate_and_report(trainer, module, data, [split], trained_by=trained.config)
-    if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-        write_config(folder, config)
-
-
-def _inherit(config: dict[str, Any], trained: Trained) -> None:
-    """What the config leaves open is the checkpoint's."""
-    stored = trained.config
-    path = Path(config["checkpoint"]).expanduser().resolve()
-    config["checkpoint"] = str(path / "best.ckpt" if (path / "best.ckpt").is_file() else path)
-    if others := config.get("ensemble"):
-        config["ensemble"] = [str(Path(other).expanduser().resolve()) for other in others]
-    for name, value in config.setdefault("pointing", {}).items():
-        config["pointing"][name] = (
-            stored.get("pointing", {}).get(name, False) if value is None else value
+    record = _record(settings, trained, data, split)
+    folder = _folder(settings, record, split)
+    with ExitStack() as stack:
+        if writes := rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+            stack.enter_context(claim(folder, "evaluate", WRITES, replaces=True))
+            if differences := _differences(folder, record):
+                raise InputError(
+                    f"{folder}: holds other scores ({examples(differences)}). Choose another out=."
+                )
+        search = (
+            settings.beam_size,
+            data.max_words,
+            vars(settings.pointing),
+            settings.rare_bonus or 0,
         )
-    if config.get("rare_bonus") is None:
-        config["rare_bonus"] = stored.get("rare_bonus", 0.0)
-    for name, node in stored.get("metrics", {}).items():
-        kind = locate(node["_target_"], imports=False) if node else None
-        if isinstance(kind, type) and issubclass(kind, ImageMetric):
-            config.setdefault("metrics", {}).setdefault(name, node)
-        elif node:
-            log.warning("No %s: add imports= with the module of %s.", name, node["_target_"])
-    if node := config["callbacks"].get("metrics"):
-        node["metrics"] = config.get("metrics", {})
+        module = EvaluatedModule(trained.network, *search, trained.info, settings.search)
+        trainer = make_trainer(settings, folder)
+        allow_tf32(False)
+        final.evaluate_and_report(trainer, module, data, [split], record=record)
+        if writes:
+            write_config(folder, settings.config | {"provenance": record.model_dump()})
 
 
-def _essence(config: dict[str, Any]) -> dict[str, Any]:
-    """Stored evaluations of format 1 name their checkpoint as it was typed."""
-    own, checkpoint = identity(config, imports=False), Path(config.get("checkpoint", ""))
-    if config["provenance"]["format"] == 1:
-        checkpoint = Path(checkpoint.name if checkpoint.suffix else "best.ckpt")
-    named = {
-        "checkpoint": str(checkpoint),
-        "the corpus": config["provenance"]["corpus_fingerprint"],
+def _left_to_checkpoint(settings: Settings, trained: Trained) -> Node:
+    """The values that the settings leave open, and the paths in full."""
+    path = Path(settings.checkpoint).expanduser().resolve()
+    found: Node = {
+        "checkpoint": str(path / "best.ckpt" if (path / "best.ckpt").is_file() else path)
     }
-    return own.run | own.scoring | named
+    if settings.ensemble:
+        found["ensemble"] = [str(Path(other).expanduser().resolve()) for other in settings.ensemble]
+    for name, value in settings.pointing:
+        if value is None:
+            found[f"pointing.{name}"] = get(trained.config, f"pointing.{name}", False)
+    if settings.rare_bonus is None:
+        found["rare_bonus"] = trained.config.get("rare_bonus", 0.0)
+    for name, node in trained.config.get("metrics", {}).items():
+        if not node or name in settings.metrics:
+            continue
+        kind = locate(node["_target_"], imports=False)
+        if isinstance(kind, type) and issubclass(kind, ImageMetric):
+            found[f"metrics.{name}"] = node
+        else:
+            log.warning("No %s: add imports= with the module of %s.", name, node["_target_"])
+    return found
 
 
-def _differences(stored: dict[str, Any] | None, config: dict[str, Any]) -> list[str]:
-    if stored is None:
+def _record(settings: Settings, trained: Trained, data: CorpusModule, split: str) -> Record:
+    """Refuses images that a member of the ensemble has trained on."""
+    members = [settings.checkpoint, *(settings.ensemble or ())]
+    lineages = [Lineage.of_checkpoint(member, data.corpus) for member in members]
+    for member, lineage in zip(members, lineages, strict=True):
+        lineage.require_held_out(data.corpus, [split], member)
+    lineage = reduce(or_, lineages, Lineage.of_corpus(data.corpus, trains=False))
+    first, *others = (content_digest(weights_file(member)) for member in members)
+    inputs = {"corpus": data.corpus.fingerprint, "checkpoint": first}
+    if others:
+        inputs["ensemble"] = digest(others)
+    then, modules = record_in(trained.config), settings.identity.modules
+    parts = [
+        *modules[Decides.SCORES],
+        EvaluatedModule,
+        type(data),
+        *map(type, trained.network.modules()),
+    ]
+    record = record_in(settings.config).stamped(
+        chosen=then.chosen,
+        begun_in=then.begun_in,
+        code=Code(weights=then.code.weights, scores=code_digests(parts)),
+        inputs=inputs,
+        conditions=conditions(settings, data, [split]),
+        **lineage.recorded(),
+    )
+    return with_settings(record, settings.identity)
+
+
+def _folder(settings: Settings, record: Record, split: str) -> Path:
+    if settings.out:
+        return Path(settings.out).expanduser().resolve()
+    folder = weights_file(settings.checkpoint).with_name(
+        f"evaluate-{split}-beam{settings.beam_size}"
+    )
+    if not _differences(folder, record):
+        return folder
+    own = digest([record.settings | record.inputs, record.code.scores, record.conditions])
+    return folder.with_name(f"{folder.name}-{own[:6]}")
+
+
+def _differences(folder: Path, record: Record) -> list[str]:
+    """From the evaluation that `folder` holds."""
+    if (stored := stored_in(folder)) is None:
         return []
-    then, now = _essence(stored), _essence(config)
-    if Path(then["checkpoint"]).parts == Path(now["checkpoint"]).parts[-1:]:
-        then["checkpoint"] = now["checkpoint"]
+    then = stored.record
+    changed_parts = [*rules.changed_inputs(then, record), *rules.why_scored_otherwise(then, record)]
     return [
-        f"{k} was {then.get(k)}, is {now.get(k)}" for k in then | now if then.get(k) != now.get(k)
+        *(f"{part} changed" for part in changed_parts),
+        *(
+            f"{key} was {then.settings.get(key)}, is {record.settings.get(key)}"
+            for key in rules.changed_settings(then, record)
+        ),
     ]

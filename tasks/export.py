@@ -1,43 +1,64 @@
 """task=export: a small folder to share, which `load` and `checkpoint=` accept."""
 
 from pathlib import Path
-from typing import Any
 
 from groundtell.errors import InputError
-from groundtell.reports.model_card import model_card
+from groundtell.provenance.record import record_in
+from groundtell.reports.about import weights_digest
+from groundtell.reports.model_card import model_card, scores_belong
 from groundtell.reports.runs import Run
 from groundtell.settings import RequiredPath
-from groundtell.storage.checkpoint import KEY, header, load_trained, read_checkpoint
-from groundtell.storage.exports import is_export, write_export
+from groundtell.storage.checkpoint import KEY, header, load_trained, read_checkpoint, weights_file
+from groundtell.storage.exports import CARD, FILES, is_export, read_export, write_export
+from groundtell.storage.files import read_text
+from groundtell.storage.outputs import Output, claim
 from groundtell.tasks.settings import CheckpointSettings
+from groundtell.tasks.training.lineage import Lineage
 
-_LOCAL = (
-    "out",
-    "logger",
-    "start_from",
-    "from_config",
-    "scoring",
-    "callbacks",
-)  # of the machine that trained it
+_OF_ITS_MACHINE = ("out", "logger", "start_from", "from_config", "scoring", "callbacks")
 
 
 class Settings(CheckpointSettings):
     out: RequiredPath
 
 
-def run(config: dict[str, Any]) -> None:
-    checkpoint, folder = (Path(config[key]).expanduser().resolve() for key in ("checkpoint", "out"))
-    network, info, stored = load_trained(checkpoint, config["imports"])
-    if folder.exists() and (
-        not folder.is_dir() or (any(folder.iterdir()) and not is_export(folder))
-    ):
-        raise InputError(f"{folder}: holds other files, which stay. Give out= a new folder.")
-    shared = {key: value for key, value in stored.items() if key not in _LOCAL}
-    shared["data"] = stored["data"] | ({"path": None} if "path" in stored["data"] else {})
-    shared["model"] = {k: v for k, v in stored.get("model", {}).items() if k != "detector_weights"}
-    described = header(network, read_checkpoint(checkpoint)[KEY]["settings"], info, shared)
-    # A run's scores are those of its best checkpoint alone.
-    run = Run(checkpoint.parent if checkpoint.name == "best.ckpt" else checkpoint, 0)
-    write_export(folder, described, network.state_dict(), model_card(network, info, shared, run))
-    size = sum(path.stat().st_size for path in folder.iterdir())
+def run(settings: Settings) -> None:
+    file, folder = (
+        weights_file(settings.checkpoint).resolve(),
+        Path(settings.out).expanduser().resolve(),
+    )
+    source = file.parent if is_export(file.parent) and file.suffix == ".safetensors" else file
+    if (folder / "best.ckpt").exists():
+        raise InputError(f"{folder}: holds a training run. Give out= a folder of its own.")
+    with claim(folder, "export", FILES) as output:
+        network, info, stored = load_trained(source, settings.imports)
+        lineage = Lineage.of_checkpoint(source)
+        record = record_in(stored).model_copy(update=lineage.recorded())
+        shared = {key: value for key, value in stored.items() if key not in _OF_ITS_MACHINE}
+        shared["data"] = stored["data"] | ({"path": None} if "path" in stored["data"] else {})
+        shared["model"] = {
+            k: v for k, v in stored.get("model", {}).items() if k != "detector_weights"
+        }
+        shared["provenance"] = record.model_dump()
+        own = read_checkpoint(source)[KEY]["settings"]
+        described, weights = (
+            header(network, own, info, shared, lineage.as_tensor()),
+            network.state_dict(),
+        )
+
+        run, is_best = Run(file.parent), file.name == "best.ckpt"
+        card = model_card(network, info, record, run, is_best)
+        # An export has its scores in its card alone.
+        if source.is_dir() and (source / CARD).is_file():
+            card = read_text(source / CARD)
+        elif not scores_belong(network, run, is_best) and _holds(output, weights_digest(weights)):
+            card = read_text(folder / CARD)
+        write_export(folder, described, weights, card)
+    size = sum((folder / name).stat().st_size for name in FILES)
     print(f"Saved: {folder} ({size / 1e6:.1f} MB)")
+
+
+def _holds(output: Output, weights: str) -> bool:
+    """Whether the folder has a whole export of these weights."""
+    is_whole = len(output.own_files(FILES)) == len(FILES)
+    return is_whole and weights_digest(read_export(output.folder)[1]) == weights

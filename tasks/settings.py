@@ -1,8 +1,9 @@
 """The settings that several tasks take. A task's module has its own as `Settings`."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from groundtell.settings import (
     IdleWhen,
@@ -15,7 +16,9 @@ from groundtell.settings import (
     Section,
     TakenBy,
 )
+from groundtell.settings.identity import Identity
 from groundtell.settings.ranges import Range
+from groundtell.settings.schema import Key, Schema
 
 _NO_LOGGER = IdleWhen(
     lambda s: not s["logger"].keys() & {"mode", "_target_"}, "this logger has none"
@@ -26,17 +29,40 @@ Logger = Incidental[
     Annotated[Node, _NO_LOGGER, TakenBy("groundtell.tasks.training.loggers.WandbSettings")]
 ]
 Data = Annotated[Node, TakenBy("groundtell.datamodules.corpus_module.CorpusModule")]
+_Part = Annotated[Node | None, TakenBy(lambda _: Section)]  # no key is taken without a `_target_`
 
 
 class TaskSettings(Section):
     task: str = ""
     from_config: Incidental[PathText | None] = None
     # What these settings were validated from, as config.yaml stores it.
-    config: dict[str, Any] = Field({}, exclude=True, repr=False)
+    config: Node = Field({}, exclude=True, repr=False)
+    identity: InstanceOf[Identity] = Field(
+        default_factory=lambda: Identity([]), exclude=True, repr=False
+    )
+
+    @classmethod
+    def validated(cls, config: Node, keys: Iterable[Key] | None = None) -> Self:
+        """From a resolved config, and its `keys` if they are listed already."""
+        settings = cls.of(config | {"config": config})
+        identity = cls.identify(config, Schema(config, cls).keys() if keys is None else keys)
+        (settings := settings.model_copy(update={"identity": identity})).check()
+        return settings
+
+    @classmethod
+    def identify(cls, config: Node, keys: Iterable[Key]) -> Identity:
+        return Identity(keys)
+
+    def check(self) -> None:
+        """Refuses what only building the parts can show."""
 
 
-class _Part(Section, extra="allow"):
-    """A node that needs a `_target_`."""
+class SweepChoice(Section):
+    """These keys choose a sweep's jobs, and reach none of them."""
+
+    sweep: PathText
+    rows: list[str] | None = None
+    corpora: dict[str, PathText] = {}
 
 
 class ScorerSettings(TaskSettings):
@@ -50,8 +76,8 @@ class EvaluationSettings(ScorerSettings):
         TakenBy("pytorch_lightning.Trainer"),
         TakenBy("groundtell.tasks.training.trainers.TrainerSettings"),
     ] = {}
-    callbacks: dict[str, _Part | None] = {}
-    metrics: Scoring[dict[str, _Part | None]] = {}
+    callbacks: dict[str, _Part] = {}
+    metrics: Scoring[dict[str, _Part]] = {}
     data: Data
 
 

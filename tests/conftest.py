@@ -58,13 +58,13 @@ class CommandLine:
     def __call__(self, *arguments):
         """The output of a command that must succeed."""
         result = self._run(arguments)
-        assert result.code == 0, result.output
+        assert result.code == 0, result.output[-3000:]
         return result.output
 
     def refuses(self, *arguments):
         """The message of a command that must fail cleanly."""
         result = self._run(arguments)
-        assert result.code == 2, result.output
+        assert result.code == 2, result.output[-3000:]
         assert "Traceback" not in result.output
         return result.output.rpartition("Error: ")[2]
 

@@ -5,11 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
@@ -29,10 +29,12 @@ from groundtell.reports.figures import read_history
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
-RELEASE_1 = ROOT / "tests/data/release_1.tar.xz"
+MODELS = sorted(path.stem for path in (ROOT / "conf/model").glob("*.yaml"))
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="no Java")
 
 NO_JAVA = ("scoring.meteor=never", "scoring.spice=never")
+SCORED = (*NO_JAVA, "callbacks.structure.maps=false", "callbacks.gallery.images=0")
+SCORED += ("callbacks.gallery.curves=false",)
 PLAIN = (
     *NO_JAVA,
     "trainer.enable_progress_bar=false",
@@ -154,6 +156,10 @@ def read(path):
     return json.loads(Path(path).read_text())
 
 
+def config_of(folder):
+    return yaml.safe_load(Path(folder, "config.yaml").read_text("utf-8"))
+
+
 def write(path, value):
     Path(path).write_text(json.dumps(value))
     return path
@@ -182,9 +188,3 @@ def assert_same_weights(first, second, **tolerance):
     torch.testing.assert_close(
         weights(f"{first}/last.ckpt"), weights(f"{second}/last.ckpt"), **tolerance
     )
-
-
-def released(name):
-    """A text file among what the first release wrote or showed."""
-    with tarfile.open(RELEASE_1) as archive:
-        return archive.extractfile(name).read().decode()

@@ -3,10 +3,10 @@ defaults:
   - _self_
 
 seeds:
-  _target_: groundtell.callbacks.selection.EpochSeeds
+  _target_: groundtell.callbacks.resuming.EpochSeeds
   seed: ${seed}
 finite:
-  _target_: groundtell.callbacks.selection.FiniteWeights
+  _target_: groundtell.callbacks.resuming.FiniteWeights
 learning_rate:
   _target_: pytorch_lightning.callbacks.LearningRateMonitor
 early_stopping:
@@ -19,5 +19,5 @@ best:
   monitor: ${monitor}
   mode: ${monitor_mode}
 last:
-  _target_: groundtell.callbacks.selection.LastCheckpoint
+  _target_: groundtell.callbacks.resuming.LastCheckpoint
   every_minutes: 10 # and after each epoch, and on SIGTERM or Ctrl-C

@@ -22,8 +22,6 @@ cvae:
   patience: 40
   beta_rise_epochs: 4
   anneal_epochs: 4 # the rise in the ablation's rows that have one
-  former_beta_clip: 0.2 # these two are for conf/model/former
-  former_beta_rise_epochs: 4
   # The rival systems share this entry. These are their stages.
   warm_up_epochs: 30
   epochs_after_warm_up: 10

@@ -19,8 +19,6 @@ cvae:
   samples: null # so gvd_cvae takes the exact expectation
   temperature: null
   anneal_epochs: 1
-  former_beta_clip: 0.7
-  former_beta_rise_epochs: 0
   warm_up_epochs: 3
   epochs_after_warm_up: 3
   lr_after_warm_up: 1.6e-3

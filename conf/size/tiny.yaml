@@ -15,8 +15,6 @@ cvae:
   epochs: 8
   gvd_cvae_epochs: 8
   patience: 8
-  former_beta_clip: 0.2
-  former_beta_rise_epochs: 1
   warm_up_epochs: 2
   epochs_after_warm_up: 6
   lr_after_warm_up: 3e-3

@@ -1,27 +1,28 @@
-"""Which code is a user's own, and a digest of it."""
+"""The code behind a result, groundtell's and a user's alike, known by its content."""
 
 import ast
 import hashlib
+import importlib.util
 import site
 import subprocess
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import groundtell
+from groundtell.settings.dotted import within
 
-# These and groundtell are known by their versions, which a run's provenance holds.
-_VERSIONED = ("groundtell", "torch", "pytorch_lightning", "lightning_fabric", "torchmetrics")
-
-
-def _file(module: str) -> Path | None:
-    name = getattr(sys.modules.get(module), "__file__", None)
-    return Path(name).resolve() if name and name.endswith(".py") else None
+# These are known by their versions, which a record holds.
+_VERSIONED = {"torch", "pytorch_lightning", "lightning_fabric", "torchmetrics"}
+# These show, store or start results and compute none, so being imported does not make them count.
+_AROUND_RESULTS = [
+    f"groundtell.{name}" for name in ("errors", "provenance", "reports", "tasks", "storage.outputs")
+]
 
 
 @cache
@@ -30,14 +31,29 @@ def _installed_places() -> list[Path]:
     return [Path(place).resolve() for place in places]
 
 
-def _is_installed(module: str) -> bool:
-    file = _file(module)
-    return file is None or any(file.is_relative_to(place) for place in _installed_places())
+def _spec(module: str) -> ModuleSpec | None:
+    """Where a module is, without importing it."""
+    if loaded := getattr(sys.modules.get(module), "__spec__", None):
+        return loaded  # type: ignore[no-any-return]
+    package, _, name = module.rpartition(".")
+    if not package:
+        return importlib.util.find_spec(name) if name and name not in sys.modules else None
+    folders = (above := _spec(package)) and above.submodule_search_locations
+    return PathFinder.find_spec(name, [*folders]) if folders else None
+
+
+def _file(module: str) -> Path | None:
+    origin = getattr(sys.modules.get(module), "__file__", None) or (
+        (spec := _spec(module)) and spec.origin
+    )
+    return Path(origin) if origin and origin.endswith(".py") else None
 
 
 def is_users(module: str) -> bool:
     """Whether a module is neither installed nor groundtell's."""
-    return module.partition(".")[0] != groundtell.__name__ and not _is_installed(module)
+    if module.partition(".")[0] == groundtell.__name__ or (file := _file(module)) is None:
+        return False
+    return not any(map(file.resolve().is_relative_to, _installed_places()))
 
 
 def raised_through(error: BaseException) -> list[str]:
@@ -48,54 +64,55 @@ def raised_through(error: BaseException) -> list[str]:
 
 
 def code_digests(parts: Iterable[Any]) -> dict[str, str]:
-    """For the modules that define `parts`, and those of the same project that they import."""
-    waiting = [getattr(part, "__module__", "") for part in parts]
-    packages, digests = {module.partition(".")[0] for module in waiting}, dict[str, str]()
-    packages -= {*_VERSIONED, *sys.stdlib_module_names}
+    """For each module that defines one of `parts` or is named among them, and for each module of
+    groundtell or of the user's that those import, however indirectly."""
+    first = {part if isinstance(part, str) else part.__module__ for part in parts}
+    packages = {module.partition(".")[0] for module in first} | {groundtell.__name__}
+    packages -= _VERSIONED | sys.stdlib_module_names
+
+    @cache
+    def is_own(package: str) -> bool:
+        namespace = (spec := _spec(package)) and spec.origin is None  # a folder without __init__
+        return package in packages or bool(namespace) or is_users(package)
+
+    waiting, digests = [*first], dict[str, str]()
     while waiting:
-        module = waiting.pop()
-        own = module.partition(".")[0] in packages or is_users(module)
-        if own and module not in digests and (file := _file(module)) and file.is_file():
-            digests[module], imported = _as_loaded(sys.modules[module], file)
+        top = (module := waiting.pop()).partition(".")[0]
+        around = module == groundtell.__name__ or within(module, _AROUND_RESULTS)
+        if module in digests or (around and module not in first) or not is_own(top):
+            continue
+        if (top in packages or is_users(module)) and (file := _file(module)) and file.is_file():
+            # An edit does not reach a module that is loaded.
+            version = sys.modules.get(module) or file.stat().st_mtime_ns
+            digests[module], imported = _read(module, file, version)
             waiting += imported
     return dict(sorted(digests.items()))
 
 
 @cache
-def _as_loaded(module: ModuleType, file: Path) -> tuple[str, list[str]]:
-    """Read once, since an edit does not reach a module that is loaded."""
-    tree = ast.parse(file.read_bytes())
-    return _digest(tree), _imported(module, tree)
-
-
-def _imported(module: ModuleType, tree: ast.Module) -> list[str]:
-    package, found = module.__package__ or "", list[str]()
-    for node in (node for top in tree.body for node in _outside_functions(top)):
+def _read(module: str, file: Path, version: object) -> tuple[str, list[str]]:
+    """Its digest, in which comments, docstrings and layout do not count, and what it imports."""
+    try:
+        tree, imported = ast.parse(source := file.read_bytes()), list[str]()
+    except SyntaxError:  # it fails if it is ever imported
+        return hashlib.sha256(source).hexdigest()[:12], []
+    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
-            found += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            above = package.split(".")[: len(package.split(".")) + 1 - node.level]
-            base = ".".join(filter(None, [*(above if node.level else []), node.module]))
-            found += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return found
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            imported += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = node.body[1:] if ast.get_docstring(node) else node.body
+    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:12], imported
 
 
-def _outside_functions(node: ast.AST) -> Iterable[ast.AST]:
-    # What a function imports may not be loaded yet, and the digest must not depend on that.
-    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        yield node
-        for child in ast.iter_child_nodes(node):
-            yield from _outside_functions(child)
-
-
-def _digest(tree: ast.Module) -> str:
-    """Comments, docstrings and layout do not count."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
-            node.body = node.body[1:]
-    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:12]
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from _statements(child)
 
 
 def checkout() -> tuple[str | None, str]:

@@ -57,6 +57,11 @@ class Record(Section):
     # The config's settings that decide weights or scores, for whoever has read them from it.
     settings: dict[str, Any] = Field({}, exclude=True)
 
+    @property
+    def knows_code(self) -> bool:
+        """Earlier formats had digests of a user's own modules at most."""
+        return self.begun_in >= 3 and self.code.weights is not None
+
     def stamped(self, **parts: Any) -> "Record":
         """With `parts`, and with the versions of this process."""
         commit, diff = checkout()

@@ -1,32 +1,49 @@
-"""When results may be reused, averaged and compared. Each rule lists the parts that differ, and
-what is not known of a result never counts as a difference."""
+"""When results may be reused, averaged, compared and called held out. Each rule lists what stands
+against it, and what is not known of a result never counts as a difference."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from collections.abc import Collection
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from groundtell.errors import examples
 from groundtell.provenance.record import Digests, Record
 
 
-def _changed(then: Digests | None, now: Digests | None) -> list[str]:
-    return [name for name in then or () if now and now.get(name, then[name]) != then[name]]  # type: ignore[index]
+def changed(then: Digests | None, now: Digests | None) -> list[str]:
+    """The names that both know, with another content."""
+    return [name for name, old in (then or {}).items() if (now or {}).get(name, old) != old]
 
 
 def changed_code(then: Record, now: Record, kind: Literal["weights", "scores"]) -> list[str]:
     before, after = getattr(then.code, kind), getattr(now.code, kind)
-    modules = _changed(before, after)
+    modules = changed(before, after)
     return [f"the code of {examples(modules)}"] if modules else []
 
 
+def changed_settings(then: Record, now: Record) -> list[str]:
+    """A path does not count where both know the content of its file."""
+    keys = (key for key in then.settings | now.settings if key not in known_inputs(then, now))
+    return [key for key in keys if then.settings.get(key) != now.settings.get(key)]
+
+
+def known_inputs(one: Record, other: Record) -> set[str]:
+    return one.inputs.keys() & other.inputs.keys()
+
+
 def changed_inputs(then: Record, now: Record) -> list[str]:
-    return [f"the content of {name}" for name in _changed(then.inputs, now.inputs)]
+    return [
+        f"the content of {name}".replace("of corpus", "of the corpus")
+        for name in changed(then.inputs, now.inputs)
+    ]
 
 
 def why_not_compared(
     one: Record, other: Record, split: str, among: Collection[str] | None = None
 ) -> list[str]:
     """The conditions of scoring that differ, of all or of those `among`."""
-    names = _changed(one.conditions.get(split), other.conditions.get(split))
+    names = changed(one.conditions.get(split), other.conditions.get(split))
     return [name for name in names if among is None or name in among]
 
 
@@ -37,14 +54,16 @@ def why_scored_otherwise(one: Record, other: Record) -> list[str]:
 
 def why_not_averaged(one: Record, other: Record) -> list[str]:
     """Runs are averaged only if they differ in their seed alone."""
-    ours, theirs = _without_seeds(one.settings), _without_seeds(other.settings)
     return [
-        *(key for key in ours | theirs if ours.get(key) != theirs.get(key)),
+        *(key for key in changed_settings(one, other) if key.rpartition(".")[2] != "seed"),
         *changed_code(one, other, "weights"),
         *changed_inputs(one, other),
         *why_scored_otherwise(one, other),
     ]
 
 
-def _without_seeds(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key.rpartition(".")[2] != "seed"}
+def not_held_out(
+    trained_on: NDArray[np.uint64], images: NDArray[np.int64], marks: NDArray[np.uint64]
+) -> NDArray[np.int64]:
+    """Those of `images`, each beside one of its `marks`, that a model has trained on."""
+    return np.unique(images[np.isin(marks, trained_on)])

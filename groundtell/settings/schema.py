@@ -1,6 +1,7 @@
-"""Goes through a resolved config, and asks each part what it makes of its keys."""
+"""Lists the keys of a resolved config, each with what the part that takes it says of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from groundtell.errors import InputError
@@ -20,55 +21,42 @@ class Key(NamedTuple):
     present: bool = True  # False for a setting that the config leaves at its default
     part: Any = None  # what a `_target_` names
 
-    def fault(self) -> str | None:
-        """What is wrong with the value, to follow the key's name."""
-        marks = self.setting.marks if self.setting else []
-        if self.value == "???" or (self.value is None and Mark.REQUIRED in marks):
-            return " is required. Add {key}=..."
+    def is_marked(self, mark: Mark) -> bool:
+        return self.setting is not None and mark in self.setting.marks
+
+    def require_in_range(self, called: str) -> None:
+        if self.value == "???" or (self.value is None and self.is_marked(Mark.REQUIRED)):
+            raise InputError(f"{called} is required. Add {called}=...")
         if self.setting and (allowed := out_of_range(self.setting.annotation, self.value)):
-            return f"={self.value} is out of range. Give {allowed}."
-        return None
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping) and value:
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def within(name: str, prefixes: Iterable[str]) -> bool:
-    return any(name == prefix or name.startswith(f"{prefix}.") for prefix in prefixes)
+            raise InputError(f"{called}={self.value} is out of range. Give {allowed}.")
 
 
 class Schema:
-    def __init__(self, config: Mapping[str, Any], *roots: Any, imports: bool = True) -> None:
-        """`roots` take the keys of the config's root. See `locate` for `imports`."""
-        self.config, self.imports = config, imports
-        self.root = {name: s for part in roots for name, s in settings_of(part).items()}
+    def __init__(self, config: Mapping[str, Any], root: type, imports: bool = True) -> None:
+        """`root` takes the keys of the config's root. See `locate` for `imports`."""
+        self.config = {key: value for key, value in config.items() if key != "provenance"}
+        self.root, self.imports = settings_of(root), imports
 
-    def keys(self, under: Iterable[str] | None = None) -> Iterator[Key]:
+    def keys(self, under: Collection[str] | None = None) -> Iterator[Key]:
         """Every leaf. `under` limits it to some root keys, whose parts alone are imported."""
-        names = {*self.config, *self.root} if under is None else set(under)
-        top = Key("", self.config, Setting())
-        return self._children(top, self.config, self.root, None, names)
+        for key in self._children(Key("", self.config, Setting()), self.config, self.root, None):
+            if under is None or key.name in under:
+                yield from self._leaves(key)
 
     def _children(
         self,
         parent: Key,
         values: Mapping[str, Any],
         settings: Mapping[str, Setting],
-        other: Setting | None,
-        names: set[str] | None = None,
+        any_other: Setting | None,
     ) -> Iterator[Key]:
         defaults = {name: setting.default for name, setting in settings.items() if name != ANY_KEY}
-        context = {**self.config, **defaults, **values}
-        for name in (n for n in {**values, **defaults} if names is None or n in names):
-            setting = settings.get(name, other)
+        context = ChainMap(dict(values), defaults, self.config)
+        for name in {**values, **defaults}:
+            setting = settings.get(name, any_other)
             kinds = setting.marked(Decides) if setting else []
             switches = setting.marked(IdleWhen) if setting and not parent.idle else []
-            key = Key(
+            yield Key(
                 f"{parent.name}.{name}" if parent.name else name,
                 context[name],
                 setting,
@@ -76,43 +64,47 @@ class Schema:
                 next((s.reason for s in switches if _holds(s, context)), parent.idle),
                 name in values,
             )
-            yield from self._node(key) if key.present else [key]
 
-    def _node(self, key: Key) -> Iterator[Key]:
-        named, each = key.setting.inner() if key.setting else (None, None)
-        values = key.value
+    def _leaves(self, key: Key) -> Iterator[Key]:
+        setting, values = key.setting or Setting(), key.value
+        named, each = setting.section(), setting.each_item()
         if each and isinstance(values, list) and values and isinstance(values[0], Mapping):
             values = {str(place): item for place, item in enumerate(values)}
-        if not isinstance(values, Mapping) or not values:
-            wrong = named is not None and values not in (None, {})
-            yield key._replace(setting=Setting(_A_NODE)) if wrong else key
+        if not (key.present and isinstance(values, Mapping) and values):
+            wants_node = named is not None or setting.marked(TakenBy)
+            yield (
+                key._replace(setting=Setting(_A_NODE))
+                if wants_node and values and key.present
+                else key
+            )
             return
-        if key.setting and values == key.setting.default:  # a whole node at its default
+        if values == setting.default:  # a whole node at its default
             key = key._replace(decides=Decides.NOTHING)
+
         target = next((n for n in TARGET_KEYS if isinstance(values.get(n), str)), None)
-        if target is None or (target != "_target_" and not named):
-            for mark in key.setting.marked(TakenBy) if key.setting and target is None else ():
+        if target == "_target_" or (target and named):
+            part = self._located(f"{key.name}.{target}", values[target])
+            named = (settings_of(part) if callable(part) else {ANY_KEY: Setting()}) | (named or {})
+            key = key._replace(decides=getattr(part, "decides", key.decides))
+            yield Key(
+                f"{key.name}.{target}", values[target], Setting(), key.decides, key.idle, part=part
+            )
+            values = {name: value for name, value in values.items() if name != target}
+            any_other = named.get(ANY_KEY)
+        else:
+            for mark in setting.marked(TakenBy):
                 part = locate(mark.part) if isinstance(mark.part, str) else mark.part(values)
                 named = _restated(named or {}, settings_of(part))
             # Nothing is known of the inside of a value that a part takes whole.
-            other = each or (None if named is not None or not key.setting else Setting())
-            yield from self._children(key, values, named or {}, other)
-            return
+            any_other = None if named is not None or not key.setting else each or Setting()
+        for child in self._children(key, values, named or {}, any_other):
+            yield from self._leaves(child)
+
+    def _located(self, key: str, name: str) -> Any:
         try:
-            part = locate(values[target], self.imports)
+            return locate(name, self.imports)
         except InputError as error:
-            raise InputError(f"{key.name}.{target}={error}") from None
-        settings = {
-            **(settings_of(part) if callable(part) else {ANY_KEY: Setting()}),
-            **(named or {}),
-        }
-        key = key._replace(decides=getattr(part, "decides", key.decides))
-        yield Key(
-            f"{key.name}.{target}", values[target], Setting(), key.decides, key.idle, part=part
-        )
-        rest = {name: value for name, value in values.items() if name != target}
-        settings.pop(target, None)
-        yield from self._children(key, rest, settings, settings.get(ANY_KEY))
+            raise InputError(f"{key}={error}") from None
 
 
 def _restated(first: dict[str, Setting], later: dict[str, Setting]) -> dict[str, Setting]:
@@ -122,5 +114,5 @@ def _restated(first: dict[str, Setting], later: dict[str, Setting]) -> dict[str,
 def _holds(switch: IdleWhen, context: Mapping[str, Any]) -> bool:
     try:
         return bool(switch.holds(context))
-    except (KeyError, TypeError):  # what it looks at is absent or out of range, and refused itself
+    except (KeyError, TypeError, AttributeError):  # what it looks at is refused by itself
         return False

@@ -1,28 +1,31 @@
 """Checkpoints that rebuild their network without Lightning, Hydra or unpickling."""
 
-import logging
 import pkgutil
 from collections.abc import Iterable
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 
 import groundtell.networks
 from groundtell import __version__
 from groundtell.data.info import CorpusInfo
-from groundtell.errors import InputError
+from groundtell.errors import InputError, examples
 from groundtell.networks.captioner import Captioner, full_name
+from groundtell.networks.probe import probe, same_answers
 from groundtell.objectives.batch_loss import BatchLoss
 from groundtell.objectives.object_terms import cluster, perceptual
-from groundtell.settings.parts import TARGET_KEYS, locate
-from groundtell.storage.exports import is_export, read_export
+from groundtell.provenance.code import code_digests
+from groundtell.provenance.rules import changed
+from groundtell.settings import Node
+from groundtell.settings.parts import TARGET_KEYS, import_if_present, locate
+from groundtell.storage import migrations
+from groundtell.storage.exports import WEIGHTS, is_export, read_export
 from groundtell.storage.files import existing
 
-log = logging.getLogger(__name__)
-KEY, VERSION = "groundtell", 2
+KEY, VERSION = "groundtell", 3
 
 
 class Trained(NamedTuple):
@@ -51,9 +54,14 @@ class Trained(NamedTuple):
 
 
 def header(
-    network: Captioner[Any], settings: dict[str, Any], info: CorpusInfo, config: dict[str, Any]
-) -> dict[str, Any]:
-    """What a checkpoint stores under KEY, beside the weights in `state_dict["network.*"]`."""
+    network: Captioner[Any],
+    settings: Node,
+    info: CorpusInfo,
+    config: Node,
+    trained_on: torch.Tensor | None = None,
+) -> Node:
+    """What a checkpoint stores under KEY, beside the weights in `state_dict["network.*"]`.
+    `trained_on` has the marks of the images behind the weights."""
     return {
         "version": VERSION,
         "written_by": __version__,
@@ -62,19 +70,29 @@ def header(
         "settings": settings,
         "corpus": asdict(info),
         "config": config,
+        "trained_on": trained_on,
+        "network_code": code_digests([type(network)]),
+        "probe": probe(network, info),
     }
+
+
+def weights_file(path: str | Path) -> Path:
+    """Of a checkpoint, a run folder or an export."""
+    if (path := existing(path, "checkpoint")).is_dir():
+        return existing(path / (WEIGHTS if is_export(path) else "best.ckpt"), "checkpoint")
+    return path
 
 
 def read_checkpoint(
     path: str | Path,
     remedy: str = "Use the best.ckpt or last.ckpt of a run, or copy the file again",
 ) -> dict[str, Any]:
-    path = existing(path, "checkpoint")
-    if is_export(path):
+    """In today's format."""
+    if is_export(path := existing(path, "checkpoint")):
         described, weights = read_export(path)
-        return {KEY: described, "state_dict": {f"network.{k}": v for k, v in weights.items()}}
-    if path.is_dir():
-        path = existing(path / "best.ckpt", "checkpoint")
+        named = {f"network.{name}": values for name, values in weights.items()}
+        return {KEY: migrations.header(described), "state_dict": named}
+    path = weights_file(path)
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
         version = stored[KEY]["version"]
@@ -87,7 +105,7 @@ def read_checkpoint(
             f"{path}: checkpoint format {version} is newer than this groundtell reads "
             f"({VERSION}). Upgrade groundtell."
         )
-    return dict(stored)
+    return {**stored, KEY: migrations.header(stored[KEY])}
 
 
 def require_fit(
@@ -116,14 +134,10 @@ def require_fit(
 def import_modules(names: Iterable[str] | str) -> None:
     """The user's say-so: importing a module makes its classes known to checkpoints."""
     for name in [names] if isinstance(names, str) else names:
-        try:
-            import_module(name)
-        except ModuleNotFoundError as error:
-            if not f"{name}.".startswith(f"{error.name}."):
-                raise
+        if not import_if_present(str(name)):
             raise InputError(
                 f"imports names {name}, which is no module. Start in its project's folder."
-            ) from None
+            )
 
 
 def not_imported(path: object, name: str) -> InputError:
@@ -138,28 +152,17 @@ def network_class(described: dict[str, Any], path: object) -> type[Captioner[Any
     """Among groundtell's captioners and those that are imported already."""
     for module in pkgutil.iter_modules(groundtell.networks.__path__, "groundtell.networks."):
         import_module(module.name)
-    short, full = str(described.get("network")), described.get("network_class")
-    if full in Captioner.kinds:
-        return Captioner.kinds[full]
-    # A notebook's class may have moved to a module, and format 1 has the short name alone.
-    namesakes = dict.fromkeys(k for k in Captioner.kinds.values() if k.__name__ == short)
-    ours = [kind for kind in namesakes if kind.__module__.startswith("groundtell.")]
-    others = [kind for kind in namesakes if kind not in ours]
-    trainer = str(described.get("config", {}).get("model", {}).get("_target_", "groundtell."))
-    if (
-        full is None
-        and (named := getattr(locate(trainer, False), "network_class", None)) in namesakes
-    ):
-        return cast(type[Captioner[Any]], named)
-    if full is None and ours and (trainer.startswith("groundtell.") or not others):
-        if not trainer.startswith("groundtell."):
-            log.warning(
-                "%s: taking its %s for groundtell's, as %s is not imported.", path, short, trainer
-            )
-        return ours[0]
-    if len(others) == 1 and str(full or "__main__.").startswith("__main__."):
-        return others[0]
-    raise not_imported(path, full or f"{trainer.rpartition('.')[0]}.{short}")
+    if (name := str(described["network_class"])) in Captioner.kinds:
+        return Captioner.kinds[name]
+    # A notebook's class may have moved to a module.
+    namesakes = {
+        kind
+        for kind in Captioner.kinds.values()
+        if f"__main__.{kind.__name__}" == name and not kind.__module__.startswith("groundtell.")
+    }
+    if len(namesakes) != 1:
+        raise not_imported(path, name)
+    return namesakes.pop()
 
 
 def without_foreign_parts(config: dict[str, Any]) -> dict[str, Any]:
@@ -175,8 +178,6 @@ def without_foreign_parts(config: dict[str, Any]) -> dict[str, Any]:
     terms = {
         n: term for n, term in losses.get("terms", {}).items() if term and known(term, BatchLoss)
     }
-    if dropped := losses.get("terms", {}).keys() - terms.keys():
-        log.warning("The checkpoint's loss %s is left out: its code is not known.", min(dropped))
     return kept | {"losses": {**losses, "terms": terms}}
 
 
@@ -192,8 +193,28 @@ def load_trained(path: str | Path, imports: Iterable[str] | str = ()) -> Trained
         network = kind(info, **described["settings"])
         weights = {k: v for k, v in stored["state_dict"].items() if k.startswith(prefix)}
         network.load_state_dict({k.removeprefix(prefix): v for k, v in weights.items()})
-        return Trained(network.eval(), info, described["config"])
     except (KeyError, TypeError, RuntimeError):
+        _refuse_if_code_changed(described, kind, path)
         raise InputError(
             f"{path}: its weights do not fit its own description. Use an unedited checkpoint."
         ) from None
+    require_same_answers(described, network.eval(), info, path)
+    return Trained(network, info, described["config"])
+
+
+def require_same_answers(
+    described: Node, network: Captioner[Any], info: CorpusInfo, path: object
+) -> None:
+    """Refuses weights from which today's code computes something else than theirs did."""
+    if (then := described.get("probe")) and not same_answers(then, probe(network, info) or []):
+        _refuse_if_code_changed(described, type(network), path)
+
+
+def _refuse_if_code_changed(described: Node, kind: type, path: object) -> None:
+    if modules := changed(described.get("network_code"), code_digests([kind])):
+        commit = described["config"].get("provenance", {}).get("commit")
+        raise InputError(
+            f"{path}: was trained by other code, and means something else to today's "
+            f"({examples(modules)} changed since). Train again, or go back to that code"
+            + (f" (commit {commit}, and the run's details/code.diff)." if commit else ".")
+        )

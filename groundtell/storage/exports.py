@@ -1,8 +1,8 @@
 """A trained model as a small folder to share: weights, description and a model card."""
 
-import os
-import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
+from json import dumps
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ import safetensors.torch
 from torch import Tensor
 
 from groundtell.errors import InputError
-from groundtell.storage.files import read_json, write_bytes, write_json, write_text
+from groundtell.storage.files import read_json, replacing
 
-VERSION = 1
+VERSION = 2
 WEIGHTS, CONFIG, VOCABULARY, EXTRACTOR, CARD = FILES = (
     "model.safetensors",
     "config.json",
@@ -21,32 +21,35 @@ WEIGHTS, CONFIG, VOCABULARY, EXTRACTOR, CARD = FILES = (
     "extractor.json",
     "README.md",
 )
+_TRAINED_ON = "groundtell.trained_on"  # among the weights, so that no copy of them lacks it
 
 
 def is_export(path: Path) -> bool:
-    return (path / WEIGHTS).is_file() or (path / VOCABULARY).is_file()
+    return not (path / "best.ckpt").is_file() and any(
+        (path / name).is_file() for name in (WEIGHTS, VOCABULARY)
+    )
 
 
 def write_export(
     folder: Path, described: Mapping[str, Any], weights: Mapping[str, Tensor], card: str
 ) -> None:
     """`described` is a checkpoint's header. Nothing in `folder` changes until all is written."""
-    corpus = dict(described["corpus"])
-    rest = {key: value for key, value in described.items() if key != "corpus"}
-    apart = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
-    try:
-        # Tied weights are one tensor under two names, which the format refuses.
-        own = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
-        write_bytes(apart / WEIGHTS, safetensors.torch.save(own))
-        write_json(apart / EXTRACTOR, corpus.pop("extractor"))
-        write_json(apart / VOCABULARY, corpus)
-        write_json(apart / CONFIG, {"export": VERSION, **rest}, indent=2)
-        write_text(apart / CARD, card)
-        folder.mkdir(exist_ok=True)
-        for name in FILES:
-            os.replace(apart / name, folder / name)
-    finally:
-        shutil.rmtree(apart, ignore_errors=True)
+    rest, corpus = dict(described), dict(described["corpus"])
+    # Tied weights are one tensor under two names, which the format refuses.
+    tensors = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
+    if (marks := rest.pop("trained_on", None)) is not None:
+        tensors[_TRAINED_ON] = marks
+    del rest["corpus"]
+    contents = {
+        WEIGHTS: safetensors.torch.save(tensors),
+        EXTRACTOR: dumps(corpus.pop("extractor")).encode(),
+        VOCABULARY: dumps(corpus).encode(),
+        CONFIG: dumps({"export": VERSION, **rest}, indent=2).encode(),
+        CARD: card.encode(errors="backslashreplace"),
+    }
+    with ExitStack() as stack:
+        for name, content in contents.items():
+            stack.enter_context(replacing(folder / name)).write_bytes(content)
 
 
 def read_export(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -58,6 +61,7 @@ def read_export(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         if config.pop("export") > VERSION:
             raise InputError(f"{folder}: exported by a newer groundtell. Upgrade groundtell.")
         weights = safetensors.torch.load_file(folder / WEIGHTS)
+        config["trained_on"] = weights.pop(_TRAINED_ON, None)
         return config | {"corpus": corpus | {"extractor": extractor}}, weights
     except (safetensors.SafetensorError, KeyError, TypeError, AttributeError):
         raise InputError(f"{folder}: not a whole export of groundtell's. Copy it again.") from None

@@ -39,7 +39,8 @@ class Output:
         for place in (self.folder, *self.folder.parents):
             if place.exists() and not place.is_dir():
                 raise InputError(f"{place}: is a file, which stays. Give out= a folder.")
-        self._digests = self._read()
+        found = sorted({path for name in self.names for path in self.folder.glob(name)})
+        self._digests = self._read([*map(self._name, found)])
         for other in self.list.parent.glob("*.jsonl"):
             if other != self.list and {*_lines(other)[0]["names"]} & {*self.names}:
                 raise InputError(
@@ -48,12 +49,12 @@ class Output:
                 )
         folders = {above for name in self.names for above in Path(name).parents if above.name}
         blocked = [p for f in folders for p in self.folder.glob(str(f)) if not p.is_dir()]
-        found = {path for name in self.names for path in self.folder.glob(name)}
-        self._require_own([*blocked, *sorted(found)])
+        self._require_own([*blocked, *found])
 
-    def _read(self) -> dict[str, set[str | None]]:
+    def _read(self, found: list[str]) -> dict[str, set[str | None]]:
         if not self.list.is_file():
-            return {name: {None} for name in written_before_lists(self.folder, self.task)}
+            own = written_before_lists(self.folder, self.task, found) if found else []
+            return {name: {None} for name in own}
         digests: dict[str, set[str | None]] = {}
         for line in _lines(self.list)[1:]:
             digests.setdefault(line["file"], set()).add(line["digest"])
@@ -89,23 +90,21 @@ class Output:
             with self.list.open("a") as file:
                 file.write(json.dumps({"file": name, "digest": digest}) + "\n")
 
-    def own_files(self) -> list[Path]:
-        return [path for name in self._digests if self._is_own(path := self.folder / name)]
+    def own_files(self, patterns: Sequence[str]) -> list[Path]:
+        found = {path for pattern in patterns for path in self.folder.glob(pattern)}
+        return sorted(filter(self._is_own, found))
 
-    def remove(self, path: Path) -> None:
-        """Deletes `path` if it is the task's own."""
-        if self._is_own(path):
+    def remove(self, *paths: Path) -> None:
+        """Deletes those of `paths` that are the task's own."""
+        for path in filter(self._is_own, paths):
             path.unlink()
             del self._digests[self._name(path)]
+        if self.list.exists():
             self._save()
 
     def remove_earlier(self) -> None:
         """Deletes what the task wrote here before, and has not written again."""
-        for name in self._digests.keys() - self.written:
-            if self._is_own(self.folder / name):
-                (self.folder / name).unlink()
-            del self._digests[name]
-        self._save()
+        self.remove(*(self.folder / name for name in self._digests.keys() - self.written))
 
     def _save(self) -> None:
         lines = [{"format": VERSION, "names": self.names}] + [
@@ -168,7 +167,9 @@ def claim(
         if replaces:
             output.remove_earlier()
     finally:
-        if not output.list.exists():  # nothing was written, so nothing stays
+        if output.written and not output._digests:
+            output.list.unlink(missing_ok=True)
+        if not output.list.exists():  # with nothing written, nothing stays
             for remove in (Path(lock.lock_file).unlink, *(place.rmdir for place in new_folders)):
                 with suppress(OSError):
                     remove()

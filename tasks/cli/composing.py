@@ -1,144 +1,222 @@
-"""Composes configs outside Hydra's own main function, and from a stored run."""
+"""Composes a config with Hydra, from arguments or from a stored run."""
 
+import copy
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import cache
-from importlib.resources import files
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import hydra
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import CompactHydraException, HydraException
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+from yaml import YAMLError
 
-from groundtell.errors import InputError
-from groundtell.settings import Mark, PathText, Section
-from groundtell.settings.references import get, leaves, put, referrers, repeats
+from groundtell.errors import InputError, nearest
+from groundtell.settings import Mark, Node
+from groundtell.settings.dotted import leaves
 from groundtell.settings.schema import Schema
 from groundtell.storage.files import existing
 from groundtell.storage.run_folder import read_config
-from groundtell.tasks.cli.arguments import is_choice, quoted, split_override, values_of
-from groundtell.tasks.cli.validation import plain, schema_of
+from groundtell.tasks.cli.arguments import Argument
+from groundtell.tasks.cli.interpolations import TABLES, escaped, plain, referrers, unresolved
+from groundtell.tasks.settings import SweepChoice, TaskSettings
 
-STORED = "task=stored"  # Lightning starts its other processes with it among the arguments
+STORED = "stored"  # the option of the group `task` that from_config= stands for
 _REPLACEABLE = ("logger", "losses", "optimizer", "scheduler")  # groups that fill one root key
+_REMOVABLE = ("callbacks", "trainer", "metrics")
 
 
-class _CommandKeys(Section):
-    """These choose how the config is made, and never reach it."""
+def settings_class(task: str) -> type[TaskSettings]:
+    found: type[TaskSettings] = import_module(f"groundtell.tasks.{task}").Settings
+    return found
 
-    sweep: PathText
-    corpora: dict[str, PathText]
+
+def _no_such_option(group: str, option: str, options: Sequence[str]) -> InputError:
+    return InputError(
+        f"{group}={option} does not exist. Did you mean {group}={nearest(option, options)}? "
+        f"Options: {', '.join(options)}."
+    )
 
 
 @contextmanager
-def composing() -> Iterator[None]:
-    ready = GlobalHydra.instance().is_initialized()
-    with (
-        nullcontext()
-        if ready
-        else hydra.initialize_config_module("groundtell.conf", version_base="1.3")
-    ):
-        yield
-
-
-def compose(overrides: Sequence[str], folders: Sequence[str] = (), **options: Any) -> DictConfig:
-    places = ",".join(quoted(f"file://{Path(folder).resolve()}") for folder in folders)
-    with composing():
-        return hydra.compose(
-            "config", [f"hydra.searchpath=[{places}]"] * bool(folders) + [*overrides], **options
-        )
-
-
-def chosen(choices: Mapping[str, Any]) -> dict[str, str]:
-    """The options that a run's page names."""
-    return {group: choices[group] for group in ("model", "data", "size") if choices.get(group)}
-
-
-def run_hydra(config_name: str, job: Callable[[DictConfig], Any]) -> None:
-    """Hydra would print a traceback for any fault of its own, such as a folder it cannot write."""
-    os.environ["HYDRA_FULL_ERROR"] = "1"
+def refusals_of_hydra() -> Iterator[None]:
     try:
-        hydra.main("pkg://groundtell.conf", config_name, version_base="1.3")(job)()
-    except CompactHydraException as error:
-        raise InputError(str(error).partition("\n\nConfig search path")[0]) from None
+        yield
+    except MissingConfigException as error:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        if not error.options:
+            raise InputError(str(error).partition("\n\nConfig search path")[0]) from None
+        raise _no_such_option(group, option, error.options) from None
+    except (HydraException, YAMLError) as error:
+        # Hydra's own message for a group that the task lacks suggests a + that cannot help.
+        if group := re.search(r"override '([^']+)'\. No match in the defaults", str(error)):
+            raise InputError(f"Nothing reads {group[1]}= in this task. Leave it out.") from None
+        raise InputError(f"{' '.join(str(error).split()).rstrip('.')}. Correct it.") from None
 
 
-@cache
-def _own_files(overrides: tuple[str, ...]) -> dict[str, Any]:
-    return plain(compose(overrides), False)  # slow, and the same for every job
+class Composer:
+    def __init__(self, config_dir: str | None = None, config_name: str = "config") -> None:
+        """`config_dir` adds a user's options to the groups."""
+        version.setbase("1.3")
+        setup_globals()
+        path = create_config_search_path("pkg://groundtell.conf")
+        self._groups = ConfigLoaderImpl(path).list_groups("")
+        if config_dir:
+            place = f"file://{existing(config_dir, '--config-dir').resolve()}"
+            path.prepend("command-line", place, SearchPathQuery(provider="schema"))
+        self.loader, self.config_name = ConfigLoaderImpl(path), config_name
 
+    def options(self, group: str) -> list[str]:
+        return [name for name in self.loader.get_group_options(group) if name != STORED]
 
-def path_keys(overrides: list[str], folders: list[str]) -> Callable[[str], bool | None]:
-    """Tells whether a key's part marks it as a path, or None if no part is found to take it."""
+    def normalised(self, argument: Argument) -> Argument:
+        """With the prefix that Hydra needs, whichever was typed. Every value is forced in, and
+        whether anything reads it is checked afterwards."""
+        if argument.prefix == "~" and argument.key.partition(".")[0] not in (*_REMOVABLE, "hydra"):
+            raise InputError(f"{argument.key} cannot be removed. Give it a value, or leave it out.")
+        if argument.prefix == "~" or argument.is_hydras:
+            return argument
+        group = argument.key.partition("@")[0]
+        if "." in group or str(argument.text).startswith("{") or not self.options(group):
+            return argument._replace(prefix="++")
+        if argument.is_sweep() and not re.match(r"glob\(|.*/", str(argument.text)):
+            for option in {*map(str, argument.values())} - {"null", *self.options(group)}:
+                raise _no_such_option(group, option, self.options(group))  # before any job starts
+        return argument._replace(prefix="") if argument.key in self._groups else argument
 
-    @cache
-    def unresolved() -> dict[str, Any]:
-        chosen = [o for o in overrides if is_choice(o) or "._target_=" in o]
-        first = [f"{o.partition('=')[0]}={v}" for o in chosen for v in values_of(o)[:1]]
-        search = [o for o in overrides if o.startswith("hydra.searchpath")]
-        try:
-            return (
-                plain(compose(search + first, folders), False)
-                if folders or search
-                else _own_files((*first,))
+    def compose(self, *arguments: str | Argument) -> "Composed":
+        """An `Argument` is normalised already. One with several values is not applied."""
+        own = [self.normalised(Argument.of(a)) if isinstance(a, str) else a for a in arguments]
+        composed = self._composed(own)
+        if (stored := composed.config.get("from_config")) and not composed.is_stored:
+            composed = self._composed([self._register(str(stored), own), *own])
+        return composed
+
+    def _composed(self, arguments: Sequence[Argument]) -> "Composed":
+        readable = [a if a.parsed() or not a.is_value else a.as_text() for a in arguments]
+        with refusals_of_hydra():
+            config = self.loader.load_configuration(
+                self.config_name, [*map(str, readable)], RunMode.MULTIRUN
             )
-        except HydraException:  # composing the whole will say why
-            return _own_files(())
+        composed = Composed(self, config, readable, config.hydra.runtime.choices)
+        for place, argument in enumerate(arguments):
+            if argument.is_value and not argument.is_plain() and _is_text(argument, config):
+                composed.arguments[place] = argument.as_text()
+                OmegaConf.update(
+                    config, argument.key, escaped(argument.text), merge=False, force_add=True
+                )
+        return composed
 
-    def is_path(name: str) -> bool | None:
-        config, command = unresolved(), dict[str, Any]()
-        put(command, name, None)
-        names = [name, *referrers(config).get(name, [])]
-        roots = [own.partition(".")[0] for own in names]
-        keys = [*Schema(command, _CommandKeys).keys(roots), *schema_of(config).keys(roots)]
-        marks = [key.setting.marks for key in keys if key.setting and key.name in names]
-        return any(Mark.PATH in own for own in marks) if marks else None
+    def _register(self, given: str, arguments: Sequence[Argument]) -> Argument:
+        """Makes a stored config an option of `task`, and returns the argument that chooses it."""
+        path = existing(given, "from_config")
+        stored = read_config(path / "config.yaml" if path.is_dir() else path)
+        replaced = [a.key for a in arguments if not a.prefix and not a.is_hydras]
+        if fixed := [group for group in replaced if group not in (*_REPLACEABLE, "experiment")]:
+            raise InputError(f"from_config= has its own {fixed[0]}. Change its keys one by one.")
+        replaced = [group for group in replaced if group in _REPLACEABLE]
+        option = {k: v for k, v in plain(unresolved(stored), False).items() if k not in replaced}
+        option |= {"out": None, "defaults": ["_self_", *({f"/{g}": None} for g in replaced)]}
+        option["provenance"] = {k: stored["provenance"].get(k) for k in ("chosen", "begun_in")}
+        ConfigStore.instance().store(STORED, option, "task", "_global_")
+        return Argument("task", STORED)
 
+
+def _is_text(argument: Argument, config: DictConfig) -> bool:
+    """Whether what was typed is a path, whatever Hydra's grammar makes of its characters."""
+    is_path, text = _is_path(argument.key, config), argument.text or ""
+    if is_path and not text:
+        raise InputError(f"{argument.key}= is empty. Give a path.")
+    if is_path is False and not argument.parsed():
+        raise InputError(
+            f"Cannot read {argument.key}={text}. Close its brackets, or quote the value twice, as "
+            "in key='\"value\"'."
+        )
+    if is_path is None:  # no part takes it here, but one of a multirun's may
+        return not argument.parsed() or (os.path.exists(text) and not re.fullmatch(r"[\d.]*", text))
     return is_path
 
 
-def former_model(choice: str) -> str | None:
-    """The option that means what `model=choice` meant in run folder format 1, if that differs."""
-    known = files("groundtell.conf").joinpath("model", "former", f"{choice}.yaml").is_file()
-    return f"model=former/{choice}" if known else None
-
-
-def upgraded(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A training config of format 1 has the standard stages, but does not list them."""
-    if "stages" in config or config.get("task") != "train":
-        return dict(config)
-    text = files("groundtell.conf").joinpath("task", "parts", "stages.yaml").read_text("utf-8")
-    read = {key: config[key] for key in ("first_stage", "self_critical") if key in config}
-    merged: Any = OmegaConf.merge(OmegaConf.create(text), read)
-    return {**config, "stages": plain(merged, True)["stages"]}
-
-
-def stored_as_task(given: str, overrides: list[str]) -> str:
-    """Registers a run's config as an option of `task`, and returns the override that chooses it."""
-    path = existing(given, "from_config")
-    stored = read_config(path / "config.yaml" if path.is_dir() else path)
-    config, replaced = upgraded(stored), [split_override(o)[1] for o in overrides if is_choice(o)]
-    if fixed := [group for group in replaced if group not in _REPLACEABLE]:
-        raise InputError(f"from_config= has its own {fixed[0]}. Change its keys one by one.")
-    repeated = get(config.pop("provenance"), "repeats") or repeats(
-        _own_files(("model=dpa",)) | _own_files(())
+def _is_path(name: str, config: DictConfig) -> bool | None:
+    values = plain(
+        OmegaConf.masked_copy(config, [str(k) for k in config if k not in TABLES]), False
     )
-    links = {k: s for k, s in repeated.items() if get(config, k, k) == get(config, s, s)}
-    for name, value in list(leaves(config)):
-        put(config, name, f"${{{links[name]}}}" if name in links else _as_text(value))
-    if config["task"] == "train":
-        config = {"optimizer": {"_target_": "torch.optim.Adam"}} | config
-    config = {key: value for key, value in config.items() if key not in replaced} | {"out": None}
-    config["defaults"] = ["_self_", *({f"/{group}": None} for group in replaced)]
-    ConfigStore.instance().store("stored", config, "task", "_global_")
-    return STORED
+    if name.partition(".")[0] in SweepChoice.model_fields:
+        return name != "rows"
+    names = [name, *referrers(values).get(name, [])]
+    keys = Schema(values, settings_class(values["task"])).keys({n.partition(".")[0] for n in names})
+    taken = [key for key in keys if key.setting and key.name in names]
+    return any(key.is_marked(Mark.PATH) for key in taken) if taken else None
 
 
-def _as_text(value: Any) -> Any:
-    if isinstance(value, list):
-        return [*map(_as_text, value)]
-    return value.replace("${", r"\${") if isinstance(value, str) else value
+@dataclass
+class Composed:
+    composer: Composer
+    config: DictConfig
+    arguments: list[Argument]  # from which Hydra composes the same
+    choices: dict[str, str]  # each group's option
+
+    @property
+    def is_stored(self) -> bool:
+        return self.choices.get("task") == STORED
+
+    @property
+    def typed(self) -> list[str]:
+        return [argument.key for argument in self.arguments if argument.is_value]
+
+    def require_single(self, remedy: str) -> None:
+        for argument in filter(Argument.is_sweep, self.arguments):
+            raise InputError(f"{argument.key}={argument.text} gives several values. {remedy}.")
+
+    def task_config(self, *without: str) -> DictConfig:
+        """A copy without Hydra's own keys."""
+        keys = [str(key) for key in self.config if key not in ("hydra", "provenance", *without)]
+        with open_dict(own := copy.deepcopy(OmegaConf.masked_copy(self.config, keys))):
+            return own
+
+    @cached_property
+    def files(self) -> list[tuple[str, bool, Node]]:
+        """Each file behind the config: its name, whether it is a user's, and its dotted keys."""
+        loader, found = self.composer.loader, []
+        overrides = [*map(str, self.arguments)]
+        _, repository = loader._parse_overrides_and_create_caching_repo(
+            self.composer.config_name, overrides
+        )
+        listed = loader.compute_defaults_list(
+            self.composer.config_name, overrides, RunMode.MULTIRUN
+        )
+        for entry in listed.defaults:
+            file = repository.load_config(name := str(entry.config_path))
+            assert file is not None
+            keys = dict(leaves(OmegaConf.to_container(file.config), entry.package or ""))
+            found.append((name, file.path.startswith("file://"), keys))
+        return found
+
+    @property
+    def in_experiment(self) -> set[str]:
+        return {
+            key for name, _, keys in self.files if name.startswith("experiment/") for key in keys
+        }
+
+    @property
+    def given(self) -> set[str]:
+        """The keys that the user has set, by typing or in a file. The others are at a default."""
+        in_files = {key for _, is_users, keys in self.files if is_users for key in keys}
+        return in_files | self.in_experiment | {argument.key for argument in self.arguments}
+
+
+def refuse_stored_config(folder: str | None, name: str) -> None:
+    """Hydra would find groundtell's own config.yaml first, and train the default model."""
+    path = Path(folder or ".", name.removesuffix(".yaml") + ".yaml")
+    if (folder or "/" in name) and path.is_file() and b"\nprovenance:" in path.read_bytes():
+        raise InputError(f"{path}: is a stored run's config. Repeat it with from_config={path}.")

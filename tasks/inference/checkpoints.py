@@ -1,23 +1,22 @@
 """The model and the data for a task that starts from a checkpoint."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.errors import InputError
+from groundtell.settings import Node
 from groundtell.settings.parts import ANY_KEY, build, locate, settings_of
 from groundtell.storage.checkpoint import Trained, not_imported
 from groundtell.storage.ensembles import load_ensemble
+from groundtell.tasks.settings import EnsembleSettings
 
 _OF_A_CORPUS = "groundtell.datamodules.corpus_module.CorpusModule"
 
 
-def trained_for(config: Mapping[str, Any]) -> Trained:
-    paths = [config["checkpoint"], *(config.get("ensemble") or ())]
-    return load_ensemble(paths, config.get("ensemble_weights"), config.get("imports", ()))
+def trained_for(settings: EnsembleSettings) -> Trained:
+    paths = [settings.checkpoint, *(settings.ensemble or ())]
+    return load_ensemble(paths, settings.ensemble_weights, settings.imports)
 
 
-def data_node(trained: Trained, wanted: Mapping[str, Any]) -> dict[str, Any]:
+def data_node(trained: Trained, wanted: Node) -> Node:
     """`wanted` is the config's data node. With data=stored, the checkpoint fills it in.
 
     A checkpoint is a user's file, so its `_target_` is never imported, and must be a datamodule.
@@ -42,7 +41,7 @@ def data_node(trained: Trained, wanted: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def data_for(trained: Trained, wanted: Mapping[str, Any]) -> CorpusModule:
+def data_for(trained: Trained, wanted: Node) -> CorpusModule:
     node = data_node(trained, wanted)
     seeded = {"seed", ANY_KEY} & settings_of(locate(node["_target_"])).keys()
     data: CorpusModule = build(node, **{"seed": trained.config.get("seed", 0)} if seeded else {})

@@ -15,8 +15,9 @@ from submitit.slurm import slurm
 from submitit.slurm.slurm import SlurmInfoWatcher
 
 from groundtell.errors import InputError
-from groundtell.storage.files import read_json, write_text
+from groundtell.storage.files import read_json
 from groundtell.storage.run_state import failure_file, has_scores
+from groundtell.tasks.multirun.folder import note_failure
 
 log = logging.getLogger(__name__)
 RUN_OF_JOB = "run.json"  # in submitit's folder for a job: the run folder that it works on
@@ -55,14 +56,18 @@ def _job_class(root: Path) -> type[SlurmJob[Any]]:
 
         def _record_failure(self) -> None:
             named = self.paths.folder / RUN_OF_JOB
-            run = Path(read_json(named)) if named.is_file() else root / f"job-{self.job_id}"
+            run = (
+                Path(read_json(named))
+                if named.is_file()
+                else root / f"job{self.job_id}-seed-unknown"
+            )
             if not (has_scores(run) or failure_file(run).exists()):
                 reason = (
                     f"SLURM job {self.job_id} ended without a result ({self.state}). Its log is "
                     f"in {self.paths.folder}."
                 )
                 log.error("%s failed: %s", run.name, reason)
-                write_text(failure_file(run), reason + "\n")
+                note_failure(run, reason)
 
     return Job
 

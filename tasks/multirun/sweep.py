@@ -1,103 +1,93 @@
-"""-m sweep=NAME: a table's rows and seeds as one Hydra multirun, then its report."""
+"""-m sweep=NAME: trains a table's rows and seeds, and then writes its report."""
 
-import importlib
-import sys
+from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
-from omegaconf import DictConfig
-
-from groundtell.errors import InputError
-from groundtell.reports.definition import VERSION, Started, Sweep, read_record, write_record
-from groundtell.tasks.cli.arguments import (
-    config_dirs,
-    nearest,
-    parse,
-    quoted,
-    split_override,
-    typed_value,
-)
-from groundtell.tasks.cli.composing import composing, run_hydra
-from groundtell.tasks.multirun.jobs import exit_if_any_failed, failures, run_in_multirun
-from groundtell.tasks.multirun.launchers import launcher_defaults, launching
-from groundtell.tasks.multirun.sweep_plan import Planner, built_in, find_sweeps, values_of
-from groundtell.tasks.training.run_folder import refuse_training_folder
-
-_OWN_KEYS = ("sweep", "rows", "seed", "out")
+from groundtell.errors import InputError, nearest
+from groundtell.reports.definition import Started, Sweep, read_record, write_record
+from groundtell.tasks.cli.arguments import Argument
+from groundtell.tasks.cli.composing import Composed
+from groundtell.tasks.cli.interpolations import plain
+from groundtell.tasks.multirun import launching
+from groundtell.tasks.multirun.folder import claimed, failed_jobs_reported
+from groundtell.tasks.multirun.jobs import run_in_multirun
+from groundtell.tasks.multirun.launchers import launcher_class
+from groundtell.tasks.multirun.sweep_plan import OWN_KEYS, Planner, built_in, find_sweeps
+from groundtell.tasks.settings import SweepChoice
 
 
-def run(arguments: list[str]) -> None:
-    folders, rest = config_dirs(arguments)
-    overrides = {a: split_override(a)[1] for a in rest}
-    for_hydra = [o for o, key in overrides.items() if key.startswith("hydra")]
-    own = {key: o for o, key in overrides.items() if key in _OWN_KEYS or key.startswith("corpora.")}
-    settings = [o for o, key in overrides.items() if key not in own and o not in for_hydra]
-    _check_settings(settings)
-    sweeps = find_sweeps(str(typed_value(arguments, "sweep")))
+def run(composed: Composed) -> None:
+    choice = _choice(composed)
+    sweeps = find_sweeps(choice.sweep)
     title, first = next(iter(sweeps.items()))
-    root = Path(typed_value(arguments, "out") or Path("runs", first.folder or title)).expanduser()
-    refuse_training_folder(root)
-    earlier = {
-        name: found for name, found in read_record(root).sweeps.items() if found.begun_in == 1
-    }
-    for name in earlier.keys() & sweeps.keys() & built_in().keys():  # whose rows have changed since
-        sweeps[name] = earlier[name].sweep
-    corpora = {k[8:]: str(typed_value(arguments, k)) for k in own if k.startswith("corpora.")}
-    if corpora and typed_value(arguments, "data.path"):
-        raise InputError("corpora.* take the place of data.path. Give one or the other.")
-    chosen = [str(row) for row in values_of(own["rows"])] if "rows" in own else None
-    _require_known("rows", chosen or [], [row for s in sweeps.values() for row in s.rows])
-    _require_known("corpora", list(corpora), [n for s in sweeps.values() for n in s.scenarios])
+    root = Path(composed.config.get("out") or Path("runs", first.folder or title)).expanduser()
+    with claimed(root):
+        launching.require_room_for_report(root)
+        earlier = read_record(root).sweeps
+    for name in earlier.keys() & sweeps.keys() & built_in().keys():
+        if earlier[name].begun_in == 1:  # its rows have changed since
+            sweeps[name] = earlier[name].sweep
+    _require_known("rows", choice.rows or [], [row for s in sweeps.values() for row in s.rows])
+    _require_known("corpora", [*choice.corpora], [n for s in sweeps.values() for n in s.scenarios])
 
-    planner, started = Planner(settings, root, folders), {}
-    with composing():
-        for title, sweep in sweeps.items():
-            planner.former = title in earlier
-            seeds = list(dict.fromkeys(values_of(own["seed"]) if "seed" in own else sweep.seeds))
-            rows = [
-                planner.add(title, sweep, name, seeds, scenario)
-                for name in sweep.rows
-                if chosen is None or name in chosen
-                for scenario in _scenarios(sweep, name, corpora)
-            ]
-            started[title] = Started(
-                sweep=sweep, rows=rows, begun_in=1 if planner.former else VERSION
-            )
-    planner.require_all_read()
-    if not (jobs := planner.jobs):
-        raise InputError("This sweep has no run. Give at least one row and one seed.")
-    for_hydra = launcher_defaults(for_hydra, root, [job.config["trainer"] for job in jobs.values()])
-    _record(root, started)
-
-    def run_job(config: DictConfig) -> None:
-        run_in_multirun(jobs[config.job])
-
+    planner, started = Planner(composed, _for_all_rows(composed, choice), root), {}
+    for title, sweep in sweeps.items():
+        seeds = list(dict.fromkeys(_listed(composed, "seed") or sweep.seeds))
+        rows = [
+            planner.add(title, sweep, name, seeds, scenario, earlier.get(title))
+            for name in sweep.rows
+            if choice.rows is None or name in choice.rows
+            for scenario in _scenarios(sweep, name, choice.corpora)
+        ]
+        begun = {"begun_in": earlier[title].begun_in} if title in earlier else {}
+        started[title] = Started(sweep=sweep, rows=rows, **begun)
     # Seed by seed, so that a sweep which is cut short has every row.
-    order = sorted(jobs, key=lambda name: jobs[name].config["seed"])
-    sys.argv[1:] = ["-m", "job=" + ",".join(map(quoted, order)), *for_hydra]
-    before = failures(root)
-    report = {"runs": root, "logger": jobs[order[0]].config["logger"]}
-    try:
-        with launching(for_hydra, root):
-            run_hydra("sweep", run_job)
-    except InputError:  # nothing was started
-        raise
-    except Exception:  # the launcher broke down; an interruption does not wait for a report
-        importlib.import_module("groundtell.tasks.report").run(report)
-        raise
-    importlib.import_module("groundtell.tasks.report").run(report)
-    exit_if_any_failed(root, before)
+    jobs = sorted(planner.checked_jobs(), key=lambda job: job.seed)
+    kind = launcher_class(composed.config.hydra.launcher)
+    with failed_jobs_reported(root):
+        with launching.launching(composed, root, [job.trainer for job in jobs]) as context:
+            _record(root, started)
+            try:
+                launching.launch(
+                    composed, context, [partial(run_in_multirun, j, kind) for j in jobs]
+                )
+            except RuntimeError:  # the launcher broke down; an interruption waits for no report
+                launching.write_report(root, jobs[0].logger)
+                raise
+        launching.write_report(root, jobs[0].logger)
 
 
-def _check_settings(settings: list[str]) -> None:
-    for setting, parsed in zip(settings, map(parse, settings), strict=True):
-        if parsed.key_or_group in ("model", "task") and setting != "task=train":
-            raise InputError(f"A sweep's rows set {parsed.key_or_group}=. Choose some with rows=.")
-        if parsed.is_sweep_override():
-            raise InputError(
-                f"{setting.lstrip('+')} gives several values, which a sweep has no lines for. "
-                "Make each a row of a sweep file, and run sweep=FILE.yaml."
-            )
+def _listed(composed: Composed, key: str) -> list[object] | None:
+    """The one or more values that the user gave `key`."""
+    for argument in reversed(composed.arguments):
+        if argument.key == key:
+            return argument.values()
+    if key not in composed.given:
+        return None
+    value = plain(composed.config, False)[key]
+    return value if isinstance(value, list) else Argument(key, str(value)).values()
+
+
+def _choice(composed: Composed) -> SweepChoice:
+    own = plain(
+        composed.task_config(*(str(k) for k in composed.config if k not in ("sweep", "corpora"))),
+        True,
+    )
+    if isinstance(own["sweep"], list):
+        own["sweep"] = ",".join(own["sweep"])
+    return SweepChoice.of(own | {"rows": _listed(composed, "rows")})
+
+
+def _for_all_rows(composed: Composed, choice: SweepChoice) -> list[Argument]:
+    own = (*OWN_KEYS, "seed", "out")
+    found = [
+        a for a in composed.arguments if not a.is_hydras and a.key.partition(".")[0] not in own
+    ]
+    if any(argument.key == "model" for argument in found):
+        raise InputError("A sweep's rows set model=. Choose some with rows=.")
+    if choice.corpora and "data.path" in composed.given:
+        raise InputError("corpora.* take the place of data.path. Give one or the other.")
+    return found
 
 
 def _require_known(key: str, names: list[str], known: list[str]) -> None:
@@ -122,8 +112,7 @@ def _scenarios(sweep: Sweep, row: str, corpora: dict[str, str]) -> list[tuple[st
 
 def _record(root: Path, started: dict[str, Started]) -> None:
     """Rows and seeds of earlier commands stay in the report."""
-    root.mkdir(parents=True, exist_ok=True)
-    with FileLock(root / ".lock"):
+    with claimed(root):
         record = read_record(root)
         for title, now in started.items():
             rows = {(row.name, row.scenario): row for row in now.rows}

@@ -2,26 +2,36 @@
 
 import logging
 import shlex
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
-from hydra.errors import HydraException
-
-from groundtell.errors import InputError
-from groundtell.reports.definition import Row, Sweep, read_sweep
-from groundtell.settings import Seed
-from groundtell.settings.parts import Setting
-from groundtell.settings.schema import Key
+from groundtell.datamodules.corpus import Corpus, is_corpus
+from groundtell.errors import InputError, examples, nearest
+from groundtell.provenance import rules
+from groundtell.provenance.record import Record
+from groundtell.reports.definition import Row, Started, Sweep, read_sweep
+from groundtell.settings.dotted import has, within
+from groundtell.storage import migrations
 from groundtell.storage.files import existing
-from groundtell.tasks.cli.arguments import is_choice, nearest, quoted, rewrite, split_override
-from groundtell.tasks.cli.arguments import values_of as values_of
-from groundtell.tasks.cli.composing import chosen, compose, former_model
-from groundtell.tasks.cli.validation import UnreadKey, checked, plain
-from groundtell.tasks.multirun.jobs import Job
-from groundtell.tasks.training.run_folder import describe_corpus, refuse_other_run
+from groundtell.storage.outputs import Output
+from groundtell.tasks.cli.arguments import Argument, quoted
+from groundtell.tasks.cli.composing import Composed
+from groundtell.tasks.cli.interpolations import escaped
+from groundtell.tasks.cli.validation import UnreadKey
+from groundtell.tasks.multirun.launching import train_settings
+from groundtell.tasks.settings import SweepChoice
+from groundtell.tasks.stored import Stored
+from groundtell.tasks.training.fitting import WRITES
+from groundtell.tasks.training.recording import full_record
+from groundtell.tasks.training.run_folder import (
+    as_begun,
+    begun_run,
+    refuse_other_run,
+    take_as_same_code,
+)
+from groundtell.tasks.training.settings import Settings
 
+OWN_KEYS = tuple(SweepChoice.model_fields)
 log = logging.getLogger(__name__)
 
 
@@ -44,19 +54,17 @@ def find_sweeps(given: str) -> dict[str, Sweep]:
     return {name: read_sweep(ours[name]) for name in given.split(",")}
 
 
-def _key(override: str) -> str:
-    return split_override(override)[1]
-
-
 class Planner:
-    def __init__(self, settings: list[str], root: Path, config_dirs: list[str]) -> None:
+    def __init__(self, command: Composed, settings: list[Argument], root: Path) -> None:
         """`settings` are the user's. Each applies to the rows that read it."""
-        self.settings, self.root = settings, root
-        self.flags = [f"--config-dir={folder}" for folder in config_dirs]
-        self.folders = config_dirs
-        self.former = False  # whether models keep the defaults of run folder format 1
-        self.jobs: dict[str, Job] = {}
-        self._choices: dict[tuple[str, ...], dict[str, str]] = {}
+        self.command, self.composer, self.settings, self.root = (
+            command,
+            command.composer,
+            settings,
+            root,
+        )
+        self._jobs: dict[str, tuple[Settings, Record]] = {}  # by folder
+        self._earlier_seeds: list[tuple[Path, Stored, Settings, Record]] = []
         self._read: set[str] = set()
         self._unread: dict[str, UnreadKey] = {}
 
@@ -65,81 +73,118 @@ class Planner:
         title: str,
         sweep: Sweep,
         name: str,
-        seeds: list[int],
+        seeds: list[object],
         scenario: tuple[str, str] | None,
+        earlier: Started | None,
     ) -> Row:
         """Plans one row. `scenario` is a name and its corpus."""
-        prefix = f"{scenario[0]}-" if scenario else ""
+        label = f"{scenario[0]}-{name}" if scenario else name
+        found = {
+            f: begun_run(f)
+            for f in sorted(self.root.glob(f"{label}-seed*"))
+            if f.name.removeprefix(f"{label}-seed").isdigit()
+        }
+        begun = {folder: stored for folder, stored in found.items() if stored}
+        if not seeds:
+            raise InputError("This sweep has no run. Give at least one row and one seed.")
         try:
-            own = rewrite([*self.flags, *shlex.split(sweep.rows[name])])[len(self.flags) :]
+            composed = self._composed(self._arguments(sweep.rows[name], name, scenario), seeds[0])
+            for key, text in (("group", title), ("job_type", label)):
+                if composed.config.logger.get(key, "") is None:
+                    composed.config.logger[key] = escaped(text)
+            jobs = [self._job(composed, seed, label, [*begun.values()], earlier) for seed in seeds]
         except ValueError as error:
             raise InputError(f"sweep={title}, row {name}: {error}") from None
-        typed = {_key(setting) for setting in self.settings}
-        if replaced := sorted(typed & {_key(override) for override in own}):
-            log.warning("Your %s replaces that of row %s.", ", ".join(replaced), name)
-        overrides = [o for o in own if _key(o) not in typed] + self.settings
-        model = next((o.partition("=")[2] for o in own if _key(o) == "model"), "gvd_cvae")
-        if self.former and (earlier := former_model(model)):
-            log.warning("Row %s keeps the defaults that its folder was begun with.", name)
-            overrides = [o for o in overrides if _key(o) != "model"] + [earlier]
-        if scenario:
-            overrides += [*(["data=corpus"] * ("data" not in typed))]
-            overrides += [f"++data.path={quoted(scenario[1])}"]
-        config, values, overrides = self._composed(overrides, f"sweep={title}, row {name}")
-        for key, label in (("group", title), ("job_type", prefix + name)):
-            if key in values["logger"] and f"logger.{key}" not in map(_key, overrides):
-                config.logger[key] = label.replace("${", r"\${")
-                overrides = [*overrides, f"++logger.{key}={quoted(label)}"]
-        fingerprint, images, synthetic = describe_corpus(values["data"])
-        groups = tuple(filter(is_choice, overrides))
-        values["provenance"]["chosen"] = self._chosen(groups)
-        folders = {seed: f"{prefix}{name}-seed{seed}" for seed in seeds}
-        for seed, folder in folders.items():
-            if fault := Key("seed", seed, Setting(Seed)).fault():
-                raise InputError(f"seed{fault}")
-            config.seed = seed
-            known = values["provenance"] | ({"begun_in": 1} if self.former else {})
-            values = plain(config, True) | {"out": str(self.root / folder), "provenance": known}
-            refuse_other_run(self.root / folder, values, fingerprint)
-            self.jobs.setdefault(folder, Job(values, [*self.flags, *overrides, f"++seed={seed}"]))
-        presets = [split_override(o)[2] for o in overrides if _key(o) == "data"]
+        for job in jobs:
+            Output(job.folder, "train", WRITES).require_free()
+            refuse_other_run(begun.pop(job.folder, None), job, record := full_record(job))
+            self._jobs.setdefault(job.folder.name, (job, record))
+        self._earlier_seeds += [(folder, stored, job, record) for folder, stored in begun.items()]
+        path = Path(job.data.get("path") or "").expanduser()
+        corpus = Corpus(path) if path.is_file() and is_corpus(path) else None
         return Row(
             name=name,
             scenario=scenario and scenario[0],
-            preset=str(presets[-1]) if presets else "demo",
-            train_images=images,
-            synthetic=synthetic,
-            folders=folders,
+            preset=composed.choices["data"],
+            train_images=len(corpus.images("train")) if corpus else job.data.get("train_images", 0),
+            synthetic=corpus.info.synthetic if corpus else "demo_seed" in job.data,
+            folders={job.seed: job.folder.name for job in jobs},
         )
 
-    def _chosen(self, groups: tuple[str, ...]) -> dict[str, str]:
-        if groups not in self._choices:  # composing is slow, and many rows share their groups
-            whole = compose(groups, self.folders, return_hydra_config=True)
-            self._choices[groups] = chosen(whole.hydra.runtime.choices)
-        return self._choices[groups]
+    def _arguments(self, row: str, name: str, scenario: tuple[str, str] | None) -> list[Argument]:
+        own = [self.composer.normalised(Argument.of(word)) for word in shlex.split(row)]
+        typed = {setting.key for setting in self.settings}
+        if replaced := sorted(typed & {argument.key for argument in own}):
+            log.warning("Your %s replaces that of row %s.", ", ".join(replaced), name)
+        arguments = [argument for argument in own if argument.key not in typed] + self.settings
+        if scenario:
+            if self.command.choices["data"] == "demo":
+                arguments.insert(0, Argument("data", "corpus"))
+            arguments.append(Argument("data.path", quoted(scenario[1]), "++"))
+        return arguments
 
-    def require_all_read(self) -> None:
-        for key in (_key(setting) for setting in self.settings):
-            if key in self._unread and key not in self._read:
-                raise self._unread[key]
+    def _composed(self, arguments: list[Argument], seed: object) -> Composed:
+        """Without those of the user's settings that this row does not read."""
+        in_file = self.command.in_experiment
+        shared = in_file | {setting.key for setting in self.settings}
+        while True:
+            composed = self.composer.compose(*arguments)
+            composed.require_single("Make each a row of a sweep file, and run sweep=FILE.yaml")
+            composed.config.seed = seed
+            try:
+                config = train_settings(composed, OWN_KEYS).config
+                self._read |= {*composed.typed, *(key for key in in_file if has(config, key))}
+                return composed
+            except UnreadKey as unread:
+                if not (unread.switched_off or any(within(key, [unread.key]) for key in shared)):
+                    raise
+                self._unread[unread.key] = unread
+                if unread.key in composed.typed:
+                    arguments = [argument for argument in arguments if argument.key != unread.key]
+                else:
+                    arguments = [*arguments, Argument(unread.key, None, "~")]
 
-    def _composed(self, overrides: list[str], place: str) -> tuple[Any, Any, Any]:
-        declared = partial(compose, [*filter(is_choice, overrides)], self.folders)
-        try:
-            while True:
-                config = compose(overrides, self.folders)
-                try:
-                    values = checked(config, declared, overrides)
-                    self._read |= {_key(override) for override in overrides}
-                    return config, values, overrides
-                except UnreadKey as unread:
-                    if unread.key not in map(
-                        _key, overrides if unread.switched_off else self.settings
-                    ):
-                        raise
-                    self._unread[unread.key] = unread
-                    overrides = [o for o in overrides if _key(o) != unread.key]
-        except HydraException as error:
-            raise InputError(f"{place}: {str(error).splitlines()[0]}. Correct it.") from None
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from None
+    def _job(
+        self,
+        composed: Composed,
+        seed: object,
+        label: str,
+        begun: list[Stored],
+        earlier: Started | None,
+    ) -> Settings:
+        composed.config.seed = seed
+        settings, model = train_settings(composed, OWN_KEYS), composed.choices["model"]
+        if earlier and not begun and migrations.has_other_defaults(model, earlier.begun_in):
+            raise InputError(
+                f"the defaults of model={model} have changed since this sweep began, and the row "
+                "has no run to take the old ones from. Leave it out with rows=, or choose "
+                "another out=."
+            )
+        settings = as_begun(settings, begun[0].config, composed) if begun else settings
+        return settings.at(self.root / f"{label}-seed{settings.seed}")
+
+    def checked_jobs(self) -> list[Settings]:
+        """Refuses a setting that no row reads, and runs that the report could not put together."""
+        for key, unread in self._unread.items():
+            if key not in self._read and (
+                key in self.command.typed or key in self.command.in_experiment
+            ):
+                raise unread
+        if not self._jobs:
+            raise InputError("This sweep has no run. Give at least one row and one seed.")
+        for folder, stored, job, record in self._earlier_seeds:
+            then = (
+                stored.record.model_copy(update={"code": record.code})
+                if job.same_code
+                else stored.record
+            )
+            if differences := rules.why_not_averaged(then, record):
+                raise InputError(
+                    f"{folder}: differs from {job.folder.name} in more than its seed "
+                    f"({examples(differences)}), so they cannot be averaged. Choose another out=, "
+                    "or list its seed too if only its scoring is out of date."
+                )
+        for folder, stored, job, record in self._earlier_seeds:
+            if job.same_code:
+                take_as_same_code(folder, stored, record)
+        return [job for job, _ in self._jobs.values()]

@@ -17,11 +17,12 @@ from groundtell.callbacks.evaluation import described_scores
 from groundtell.callbacks.gallery import Gallery
 from groundtell.decoding.grounded import GroundedSentence
 from groundtell.errors import InputError
-from groundtell.settings import Section
+from groundtell.settings import Node, Section
+from groundtell.settings.dotted import leaves, within
 from groundtell.settings.parts import build
 from groundtell.settings.ranges import Range
-from groundtell.settings.schema import flatten, within
 from groundtell.storage.files import read_text, write_text
+from groundtell.tasks.training.settings import Settings
 from groundtell.tasks.training.trainers import callbacks_of
 
 log = logging.getLogger(__name__)
@@ -49,8 +50,9 @@ class WandbSettings(Section):
     mode: Literal["auto", "online", "offline", "disabled"]
 
 
-def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config) if not within(key, ["provenance.repeats"])}
+def _flat(config: Node) -> Node:
+    lengthy = ["provenance.interpolations", "provenance.code"]
+    return {key: value for key, value in leaves(config) if not within(key, lengthy)}
 
 
 def wandb_mode(wanted: str) -> Any:
@@ -66,7 +68,7 @@ def wandb_mode(wanted: str) -> Any:
     return "online" if logged_in else "offline"
 
 
-def identity(folder: Path, mode: str, group: str | None) -> dict[str, Any]:
+def wandb_identity(folder: Path, mode: str, group: str | None) -> Node:
     """Online, every attempt resumes one W&B run. Offline runs cannot resume, and share a group."""
     path = folder / "wandb_id"
     if not path.is_file():
@@ -77,7 +79,7 @@ def identity(folder: Path, mode: str, group: str | None) -> dict[str, Any]:
     return {"group": group or f"{folder.name}-{own}", **same_run}
 
 
-def start_wandb(config: Mapping[str, Any], folder: Path, resumes: bool = True) -> Any:
+def start_wandb(config: Node, folder: Path, resumes: bool = True) -> Any:
     import wandb  # slow to import, and logger=csv does without it
 
     options = dict(config["logger"])
@@ -92,7 +94,7 @@ def start_wandb(config: Mapping[str, Any], folder: Path, resumes: bool = True) -
         options[key] = None if options.get(key) is None else str(options[key])
     options["tags"] = _tags(options.get("tags")) or None
     if resumes:
-        options |= identity(folder, mode, options["group"])
+        options |= wandb_identity(folder, mode, options["group"])
     options |= {"name": options["name"] or folder.name, "settings": settings}
     options["dir"] = folder.absolute()  # W&B's service keeps the working folder of its first run
     try:
@@ -113,7 +115,7 @@ def start_wandb(config: Mapping[str, Any], folder: Path, resumes: bool = True) -
     return run
 
 
-def other_logger(config: Mapping[str, Any], folder: Path) -> Logger:
+def other_logger(config: Node, folder: Path) -> Logger:
     try:
         logger: Logger = build(config["logger"], save_dir=folder)
     except ModuleNotFoundError as error:  # Lightning's own loggers look for their package
@@ -125,18 +127,21 @@ def other_logger(config: Mapping[str, Any], folder: Path) -> Logger:
 
 
 @contextmanager
-def open_loggers(config: Mapping[str, Any], folder: Path) -> Iterator[list[Logger]]:
+def open_loggers(settings: Settings, config: Node) -> Iterator[list[Logger]]:
     """Each attempt at a run gets a new logs/version_N, so that none overwrites another."""
+    folder = settings.folder.resolve()
     loggers: list[Logger] = [CSVLogger(folder, name="logs")]
     run = None
-    if "_target_" in config["logger"]:
+    if "_target_" in settings.logger:
         loggers.append(other_logger(config, folder))
-    elif config["logger"] and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+    elif settings.logger and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         run = start_wandb(config, folder)
     if run is not None:
         run.define_metric("*", step_metric=STEP)
-        for score in (score for score in described_scores(callbacks_of(config)) if score.direction):
-            if f"val/{score.name}" == config.get("monitor"):  # the summary, until the final scores
+        for score in (
+            score for score in described_scores(callbacks_of(settings)) if score.direction
+        ):
+            if f"val/{score.name}" == settings.monitor:  # the summary, until the final scores
                 run.define_metric(f"val/{score.name}", step_metric=STEP, summary=score.direction)
         loggers.append(WandbLogger(experiment=run, save_dir=folder))
     exit_code = 1

@@ -1,193 +1,168 @@
-"""Which folder is a run's, and whether a stored run is the same one."""
+"""Which folder is a run's, and whether the run that is stored there is the same one."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from groundtell.errors import InputError, examples
-from groundtell.metrics import built_in
-from groundtell.metrics.score import find
-from groundtell.settings import Decides
-from groundtell.settings.identity import Identity, changed_modules, digest
-from groundtell.settings.references import get
-from groundtell.settings.schema import within
-from groundtell.settings.stages import planned
-from groundtell.storage.files import existing
-from groundtell.storage.run_folder import VERSION as VERSION
-from groundtell.storage.run_folder import begun_in, held, keep_evaluation
-from groundtell.storage.run_folder import provenance as provenance
-from groundtell.storage.run_folder import refuse_training_folder as refuse_training_folder
-from groundtell.storage.run_folder import stored_config as stored_config
-from groundtell.storage.run_folder import write_config as write_config
+from groundtell.provenance import rules
+from groundtell.provenance.record import Record, digest, record_in
+from groundtell.settings import Decides, Node
+from groundtell.settings.dotted import get, within
+from groundtell.settings.identity import Identity
+from groundtell.storage import migrations
+from groundtell.storage.outputs import claim
+from groundtell.storage.run_folder import stored_config, write_config
 from groundtell.storage.run_state import has_scores
-from groundtell.tasks.cli.composing import upgraded
-from groundtell.tasks.cli.validation import schema_of
+from groundtell.tasks.cli.composing import Composed
+from groundtell.tasks.cli.interpolations import changed
+from groundtell.tasks.stored import Stored, stored_in
+from groundtell.tasks.training.settings import Settings
 
 log = logging.getLogger(__name__)
-Config = Mapping[str, Any]
+CHECKPOINTS = [f"{folder}{name}.ckpt" for folder in ("", "stages/*/") for name in ("best", "last")]
 
 
-def identity(config: Config, imports: bool = True) -> Identity:
-    """A stored config is read without `imports`. The fingerprint stands for `data.path`."""
-    config = upgraded(config)
-    monitored = find(str(config.get("monitor", "/cider")).partition("/")[2], built_in.ALL)
-    choosing = monitored.reads if monitored else ("metrics", "callbacks", "pointing")
-    keys = schema_of(config, imports).keys()
-    found = Identity.of((key for key in keys if key.name != "data.path"), choosing)
-    if "stages" in config:
-        # Only the last stage can grow: it has built on the others.
-        *earlier, (last, _) = planned(config).items()
-        if any(stage.epochs is None for _, stage in earlier):
-            found.extendable &= {"self_critical.epochs"}
-        found.extendable.add(f"stages.{last}.epochs")
-    return found
+def placed(settings: Settings, composed: Composed, swept: Sequence[str] | None = None) -> Settings:
+    """With the run's folder as `out`. In a multirun, which has its `swept` keys, the folder lies
+    inside `out`. The same command gets the same folder, and so resumes."""
+    from groundtell.storage.checkpoint import KEY, read_checkpoint  # these bring in torch
+    from groundtell.tasks.training.recording import planned_record
+
+    root = Path(settings.out or "runs").expanduser()
+    if settings.start_from and Path(settings.start_from).expanduser().exists():
+        settings = as_begun(settings, read_checkpoint(settings.start_from)[KEY]["config"], composed)
+    if settings.out and swept is None:
+        return as_begun(settings, stored_config(root), composed).at(root)
+    record = planned_record(settings)
+    folder = root / _default_name(settings, record, composed, swept or ())
+    # An earlier release named it otherwise, and so does a change that same_code=true waives.
+    others = (
+        [] if folder.exists() else sorted(root.glob(f"*-seed{settings.seed}-??????/config.yaml"))
+    )
+    for path in others:
+        if (stored := _if_named_otherwise(path, settings, record)) is None:
+            continue
+        own = as_begun(settings, stored.config, composed)
+        alike = _swept(own.identity, swept or ()) == _swept(stored.identity, swept or ())
+        if alike and not why_another_run(stored, own, record, growing=False):
+            return own.at(path.parent)
+    return settings.at(folder)
 
 
-def essence(config: Config) -> dict[str, Any]:
-    """The settings that make a run what it is."""
-    return identity(config, imports=False).run
+def _default_name(
+    settings: Settings, record: Record, composed: Composed, swept: Sequence[str]
+) -> str:
+    """Jobs of a multirun differ in a `swept` key, whatever it decides."""
+    choices = {**composed.choices, **record.chosen}
+    groups = {key: choices.get(key) for key in swept if key not in ("model", "data")}
+    weights = settings.identity.weights | {"data.path": None} | record.inputs
+    known = digest([weights, record.code.weights, _swept(settings.identity, swept), groups])
+    model, data = (Path(choices.get(group) or "stored").name for group in ("model", "data"))
+    return f"{model}-{data}-seed{settings.seed}-{known[:6]}"
 
 
-def _apart(own: Identity, swept: Sequence[str]) -> dict[str, Any]:
-    others = own.scoring | own.settings[Decides.NOTHING]
+def _swept(identity: Identity, swept: Sequence[str]) -> Node:
+    others = identity.scoring | identity.settings[Decides.NOTHING]
     return {key: value for key, value in others.items() if within(key, swept)}
 
 
-def default_name(choices: Mapping[str, str], config: Config, swept: Sequence[str] = ()) -> str:
-    """The same command gets the same folder, and so resumes. Jobs of a multirun differ in a
-    `swept` key, whatever it decides."""
-    own = identity(config)
-    groups = {key: choices[key] for key in swept if key in choices and key not in ("model", "data")}
-    known = [own.run, own.code()["weights"], config["data"].get("path"), _apart(own, swept), groups]
-    model, data = (Path(choices.get(group) or "stored").name for group in ("model", "data"))
-    return f"{model}-{data}-seed{config['seed']}-{digest(known)}"
-
-
-def placed(
-    config: dict[str, Any],
-    choices: Mapping[str, str],
-    former: Callable[[], dict[str, Any] | None],
-    swept: Sequence[str] | None = None,
-) -> dict[str, Any]:
-    """`config` with its folder as `out`, or `former()` for a run that was begun as that model.
-    `swept` is None outside a multirun."""
-    named = config["out"] if swept is None else None
-    root = Path(config["out"] or "runs").expanduser()
-    folder = root if named else root / default_name(choices, config, swept or ())
-    # Format 1 had other default names.
-    older = [] if named or folder.exists() else root.glob(f"*-seed{config['seed']}-*/config.yaml")
-    for place in (folder, *sorted(path.parent for path in older)):
-        if (stored := stored_config(place)) is None or begun_in(stored) > 1:
-            continue
-        for known in filter(None, (config, former())):
-            growing = not identity(known).differences(identity(stored, False), growing=True)
-            if growing if place == folder else _is_same(stored, known, swept or ()):
-                return _begun_before(known, known is not config, place)
-    if (given := config.get("start_from")) and not (folder / "last.ckpt").exists():
-        from groundtell.storage.checkpoint import KEY, read_checkpoint  # brings in torch
-
-        started = read_checkpoint(existing(given, "start_from"))[KEY].get("config", {})
-        if begun_in(started) == 1 and (own := former()):
-            return _begun_before(own, True, folder)
-    return config | {"out": str(folder)}
-
-
-def _is_same(stored: Config, config: Config, swept: Sequence[str]) -> bool:
-    if stored.get("task") != "train" or identity(config).differences(identity(stored, False)):
-        return False
-    fingerprint = describe_corpus(config["data"])[0]
-    paths = {
-        Path(side["data"].get("path") or "").expanduser().resolve() for side in (stored, config)
-    }
-    same_data = (
-        fingerprint == stored["provenance"]["corpus_fingerprint"]
-        if fingerprint
-        else len(paths) == 1
-    )
-    return same_data and _apart(identity(config), swept) == _apart(identity(stored, False), swept)
-
-
-def _begun_before(config: dict[str, Any], changed: bool, folder: Path) -> dict[str, Any]:
-    if changed:
-        log.warning(
-            "%s goes on from before this model's defaults changed, and keeps those of then (for "
-            "gvd_cvae, gvd_cvae_literal's). For today's, start anew with another out=.",
-            folder,
-        )
-    return config | {"out": str(folder), "provenance": config["provenance"] | {"begun_in": 1}}
-
-
-def _changed_code(stored: Config, own: Identity, kind: str, config: Config) -> list[str]:
-    then = get(stored, f"provenance.code.{kind}")
-    return [] if config.get("same_code") else changed_modules(then, own.code()[kind])
-
-
-def refuse_other_run(folder: Path, config: Config, fingerprint: str | None) -> None:
-    """A folder with results goes on only with its own config. None stands for any corpus."""
-    if (stored := stored_config(folder)) is None:
-        return refuse_training_folder(folder)
-    if not any(
-        any(folder.glob(results)) for results in ("*.ckpt", "stages/*/*.ckpt", "metrics.json")
-    ):
+def _if_named_otherwise(path: Path, settings: Settings, record: Record) -> Stored | None:
+    """The run there, unless today's name for this one would have found it."""
+    named = settings.identity.paths & settings.identity.weights.keys()
+    all_known = named - {"data.path"} <= record.inputs.keys() and not settings.same_code
+    if all_known and f"begun_in: {record.format}".encode() in path.read_bytes():
+        return None  # without parsing, as a folder may hold hundreds
+    try:
+        stored = stored_in(path.parent)
+    except InputError:  # not one of ours
         return None
-    own, corpus = identity(config), stored["provenance"]["corpus_fingerprint"]
-    differences = own.differences(identity(stored, False), growing=True)
-    differences += [f"the corpus was {corpus}, is {fingerprint}"] * (
-        fingerprint not in (None, corpus)
+    return stored if stored and stored.config["task"] == "train" else None
+
+
+def as_begun(settings: Settings, stored: Node | None, composed: Composed) -> Settings:
+    """A run goes on with its stored values where its model's defaults have changed since."""
+    model, begun_in = (
+        get(settings.config, "provenance.chosen.model"),
+        record_in(stored or {}).begun_in,
     )
-    if differences:
-        raise InputError(
-            f"{folder}: holds a run with another config ({examples(differences)}). "
-            "Choose another out=, or repeat that run's command to resume it."
-        )
-    if modules := _changed_code(stored, own, "weights", config):
-        raise InputError(
-            f"{folder}: holds a run of other code ({examples(modules)} changed since). Choose "
-            "another out=, or add same_code=true if the change alters no result."
+    if stored is None or not migrations.has_other_defaults(model, begun_in):
+        return settings
+    if any(get(stored, key) != get(settings.config, key) for key in ("model._target_", "task")):
+        return settings
+    return Settings.validated(
+        changed(migrations.as_begun(settings.config, stored, composed.given), {})
+    )
+
+
+def why_another_run(stored: Stored, settings: Settings, record: Record, growing: bool) -> list[str]:
+    """What keeps `stored` from being reused, and `growing` lets it be given longer to train."""
+    by_content = {"data.path", *rules.known_inputs(stored.record, record)}
+    return [
+        *settings.identity.differences(stored.identity, by_content, growing),
+        *(f"{part} changed" for part in rules.changed_inputs(stored.record, record)),
+        *(f"{part} changed" for part in _changed_code(stored, settings, record)),
+    ]
+
+
+def _changed_code(stored: Stored, settings: Settings, record: Record) -> list[str]:
+    return [] if settings.same_code else rules.changed_code(stored.record, record, "weights")
+
+
+def begun_run(folder: Path) -> Stored | None:
+    """The run whose results are in `folder`."""
+    if any(any(folder.glob(results)) for results in (*CHECKPOINTS, "metrics.json")):
+        return (
+            stored if (stored := stored_in(folder)) and stored.config["task"] == "train" else None
         )
     return None
 
 
-def _scored_alike(stored: Config, config: Config) -> bool:
-    own = identity(config)
-    return own.scoring == identity(stored, False).scoring and not _changed_code(
-        stored, own, "scores", config
+def refuse_other_run(stored: Stored | None, settings: Settings, record: Record) -> None:
+    """A folder with results goes on only with the same settings, inputs and code."""
+    if stored and (differences := why_another_run(stored, settings, record, growing=True)):
+        only_code = len(differences) == len(_changed_code(stored, settings, record))
+        folder, remedy = settings.folder, "add same_code=true if the change alters no result"
+        if not only_code:
+            remedy = f"go on with that one by from_config={folder} out={folder}"
+        raise InputError(
+            f"{folder}: holds another run ({examples(differences)}). Choose another out=, or "
+            f"{remedy}."
+        )
+
+
+def is_scored_alike(stored: Stored, settings: Settings, record: Record) -> bool:
+    if settings.same_code:
+        record = record.model_copy(update={"code": stored.record.code})
+    by_content = {key for split in record.conditions.values() for key in split}
+    then, now = (
+        {k: v for k, v in own.scoring.items() if k not in by_content}
+        for own in (stored.identity, settings.identity)
     )
+    return then == now and not rules.why_scored_otherwise(stored.record, record)
 
 
-def is_finished(folder: Path, config: Config) -> bool:
-    """Whether running `config` in `folder` would only repeat its scores."""
-    if not has_scores(folder) or (stored := stored_config(folder)) is None:
+def is_finished(settings: Settings) -> bool:
+    """Whether running it would only repeat the scores in its folder."""
+    from groundtell.tasks.training.recording import full_record
+
+    if not has_scores(settings.folder) or (stored := begun_run(settings.folder)) is None:
         return False
-    refuse_other_run(folder, config, describe_corpus(config["data"])[0])
-    return _scored_alike(stored, config) and essence(stored) == identity(config).run
+    refuse_other_run(stored, settings, record := full_record(settings))
+    if why_another_run(stored, settings, record, growing=False) or not is_scored_alike(
+        stored, settings, record
+    ):
+        return False
+    if settings.same_code:
+        take_as_same_code(settings.folder, stored, record)
+    return True
 
 
-def describe_corpus(data: Config) -> tuple[str | None, int, bool]:
-    """Its fingerprint if that is known before it is built, its training images, and whether it is
-    synthetic."""
-    from groundtell.datamodules.corpus import Corpus, is_corpus  # brings in torch
+def take_as_same_code(folder: Path, stored: Stored, record: Record) -> None:
+    """Notes the user's word that today's code gives a stored run's results."""
+    if stored.record.knows_code and stored.record.code != record.code:
+        from groundtell.tasks.training.fitting import WRITES
 
-    own_reader = not data["_target_"].endswith(".corpus_module.CorpusModule")
-    if not data.get("path") or (own_reader and not is_corpus(Path(data["path"]).expanduser())):
-        return None, data.get("train_images", 0), "demo_seed" in data
-    corpus = Corpus(data["path"])
-    return (
-        None if own_reader else corpus.fingerprint,
-        len(corpus.images("train")),
-        corpus.info.synthetic,
-    )
-
-
-@contextmanager
-def claimed(folder: Path, config: Config) -> Iterator[None]:
-    """Holds `folder` for this run, unless it belongs to another or is in use."""
-    refuse_other_run(folder, config, config["provenance"]["corpus_fingerprint"])
-    stored = stored_config(folder)
-    if stored and has_scores(folder) and not _scored_alike(stored, config):
-        name = digest([identity(stored, False).scoring, get(stored, "provenance.code")])
-        log.info("The earlier scores are kept in %s.", keep_evaluation(folder, name))
-    with held(folder, config):
-        yield
+        with claim(folder, "train", WRITES, wait=True):
+            own = stored.record.model_copy(update={"code": record.code})
+            write_config(folder, stored.config | {"provenance": own.model_dump()})

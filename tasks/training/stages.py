@@ -2,145 +2,193 @@
 
 import copy
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from pytorch_lightning import Trainer
 
-from groundtell.acceleration import choose_compilation, compile_kernels
-from groundtell.callbacks.selection import monitored
+from groundtell.acceleration import choose_compilation, compile_kernels, tune_gpu
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.errors import InputError
-from groundtell.lightning_modules.captioner import CaptionerModule, TrainedModule
+from groundtell.lightning_modules.captioner import CaptionerModule
+from groundtell.lightning_modules.trained import TrainedModule
+from groundtell.networks.agreement import require_agreement
 from groundtell.networks.captioner import Captioner
-from groundtell.networks.stepwise import reading_fault
+from groundtell.provenance.record import Record
+from groundtell.settings import Node
 from groundtell.settings.parts import build, locate
-from groundtell.settings.stages import Stage, planned
 from groundtell.storage.checkpoint import read_checkpoint, require_fit
 from groundtell.storage.files import existing, read_json
-from groundtell.storage.run_folder import stored_config
 from groundtell.storage.transfer import start_from
-from groundtell.tasks.cli.composing import upgraded
+from groundtell.tasks.stored import Stored
+from groundtell.tasks.training.lineage import Lineage
 from groundtell.tasks.training.loggers import stage_loggers
-from groundtell.tasks.training.run_folder import essence
-from groundtell.tasks.training.trainers import (
-    callbacks_of,
-    make_trainer,
-    refusals_of_lightning,
-    tune,
-)
+from groundtell.tasks.training.plan import Stage
+from groundtell.tasks.training.settings import Settings
+from groundtell.tasks.training.trainers import make_trainer, refusals_of_lightning
 
 log = logging.getLogger(__name__)
 
 
-def build_module(config: Mapping[str, Any], data: CorpusModule) -> CaptionerModule:
+def build_module(settings: Settings, data: CorpusModule) -> CaptionerModule:
     """`model._target_` names a network, or a LightningModule that builds one."""
-    node, target = dict(config["model"]), locate(config["model"]["_target_"])
+    node, target = dict(settings.model), locate(settings.model["_target_"])
     if isinstance(target, type) and issubclass(target, Captioner):
-        if config["callbacks"].get("beta"):
+        if settings.callbacks.get("beta"):
             raise InputError("A β needs a module. Subclass GvdCvaeModule, with your network_class.")
         del node["_target_"]
-        return CaptionerModule(data.info, config, network_class=target, **node)
-    module: CaptionerModule = build(node, data.info, config)
+        return CaptionerModule(data.info, settings.config, network_class=target, **node)
+    module: CaptionerModule = build(node, data.info, settings.config)
     return module
 
 
-def _file(trainer: Trainer, name: str) -> Path:
-    return Path(trainer.default_root_dir, name)
+class _Fit(NamedTuple):
+    stage: Stage
+    settings: Settings
+    data: CorpusModule
+    trainer: Trainer
+
+    def file(self, name: str) -> Path:
+        return Path(self.trainer.default_root_dir, name)
+
+    def stored_weights(self) -> Path | None:
+        """Its last.ckpt, or else the best.ckpt of a run that can only be scored again."""
+        if self.file("last.ckpt").exists():
+            return self.file("last.ckpt")
+        scored = self.file("best.ckpt").exists() and self.file("metrics.json").exists()
+        return self.file("best.ckpt") if scored else None
 
 
-def _can_select(config: Mapping[str, Any], data: CorpusModule) -> bool:
+def _can_select(settings: Settings, data: CorpusModule) -> bool:
     """Whether the validation split can tell a better checkpoint from a worse."""
-    score = monitored(config["monitor"], config["monitor_mode"], callbacks_of(config))
-    images = sum(map(bool, data.references("val").values()))
-    if images < score.least_images:
-        reason = f"{config['monitor']} needs {score.least_images}" if images else "none"
+    least = settings.monitored()[0].least_images
+    if (images := sum(map(bool, data.references("val").values()))) < least:
         log.warning(
-            "Captioned validation images: %s. The last weights are kept as the best.", reason
+            "Captioned validation images: %s. The last weights are kept as the best.",
+            f"{settings.monitor} needs {least}" if images else "none",
         )
-    return images >= score.least_images
+    return images >= least
 
 
 class Stages:
     def __init__(
-        self, config: dict[str, Any], folder: Path, data: CorpusModule | None = None
+        self, settings: Settings, data: CorpusModule, record: Record, stored: Stored | None
     ) -> None:
-        self.config, selects = upgraded(config), data is None or _can_select(config, data)
-        *earlier, last = planned(self.config).values()
-        self._stages: list[tuple[Stage, dict[str, Any], Trainer]] = []
-        for stage in (*earlier, last):
-            own, place = stage.config(self.config), folder / "stages" / stage.name
-            trainer = make_trainer(
-                own, folder if stage is last else place, stage.validates and selects
-            )
-            resumes = _file(trainer, "last.ckpt").exists()
-            scored = all(_file(trainer, n).exists() for n in ("best.ckpt", "metrics.json"))
-            if resumes or scored:
-                self._stages.clear()  # it has built on the others, which are done
-            self._stages.append((stage, own, trainer))
-        self.trainer, self._several = trainer, bool(earlier)
-        self._only_scores = scored and not resumes
-        self.begun = _file(self._stages[0][2], "last.ckpt").exists()
-        if self._only_scores and essence(stored_config(folder) or config) != essence(config):
+        self.settings, folder, selects = (
+            settings,
+            settings.folder.resolve(),
+            _can_select(settings, data),
+        )
+        self._fits: list[_Fit] = []  # those that are still to do
+        for stage in settings.planned_stages:
+            own, is_last = settings.in_stage(stage), stage is settings.planned_stages[-1]
+            view = copy.copy(data) if own.data == settings.data else build(own.data, seed=own.seed)
+            place = folder if is_last else folder / "stages" / stage.name
+            fit = _Fit(stage, own, view, make_trainer(own, place, stage.validates and selects))
+            # One that has begun has built on the others, which are done.
+            self._fits = [fit] if fit.stored_weights() else [*self._fits, fit]
+        self.trainer, self._resumed = fit.trainer, self._fits[0].stored_weights()
+        self._only_scores = self._resumed == fit.file("best.ckpt")
+        self.begun = self._resumed is not None and not self._only_scores
+        if (
+            self._only_scores
+            and stored
+            and settings.identity.differences(stored.identity, settings.identity.paths)
+        ):
             raise InputError(
                 f"{folder}: has no last.ckpt to go on from, and its best.ckpt stays. Restore it, "
                 f"or train on with start_from={folder / 'best.ckpt'} and another out=."
             )
+        self._lineage = self._traced(record, data)
+        self.record = _continued(record, stored if self._resumed else None, settings.same_code)
+        self.record = self.record.stamped(**self._lineage.recorded())
 
-    def first_module(self, data: CorpusModule) -> CaptionerModule:
-        torch.manual_seed(self.config["seed"])
-        return build_module(self._stages[0][1], data)
+    def _traced(self, record: Record, data: CorpusModule) -> Lineage:
+        """Refuses a run that would be scored, or choose its checkpoint, on what it has seen."""
+        settings, lineage = self.settings, Lineage(supervision=frozenset(record.supervision or ()))
+        if before := self._resumed or (
+            settings.start_from and existing(settings.start_from, "start_from")
+        ):
+            lineage |= Lineage.of_checkpoint(before, data.corpus)
+        model = "this run or its start_from" if settings.start_from else "this run"
+        for fit in self._fits:
+            lineage |= Lineage.of_corpus(fit.data.corpus)
+            if getattr(locate(fit.settings.model["_target_"]), "needs_annotations", False):
+                lineage |= Lineage(supervision=frozenset(["loss"]))
+        lineage.require_held_out(data.corpus, dict.fromkeys(["val", *settings.evaluate_on]), model)
+        return lineage
 
-    def start(self, module: CaptionerModule, data: CorpusModule) -> None:
-        """Sets the weights that a run which has not begun starts from."""
+    @property
+    def config(self) -> Node:
+        """As config.yaml stores it."""
+        return self._recorded(self.settings).config
+
+    def _recorded(self, settings: Settings) -> Settings:
+        config = settings.config | {"provenance": self.record.model_dump()}
+        if given := settings.data.get("path"):  # so that task=evaluate finds it from anywhere
+            config["data"] = settings.data | {"path": str(Path(given).expanduser().resolve())}
+        return settings.model_copy(update={"config": config})
+
+    def first_module(self) -> CaptionerModule:
+        """With the weights that a run which has not begun starts from."""
+        settings, data = self._recorded(self._fits[0].settings), self._fits[0].data
+        torch.manual_seed(settings.seed)
+        module = build_module(settings, data)
         module.attach(view := copy.copy(data))
-        if self.begun or self._only_scores:
-            return
-        module.survey(view)
-        if given := self.config.get("start_from"):
-            stored = read_checkpoint(existing(given, "start_from"))
-            start_from(stored, module.network, module.settings, module.info, given)
-        if fault := reading_fault(module.network, view.sample_batch()):
-            log.warning(fault)
+        if self._resumed:
+            module.on_load_checkpoint(read_checkpoint(self._resumed))
+        else:
+            module.initialise(view)
+            if given := settings.start_from:
+                start_from(
+                    read_checkpoint(given), module.network, module.settings, module.info, given
+                )
+            require_agreement(module.network, view.sample_batch())
+        module.trained_on = self._lineage.as_tensor()
+        return module
 
-    def fit(
-        self, source: CaptionerModule, data: CorpusModule
-    ) -> tuple[TrainedModule, dict[str, float]]:
+    def fit(self, first: CaptionerModule) -> tuple[TrainedModule, dict[str, float]]:
         """The last stage's module with its best weights, and figures about the training."""
-        figures: dict[str, float] = {}
-        module: TrainedModule = source
-        for number, (stage, config, trainer) in enumerate(self._stages):
-            if trainer is not self.trainer:
-                trainer.loggers = stage_loggers(self.trainer.loggers, trainer, stage.name)
-            same_data = config["data"] == self.config["data"]
-            view = copy.copy(data) if same_data else build(config["data"], seed=config["seed"])
-            if number:
-                before, module = module, build_module(config, view)
-                module.network.load_state_dict(before.network.state_dict())
-                module.load_state_dict(before.state_dict(), strict=False)  # of the added losses
-            if stage.module:
-                module = build(stage.module, module, view.training_sentences())
-            module.surveyed = True
-            module.attach(view)
-            if self._several or stage.module:
-                log.info("Stage: %s", stage.name.replace("_", " "))
-            if stage.module or "first_stage" in config or module.network.in_first_stage:
-                module.freeze_idle(view.sample_batch())
-            figures = self._fit(module, view, config, trainer)
+        module: TrainedModule = first
+        for fit in self._fits:
+            if fit.trainer is not self.trainer:
+                fit.trainer.loggers = stage_loggers(
+                    self.trainer.loggers, fit.trainer, fit.stage.name
+                )
+            if fit is not self._fits[0]:
+                before, module = module, build_module(self._recorded(fit.settings), fit.data)
+                module.continue_from(before)
+            if fit.stage.module:
+                module = build(fit.stage.module, module, fit.data.training_sentences())
+            module.initialised = True
+            module.attach(fit.data)
+            if len(self.settings.planned_stages) > 1 or fit.stage.module:
+                log.info("Stage: %s", fit.stage.name.replace("_", " "))
+            if fit.stage.module or fit.settings.first_stage or module.network.in_first_stage:
+                module.freeze_idle(fit.data.sample_batch())
+            figures = self._fit(module, fit)
         return module, figures
 
-    def _fit(
-        self, module: TrainedModule, data: CorpusModule, config: dict[str, Any], trainer: Trainer
-    ) -> dict[str, float]:
-        tune(config, trainer.strategy.root_device)
-        last, best = _file(trainer, "last.ckpt"), _file(trainer, "best.ckpt")
+    def _fit(self, module: TrainedModule, fit: _Fit) -> dict[str, float]:
+        _, settings, data, trainer = fit
+        last, best, device = (
+            fit.file("last.ckpt"),
+            fit.file("best.ckpt"),
+            trainer.strategy.root_device,
+        )
+        tune_gpu(
+            settings.gpu_tuning,
+            device,
+            tf32=settings.tf32,
+            fused_lstm=settings.fused_lstm,
+            float64_sums=settings.float64_sums,
+        )
         if self._only_scores:
             log.info("%s is missing, so nothing trains: scoring best.ckpt again.", last)
-            stop = read_json(_file(trainer, "metrics.json")).get("train/updates_at_stop", 0)
+            stop = read_json(fit.file("metrics.json")).get("train/updates_at_stop", 0)
         else:
-            choose_compilation(config["compile"], trainer.strategy.root_device, module.network)
+            choose_compilation(settings.compile, device, module.network)
             try:
                 with refusals_of_lightning():
                     trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None)
@@ -149,9 +197,23 @@ class Stages:
             trainer.strategy.barrier()
             module.zero_grad()
             stop = trainer.global_step
-        if trainer.fast_dev_run or not (best.exists() or last.exists()):  # type: ignore[attr-defined]
+        if settings.trainer.get("fast_dev_run") or not (best.exists() or last.exists()):
             return {}
         chosen = read_checkpoint(best if best.exists() else last)
         require_fit(chosen, module.network, module.info, best)
         module.load_state_dict(chosen["state_dict"])
         return {"train/updates_at_best": chosen["global_step"], "train/updates_at_stop": stop}
+
+
+def _continued(record: Record, stored: Stored | None, same_code: bool) -> Record:
+    """What was unknown when a run began stays so, and a file that has since gone stays known."""
+    if stored is None:
+        return record
+    then = stored.record
+    code = (
+        record.code
+        if then.knows_code or same_code
+        else record.code.model_copy(update={"weights": then.code.weights})
+    )
+    inputs = then.inputs | record.inputs if then.knows_code else record.inputs | then.inputs
+    return record.model_copy(update={"begun_in": then.begun_in, "code": code, "inputs": inputs})

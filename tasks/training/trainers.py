@@ -2,18 +2,17 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ProgressBar, TQDMProgressBar
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from groundtell.acceleration import has_bfloat16, keep_freed_memory, tune_gpu
+from groundtell.acceleration import has_bfloat16, keep_freed_memory
 from groundtell.acceleration.cpus import keep_to_share
 from groundtell.callbacks.resuming import AtomicCheckpointIO
 from groundtell.callbacks.selection import BestCheckpoint
@@ -29,8 +28,9 @@ from groundtell.settings import (
     Whole,
     never,
 )
-from groundtell.settings.parts import build as build
+from groundtell.settings.parts import build
 from groundtell.settings.ranges import Range
+from groundtell.tasks.settings import EvaluationSettings
 
 # Lightning's advice that does not apply here.
 _NEEDLESS = (
@@ -96,35 +96,30 @@ def refusals_of_lightning() -> Iterator[None]:
         raise InputError(f"A trainer or callback setting is refused: {error}") from None
 
 
-def callbacks_of(config: Mapping[str, Any]) -> list[Callback]:
+def callbacks_of(settings: EvaluationSettings) -> list[Callback]:
     with refusals_of_lightning():
-        return [build(node) for node in config["callbacks"].values() if node]
+        return [build(node) for node in settings.callbacks.values() if node]
 
 
 def automatic_precision(accelerator: str) -> str:
     return "bf16-mixed" if accelerator in ("auto", "gpu", "cuda") and has_bfloat16() else "32-true"
 
 
-def tune(config: Mapping[str, Any], device: torch.device) -> None:
-    parts = {key: config[key] for key in ("tf32", "fused_lstm", "float64_sums") if key in config}
-    tune_gpu(config.get("gpu_tuning", False), device, **parts)
-
-
-def make_trainer(config: Mapping[str, Any], folder: Path, validates: bool = True) -> Trainer:
+def make_trainer(settings: EvaluationSettings, folder: Path, validates: bool = True) -> Trainer:
     for message in _NEEDLESS:
         warnings.filterwarnings("ignore", message)
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     keep_freed_memory()
     keep_to_share()
-    options = dict(config["trainer"])
+    options = dict(settings.trainer)
     if options.get("precision") == "auto":
         fastest = automatic_precision(options.get("accelerator", "auto"))
-        options["precision"] = fastest if config.get("gpu_tuning") else "32-true"
+        options["precision"] = fastest if getattr(settings, "gpu_tuning", False) else "32-true"
     plugins: list[Any] = [AtomicCheckpointIO()]
     if SLURMEnvironment.detect():  # the launcher or SLURM requeues, and the run resumes by itself
         plugins.append(SLURMEnvironment(auto_requeue=False))
-    callbacks = callbacks_of(config)
+    callbacks = callbacks_of(settings)
     if not validates:
         options |= {"limit_val_batches": 0, "num_sanity_val_steps": 0}
         callbacks = [

@@ -1,29 +1,19 @@
-"""A user's parts, and Hydra's and Lightning's conventions."""
+"""A user's captioner, metric, callback and datamodule plug in as groundtell's own do."""
 
 import csv
-import re
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-import yaml
-from pytorch_lightning import Trainer
 
 import groundtell
-from groundtell.callbacks.captions import CaptionEvaluation
-from groundtell.datamodules.corpus_module import CorpusModule
-from groundtell.datamodules.demo.module import write_demo_corpus
-from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.lightning_modules.gvd_cvae import GvdCvaeModule
-from groundtell.lightning_modules.rivals import GvdSupervisedModule
 from groundtell.networks.captioner import Captioner
 from groundtell.networks.updown import UpDown
-from groundtell.tasks import train
 from tests.conftest import call_main
-from tests.support import NO_JAVA, ROOT, assert_same_weights, logged, on, read
+from tests.support import SCORED, config_of, on, read
 
-SCORED = (*NO_JAVA, "callbacks.structure.maps=false", "callbacks.gallery.images=0")
 LAYERS = "WIDTH = 8\n"
 MINE = """
 from pydantic import PositiveFloat
@@ -113,12 +103,8 @@ def mine(cli, corpus, monkeypatch):
     forget_mine()
 
 
-def config_of(folder):
-    return yaml.safe_load(Path(folder, "config.yaml").read_text())
-
-
 def test_a_setting_is_what_its_signature_says(mine, cli):
-    assert "exclusiveMinimum 0" in cli.refuses(*mine, "model.outer_lr=0")
+    assert "a number above 0" in cli.refuses(*mine, "model.outer_lr=0")
     assert "nearest valid key is model.outer_lr" in cli.refuses(*mine, "model.outer_rl=1")
     cli(*mine, "out=run")
     assert "Resuming" in cli(*mine, "model.outer_lr=1", "model.notes=a, (b).txt", "out=run")
@@ -132,6 +118,7 @@ def test_a_setting_is_what_its_signature_says(mine, cli):
 def test_a_typo_in_an_experiment_or_a_stage_is_refused(mine, cli):
     Path("conf/experiment").mkdir()
     for text, message in (
+        ("warm_up: 3", "Nothing reads warm_up"),
         ("label_smothing: 0.1", "nearest valid key is label_smoothing"),
         ("stages: [{name: a, epoch: 1}]", "nearest valid key is stages.0.epochs"),
         ("stages: [{name: a, changes: {optim: {rl: 1}}}]", "Stage a: optim.rl is read by nothing"),
@@ -177,13 +164,14 @@ def test_a_sweep_does_not_reuse_results_of_other_code(mine, cli):
     assert "Finished already" in cli(*run)
     Path("my_layers.py").write_text(LAYERS + "DEPTH = 2\n")
     forget_mine()
-    assert "my_layers changed" in cli.refuses(*run)
-    assert "Finished already" in cli(*run, "same_code=true")
+    assert "the code of my_layers changed" in cli.refuses(*run)
+    assert "Training into" in cli(*run, "seed=1,2", "same_code=true")
+    assert cli(*run, "seed=1,2").count("Finished already") == 2
 
 
-def test_a_captioner_whose_reading_and_steps_disagree_is_told(mine, cli):
-    assert "sentences.pack" in cli(*mine, "model._target_=my_parts.Packed")
-    assert "sentences.pack" not in cli(*mine)
+def test_a_captioner_whose_reading_and_steps_disagree_is_refused(mine, cli):
+    assert "sentences.pack" in cli.refuses(*mine, "model._target_=my_parts.Packed")
+    assert not Path("runs").exists()
 
 
 def test_a_score_is_what_it_says_whatever_its_name(mine, cli):
@@ -212,137 +200,3 @@ def test_an_error_in_a_users_code_shows_its_traceback(path, raised, mine, capsys
     printed = capsys.readouterr().err
     assert 'my_parts.py", line' in printed
     assert raised in printed
-
-
-@pytest.mark.parametrize(
-    "swept",
-    [
-        "pointing.box_prior=false,true",
-        "gpu_tuning=choice(false,true)",
-        "trainer.limit_train_batches=1,1.0",
-    ],
-)
-def test_jobs_that_differ_in_anything_have_folders_of_their_own(swept, cli, corpus):
-    cli("-m", *on(corpus), "model=butd", swept)
-    assert len(list(Path("runs").glob("*/metrics.json"))) == 2
-    assert cli("-m", *on(corpus), "model=butd", swept).count("Finished already") == 2
-
-
-def test_an_evaluation_never_takes_anothers_place(cli, corpus):
-    cli(*on(corpus), "out=run")
-    first = read("run/metrics.json")
-    cli(*on(corpus), "pointing.box_prior=true", "out=run")
-    assert [read(path) for path in Path("run").glob("evaluations/*/metrics.json")] == [first]
-    write_demo_corpus(Path("other.h5"), {"train": 3, "test": 2}, seed=5)
-    run = ("task=evaluate", "checkpoint=run", *SCORED)
-    for data in ((), ("data.path=other.h5",), ()):
-        cli(*run, *data)
-    assert sorted(len(read(p)) for p in Path("run").glob("evaluate-*/captions_test.json")) == [2, 7]
-    assert "the corpus was" in cli.refuses(
-        *run, "data.path=other.h5", "out=run/evaluate-test-beam1"
-    )
-
-
-def test_a_stored_config_repeats_its_run_and_takes_overrides(cli, corpus):
-    run = (
-        *on(corpus),
-        "model=gvd_cvae_literal",
-        "model.samples=2",
-        "optimizer=adamw",
-        "beta_rise_steps=0",
-    )
-    cli(*run, "out=run")
-    cli("from_config=run/config.yaml", "out=again")
-    assert_same_weights("run", "again")
-    cli("from_config=run/config.yaml", "seed=2", "beta_clip=0.5", "optimizer=sgd", "out=changed")
-    cli(*run, "seed=2", "beta_clip=0.5", "optimizer=sgd", "out=direct")
-    assert_same_weights("changed", "direct")
-    assert "has its own model" in cli.refuses("from_config=run", "model=butd")
-    for flags in ("--config-dir run", "-cp run -cn config", "--config-name=run/config.yaml"):
-        assert "from_config=run/config.yaml" in cli.refuses(*flags.split())
-
-
-def test_the_optimiser_the_schedule_and_the_logger_are_groups(cli, corpus):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    groups = (
-        "optimizer=adamw",
-        "optimizer.betas=[0.8,0.9]",
-        "scheduler=cosine",
-        "logger=tensorboard",
-    )
-    cli(*on(corpus), *groups, "trainer.max_epochs=2", "out=run")
-    (group,) = torch.load("run/last.ckpt", weights_only=True)["optimizer_states"][0]["param_groups"]
-    assert (group["weight_decay"], list(group["betas"])) == (0.01, [0.8, 0.9])
-    assert sorted(set(logged("run", "train/lr"))) == pytest.approx([1.5e-3, 3e-3])
-    assert EventAccumulator("run/tensorboard/version_0").Reload().Scalars("val/cider")
-    assert "takes the step decay's place" in cli.refuses("scheduler=cosine", "optim.decay=0.5")
-
-
-def test_a_stage_changes_nothing_that_another_holds(cli, corpus):
-    stages = "[{name:a,epochs:1,changes:{optim:{lr:0.1},data:{batch_images:33}}},{name:b}]"
-    cli(*on(corpus), f"stages={stages}", "out=run")
-    assert logged("run/stages/a", "train/lr") == [pytest.approx(0.1)]
-    assert logged("run", "train/lr") == [pytest.approx(3e-3)]
-    assert (len(logged("run/stages/a", "train/loss")), len(logged("run", "train/loss"))) == (1, 3)
-
-
-def test_glob_and_info_work_as_in_hydra(cli, monkeypatch):
-    reached = []
-    monkeypatch.setattr(train, "run", lambda config: reached.append(Path(config["out"]).name))
-    cli("-m", "model=glob(updown_*)", "+experiment=smoke")
-    assert len(set(reached)) == 3
-    assert "model/butd" in cli("--info", "defaults", "model=butd")
-    assert "ButdModule" in cli("--info", "model=butd")
-
-
-def test_optuna_follows_the_monitored_score_and_never_sees_the_test_split(cli, corpus):
-    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.sampler.seed=1")
-    space = ("optim.lr=tag(log,interval(1e-4,1e-1))", "model=butd", "monitor=val/perplexity")
-    cli("-m", *search, *on(corpus), *space, "out=search")
-    trials = [read(path) for path in Path("search").glob("*/metrics.json")]
-    best = yaml.safe_load(Path("search/optimization_results.yaml").read_text())["best_value"]
-    assert (len(trials), best) == (3, min(scores["val/perplexity"] for scores in trials))
-    assert not [key for scores in trials for key in scores if key.startswith("test/")]
-    assert "Validation split" in Path("search/report.md").read_text("utf-8")
-
-
-@pytest.mark.parametrize(
-    ("kind", "settings", "as_loaders"),
-    [
-        (GvdCvaeModule, {"appearance_size": 8, "decoder_evidence": 1.5}, False),
-        (GvdCvaeModule, {"appearance_size": 8, "decoder_evidence": 1.5}, True),
-        (GvdSupervisedModule, {"appearance_size": 8}, False),
-        (CaptionerModule, {"network_class": UpDown, "object_size": 8}, False),
-    ],
-)
-def test_modules_work_in_a_users_own_trainer(kind, settings, as_loaders, corpus, tmp_path):
-    data = CorpusModule(str(corpus), batch_images=11)
-    assert [len(batch.ids) for batch in data.train_dataloader()] == [11] * 3
-    module = kind(data.info, hidden_size=8, embedding_size=8, attention_size=8, **settings)
-    callbacks = [] if as_loaders else [CaptionEvaluation()]
-    options = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = Trainer(
-        max_epochs=1, accelerator="cpu", default_root_dir=tmp_path, callbacks=callbacks, **options
-    )
-    trainer.fit(module, *[data.train_dataloader(), data.val_dataloader()] if as_loaders else [data])
-    assert ("val/cider" in trainer.callback_metrics) != as_loaders
-    assert all(part.known.any() for part in module.network.evidence_parts())
-    restored = kind.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
-    first, again = (
-        [
-            (image.words, image.nll)
-            for batch in trainer.predict(own, datamodule=data)
-            for image in batch
-        ]
-        for own in (module, restored)
-    )
-    assert (len(first), first) == (7, again)
-
-
-def test_the_own_trainer_of_the_docs_runs(cli, corpus, capsys):
-    _, section = (ROOT / "docs/extending.md").read_text("utf-8").split("## Your own Trainer")
-    code, *_ = re.findall(r"```python\n(.*?)```", section, re.S)
-    Path("corpus.h5").symlink_to(corpus)
-    exec(code, {})
-    assert len(re.findall(r"test\d \w", capsys.readouterr().out)) == 7

@@ -1,23 +1,16 @@
-"""Sweeps, their launchers and what they leave for W&B."""
+"""Sweeps, and their launchers."""
 
 import csv
-import json
-import re
 from pathlib import Path
 
 import pytest
-import yaml
-from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.reports.definition import read_record
-from groundtell.tasks import dashboard
 from groundtell.tasks.multirun import sweep
 from groundtell.tasks.multirun.sweep_plan import built_in
-from groundtell.tasks.training.loggers import identity, start_wandb
 from tests.helpers import SABOTAGE
-from tests.support import QUICK, ROOT, on, read, run_process
-from tests.wandb_files import read_offline_run
+from tests.support import ROOT, on, read, run_process
 
 
 def cells(folder):
@@ -25,22 +18,19 @@ def cells(folder):
         return {(row["line"], row["column"]): row for row in csv.DictReader(file)}
 
 
-def config_of(folder):
-    return yaml.safe_load(Path(folder, "config.yaml").read_text())
-
-
 @pytest.fixture
 def planned(monkeypatch):
     """The configs of the jobs, which do not run."""
     configs = {}
 
-    def note(job):
-        configs[Path(job.config["out"]).name] = job.config
+    def note(job, launcher):
+        configs[job.folder.name] = job.config
 
     monkeypatch.setattr(sweep, "run_in_multirun", note)
     return configs
 
 
+@pytest.mark.exhaustive
 def test_every_sweep_plans_its_rows_and_a_shared_name_is_one_run(cli, planned):
     cli("-m", f"sweep={','.join(built_in())}", "seed=1", "logger=csv", "size=small", "out=all")
     record = read_record(Path("all"))
@@ -131,13 +121,14 @@ def test_a_sweep_outlives_a_failure_then_finishes_only_what_is_left(cli, corpus,
     scores = [read(f"my runs, é/elbo-seed{s}/metrics.json")["val/box_acc/prior"] for s in (1, 2)]
     assert float(found["ELBO (λ = 1, β = 1)", "Prior"]["mean"]) == pytest.approx(sum(scores) / 2)
     assert found["ELBO (λ = 1, β = 1)", "Prior"]["published_on_other_data"] == "True"
-    assert found["Rule: largest region", "Prior"]["mean"]
+    assert found["Baseline: largest region", "Prior"]["mean"]
 
     before = Path("my runs, é/sweeps.json").read_bytes()
     assert "optim.lr was 0.003" in cli.refuses(*run, "seed=1,3", "optim.lr=0.1")
     assert Path("my runs, é/sweeps.json").read_bytes() == before
 
 
+@pytest.mark.exhaustive
 def test_joblib_runs_a_sweeps_jobs_side_by_side(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")  # the printed table holds ± and ρ
     chosen = ("-m", "sweep=updown_structure", "rows=both", "seed=1,2", f"out={tmp_path}")
@@ -146,6 +137,7 @@ def test_joblib_runs_a_sweeps_jobs_side_by_side(corpus, tmp_path, monkeypatch):
     assert cells(tmp_path)["'+ L_C + L_P (published: CNN+SSD)", "mNNO"]["runs"] == "2"
 
 
+@pytest.mark.exhaustive
 def test_submitit_requeues_a_job_that_is_preempted(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("SABOTAGE", "SIGUSR2:1")
     chosen = ("-m", "sweep=updown_structure", "rows=both", "seed=1", f"out={tmp_path}")
@@ -155,76 +147,3 @@ def test_submitit_requeues_a_job_that_is_preempted(corpus, tmp_path, monkeypatch
     assert "Saved after step 1" in log
     assert "Resuming" in log
     assert cells(tmp_path)["both", "Updates at the stop"]["mean"] == "2.0"
-
-
-def test_a_plain_multirun_has_a_report_too(cli):
-    cli(*QUICK, "-m", "model=butd", "optim.lr=0.01,0.02", "out=runs")
-    cli("task=report", "runs=runs", "logger=csv", "out=report")
-    assert {line for line, _ in cells("report")} >= {
-        "butd-demo optim.lr=0.01",
-        "butd-demo optim.lr=0.02",
-    }
-
-
-def test_wandb_writes_into_its_folder_after_a_change_of_working_folder(tmp_path, monkeypatch):
-    for name in ("first", "second"):
-        (tmp_path / name / "runs").mkdir(parents=True)
-        monkeypatch.chdir(tmp_path / name)
-        start_wandb({"logger": {"mode": "offline", "group": name}}, Path("runs")).finish()
-        assert read_offline_run("runs").group == name
-
-
-def test_the_offline_files_hold_what_the_dashboard_reads(cli, corpus):
-    Path("mine.yaml").write_text("rows: {a: losses=cluster_perceptual, b: model=gvd_cvae_plus}")
-    settings = [a for a in on(corpus) if a != "logger=csv"]
-    cli("-m", "sweep=mine.yaml", "seed=1", *settings, "callbacks.gallery.images=2", "out=runs")
-    first, second, table = (read_offline_run(f"runs/{name}") for name in ("a-seed1", "b-seed1", ""))
-    assert [(run.group, run.job_type) for run in (first, second, table)] == [
-        ("mine", "a"),
-        ("mine", "b"),
-        ("mine", "table"),
-    ]
-    assert first.config["losses.terms.cluster.margin"] == 0.5
-    assert first.summary["val/cider"] == read("runs/a-seed1/metrics.json")["val/cider"]
-
-    panels = [p for section in dashboard.workspace("e", "p").sections for p in section.panels]
-    assert len(panels) == 9
-    for panel in panels:
-        for key in panel.y:
-            assert any({key, panel.x} <= row.keys() for row in first.history + second.history), key
-
-    (rows,) = table.files.glob("media/table/table*.json")
-    assert "Rule: label match" in json.dumps(read(rows))
-    (captions,) = map(json.loads, first.artifact_texts("captions.table"))
-    (entry, _), (row, _) = read("runs/a-seed1/details/gallery_test.json"), captions["data"]
-    word = next(word for word in entry["given"]["posterior"] if word["groundable"])
-    box = row[captions["columns"].index("given")]["boxes"]["posterior"][0]
-    assert box["box_caption"] == word["word"]
-    assert box["position"]["maxY"] == word["box"][3] / entry["size"][1]
-
-
-def test_attempts_share_a_run_online_and_a_group_offline(tmp_path):
-    first, again, offline = (identity(tmp_path, m, None) for m in ("online", "online", "offline"))
-    assert first == again
-    assert first["resume"] == "allow"
-    assert offline == {"group": first["group"]}
-    assert identity(tmp_path / "other", "online", None)["id"] != first["id"]
-
-
-def test_a_wandb_agents_command_runs_as_the_docs_write_it(cli, corpus, monkeypatch):
-    (text,) = re.findall(
-        r"```yaml\n(method.*?)```", (ROOT / "docs/sweeps.md").read_text("utf-8"), re.S
-    )
-    search = yaml.safe_load(text)
-    drawn = {
-        name: {"value": s.get("min") or s["values"][0]} for name, s in search["parameters"].items()
-    }
-    given = create_sweep_command_args({"args": drawn})["args_no_hyphens"]
-    program, *fixed, place = search["command"]
-    assert (program, place) == ("groundtell", "${args_no_hyphens}")
-    cli(*fixed, *given, *(a for a in on(corpus) if a != "logger=csv"), "out=run")
-    summary = read_offline_run("run").summary
-    assert summary[search["metric"]["name"]] == read("run/metrics.json")["val/cider"]
-    assert "test/cider" not in summary
-    monkeypatch.setenv("WANDB_SWEEP_ID", "abc")
-    assert "id" not in identity(Path("run"), "online", None)

@@ -1,4 +1,4 @@
-# What Hydra multiruns for `sweep=NAME`: one job per row and seed, each with a config of its own.
+# What Hydra's launcher composes for a job of `sweep=NAME`, whose settings are known already.
 defaults:
   - _self_
   - override hydra/job_logging: none

@@ -8,7 +8,6 @@ import torch
 
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.storage.run_state import has_scores
-from groundtell.tasks.cli.arguments import groups
 from tests.conftest import call_main
 from tests.helpers import SABOTAGE
 from tests.support import assert_same_weights, logged, on, read, run_process
@@ -20,7 +19,19 @@ def step_of(checkpoint):
     return torch.load(checkpoint, weights_only=True)["global_step"]
 
 
-@pytest.mark.parametrize("model", [*(f"model={name}" for name in groups()["model"]), SELF_CRITICAL])
+# With these, every kind of state and every random draw that a model has is resumed.
+OTHERS = "updown_cluster_perceptual gvd_supervised cyclical dpa pos_scan"
+OTHERS += " gvd_cvae_plus sub_gc latent_transformer"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "model=gvd_cvae_literal",
+        SELF_CRITICAL,
+        *(pytest.param(f"model={name}", marks=pytest.mark.exhaustive) for name in OTHERS.split()),
+    ],
+)
 def test_every_model_resumes_mid_epoch_to_the_result_of_an_unbroken_run(
     model, cli, corpus, monkeypatch
 ):
@@ -43,6 +54,7 @@ def test_every_model_resumes_mid_epoch_to_the_result_of_an_unbroken_run(
         assert logged("whole", "val/perplexity")[-1] < logged("whole", "val/perplexity")[0]
 
 
+@pytest.mark.exhaustive
 def test_kill_9_and_ctrl_c_lose_nothing_with_workers_and_accumulation(cli, corpus, monkeypatch):
     run = [*on(corpus), SABOTAGE, "trainer.max_epochs=3", "data.batch_images=5"]
     run += ["trainer.accumulate_grad_batches=2", "callbacks.last.every_minutes=0"]
@@ -62,6 +74,7 @@ def test_kill_9_and_ctrl_c_lose_nothing_with_workers_and_accumulation(cli, corpu
     assert read("whole/metrics.json") == read("broken/metrics.json")
 
 
+@pytest.mark.exhaustive
 def test_sigterm_to_every_process_of_a_streamed_run_still_saves(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("SABOTAGE", "GROUP:2")
     run = [a for a in on(corpus) if a != "logger=csv"]  # W&B has a process too
@@ -93,6 +106,7 @@ def test_a_checkpoint_that_does_not_fit_is_explained(cli, corpus, quick_run):
     assert "another vocabulary" in cli.refuses(*on(corpus), "out=run")
 
 
+@pytest.mark.exhaustive
 def test_a_self_critical_stage_from_a_checkpoint_equals_one_in_the_same_run(cli, corpus):
     run = (*on(corpus), "model=pos_scan", "label_smoothing=0.1")
     run += ("scheduled_sampling.most=0.5", "scheduled_sampling.every=1", "trainer.max_epochs=2")

@@ -1,4 +1,4 @@
-"""No run is lost, and no score is quietly of something else."""
+"""Which checkpoint is the best, and that none is lost."""
 
 import os
 import resource
@@ -15,7 +15,7 @@ from tests.support import logged, on, read
 
 
 def files(folder):
-    kept = (p for p in Path(folder).iterdir() if p.is_file() and p.name != ".lock")
+    kept = (p for p in Path(folder).iterdir() if p.is_file())
     return {path.name: path.read_bytes() for path in kept}
 
 

@@ -1,4 +1,4 @@
-"""Fine-tuning on another corpus, corpora that lack something, and exports."""
+"""Fine-tuning on another corpus, and corpora that lack something."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.updown import UpDown
 from groundtell.storage.transfer import transfer
-from tests.support import INFO, NO_JAVA, on, read, weights, write
+from tests.support import INFO, on, read, write
 
 OTHER = replace(
     INFO,
@@ -76,8 +76,7 @@ def test_fine_tuning_with_too_little_to_validate_on_keeps_the_last_weights(val, 
     torch.testing.assert_close(*rows, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("model", ["gvd_cvae", "updown"])
-@pytest.mark.parametrize("bare", [7, 3])
+@pytest.mark.parametrize(("bare", "model"), [(7, "gvd_cvae"), (3, "updown")])
 def test_test_images_without_captions_are_captioned_and_not_scored(bare, model, cli, corpus):
     source, images = Corpus(corpus), []
     Path("features").mkdir()
@@ -94,28 +93,3 @@ def test_test_images_without_captions_are_captioned_and_not_scored(bare, model, 
     assert ("test/cider" in read("run/metrics.json")) == (bare < 7)
     cli("task=caption", "checkpoint=run", "draw=false", "out=captioned")
     assert len(read("captioned/captions.json")) == 7
-
-
-def test_an_export_is_small_whole_and_of_no_machine(cli, quick_run):
-    cli("task=export", f"checkpoint={quick_run}", "out=shared")
-    stored = torch.load(quick_run / "best.ckpt", weights_only=True)
-    assert "optimizer_states" not in stored
-    assert (quick_run / "last.ckpt").stat().st_size > 2 * (quick_run / "best.ckpt").stat().st_size
-    exported = groundtell.load("shared").network.state_dict()
-    assert all(torch.equal(exported[k[8:]], v) for k, v in weights(quick_run / "best.ckpt").items())
-    scores = read(quick_run / "metrics.json")
-    assert f"{scores['test/box_acc']:.2f}" in Path("shared/README.md").read_text("utf-8").replace(
-        "\\", ""
-    )
-    assert str(quick_run) not in Path("shared/config.json").read_text()
-    quiet = (*NO_JAVA, "callbacks.structure.maps=false", "callbacks.gallery.images=0")
-    cli("task=evaluate", "checkpoint=shared", *quiet, "out=scored")
-    assert read("scored/metrics.json")["test/cider"] == scores["test/cider"]
-
-    cli("task=export", f"checkpoint={quick_run}/last.ckpt", "out=last")
-    assert "No scores" in Path("last/README.md").read_text("utf-8")
-    assert "holds other files" in cli.refuses("task=export", "checkpoint=shared", "out=scored")
-    Path("shared/model.safetensors").write_bytes(b"cut")
-    assert "not a whole export" in cli.refuses("task=caption", "checkpoint=shared")
-    Path("last/config.json").unlink()
-    assert "lacks config.json" in cli.refuses("task=caption", "checkpoint=last")

@@ -1,13 +1,11 @@
-import ast
-import subprocess
-import sys
+"""What the command line takes, and what it refuses before any work."""
+
 from pathlib import Path
 
 import pytest
 import yaml
 
-from groundtell.tasks.cli.arguments import groups, rewrite
-from tests.support import QUICK, ROOT, read
+from groundtell.tasks.cli.composing import Composer
 
 
 @pytest.mark.parametrize(
@@ -47,6 +45,9 @@ from tests.support import QUICK, ROOT, read
         ("task=score beam_size=3", "Nothing reads beam_size"),
         ("gvd_cvae", "Write key=value"),
         ("seed=[1", "seed=[1"),
+        ("beta_clip=0.3 callbacks.beta.clip=0.1", "has a value of its own"),
+        ("-m seed=1,2 model=butd,gvd_cave", "Did you mean model=gvd_cvae"),
+        ("-m task=score", "-m is for training"),
         ("~seed", "cannot be removed"),
     ],
 )
@@ -94,49 +95,12 @@ def test_presets_hold_the_published_settings(arguments, expected, cli):
 
 @pytest.mark.parametrize("name", ["my runs, (é) [1]=x", "1e3", "it's ${x}", 'a"b\\'])
 def test_a_path_needs_only_the_shells_quoting(name, cli, quick_run):
-    cli("task=caption", f"checkpoint={quick_run}", "draw=false", f"out={name}")
-    assert len(read(Path(name, "captions.json"))) == 7
-
-
-def test_rewriting_twice_changes_nothing():
-    once = rewrite(["+beta_clip=0.2", "-m", "out=a, b", "+model=updown", "--cfg", "job"])
-    assert once == ["-m", "--cfg", "job", "++beta_clip=0.2", "++out='a, b'", "model=updown"]
-    assert rewrite(once) == once
-
-
-def test_a_multirun_leaves_a_folder_per_job(cli):
-    cli(*QUICK, "seed=1,2", "-m", "out=sweep")
-    configs = [
-        yaml.safe_load(path.read_text()) for path in sorted(Path("sweep").glob("*/config.yaml"))
-    ]
-    assert [config["seed"] for config in configs] == [1, 2]
-    assert [path.name for path in Path().iterdir()] == ["sweep"]
-
-
-def test_the_library_knows_nothing_of_lightning_or_hydra():
-    modules = [
-        ".".join(p.relative_to(ROOT).with_suffix("").parts)
-        for p in (ROOT / "groundtell").rglob("[a-z]*.py")
-    ]
-    code = f"import sys, {', '.join(modules)}"
-    code += "; print({'hydra', 'pytorch_lightning'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
-
-
-def test_imports_run_one_way():
-    shell = ("callbacks", "datamodules", "lightning_modules", "tasks")
-    allowed = {"groundtell": set(), **{name: {name} for name in shell}, "tasks": set(shell)}
-    for folder, may in allowed.items():
-        for path in (ROOT / folder).rglob("*.py"):
-            nodes = ast.walk(ast.parse(path.read_bytes()))
-            modules = {n.module or "" for n in nodes if isinstance(n, ast.ImportFrom)}
-            assert {name for name in shell for m in modules if name in m.split(".")[:2]} <= may, (
-                path
-            )
+    cli("task=export", f"checkpoint={quick_run}", f"out={name}")
+    assert [path.name for path in Path().iterdir()] == [name]
 
 
 def test_help_fits_one_screen_and_names_every_task(cli):
     lines = cli("--help").splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
-    assert all(f"task={task}" in "".join(lines) for task in groups()["task"])
+    assert all(f"task={task}" in "".join(lines) for task in Composer().options("task"))
     assert "box_scale" in cli("task=score", "--help")

@@ -1,7 +1,0 @@
-# @package _global_
-defaults:
-  - /model/gvd@_global_
-  - _self_
-
-model:
-  class_evidence: 0.0

@@ -1,0 +1,114 @@
+"""A run from its first step to its scores, in a folder that it holds meanwhile."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pytorch_lightning.utilities import rank_zero_only
+
+from groundtell.data.info import SPLITS
+from groundtell.provenance.code import checkout
+from groundtell.provenance.record import Record, digest
+from groundtell.settings import Node
+from groundtell.settings.parts import build
+from groundtell.storage.files import write_bytes, write_text
+from groundtell.storage.outputs import Output, claim
+from groundtell.storage.run_folder import write_config
+from groundtell.storage.run_state import UNFINISHED, has_scores
+from groundtell.tasks.stored import Stored
+from groundtell.tasks.training import final
+from groundtell.tasks.training.loggers import log_examples, log_final_scores, open_loggers
+from groundtell.tasks.training.recording import planned_record, with_data
+from groundtell.tasks.training.run_folder import (
+    CHECKPOINTS,
+    begun_run,
+    is_scored_alike,
+    refuse_other_run,
+)
+from groundtell.tasks.training.settings import Settings
+from groundtell.tasks.training.stages import Stages
+
+log = logging.getLogger(__name__)
+DIFF = "details/code.diff"
+SCORES = final.writes(SPLITS)
+WRITES = ["config.yaml", UNFINISHED, "wandb_id", DIFF, *CHECKPOINTS, *SCORES]
+
+
+def train(settings: Settings) -> None:
+    folder, is_new = settings.folder.resolve(), not settings.folder.exists()
+    with ExitStack() as stack:
+        writes = rank_zero_only.rank == 0  # type: ignore[attr-defined]
+        output = stack.enter_context(claim(folder, "train", WRITES)) if writes else None
+        data = build(settings.data, seed=settings.seed)
+        data.require("train")
+        record, stored = with_data(planned_record(settings), settings, data), begun_run(folder)
+        refuse_other_run(stored, settings, record)
+        stages = Stages(settings, data, record, stored)
+        trainer, module = stages.trainer, stages.first_module()
+
+        if output:
+            if stored and has_scores(folder):
+                _keep_other_scores(output, stored, settings, record)
+            stack.enter_context(_unfinished(output, stages.config, is_new))
+        trainer.loggers = stack.enter_context(open_loggers(settings, stages.config))
+        log.info("%s %s", "Resuming" if stages.begun else "Training into", folder)
+        if stages.record.begun_in == 1:
+            log.info(
+                "It keeps the defaults that its model had when its first weights were trained."
+            )
+        trained, figures = stages.fit(module)
+        if settings.trainer.get("fast_dev_run"):  # saves nothing
+            return
+        if output:
+            output.remove(*output.own_files(SCORES))
+        splits = [split for split in settings.evaluate_on if data.has(split)]
+        scores = final.evaluate_and_report(
+            trainer, trained, data, splits, figures, record=stages.record
+        )
+        if trainer.is_global_zero:
+            log_examples(trainer)
+            log_final_scores(trainer.loggers, scores, trainer.global_step)
+
+
+def _keep_other_scores(output: Output, stored: Stored, settings: Settings, record: Record) -> None:
+    """Copies a run's scores aside, unless scoring it again is known to give the same."""
+    if stored.record.code.scores and is_scored_alike(stored, settings, record):
+        return
+    name = digest([stored.identity.scoring, stored.record.code, stored.record.conditions])
+    kept = output.folder / "evaluations" / name[:6]
+    for path in output.own_files(["config.yaml", *SCORES]):
+        write_bytes(kept / path.relative_to(output.folder), path.read_bytes())
+    log.info("The earlier scores are kept in %s.", kept)
+
+
+@contextmanager
+def _unfinished(output: Output, config: Node, is_new: bool) -> Iterator[None]:
+    """Marks the folder as this run's and as unfinished. A refusal before any result undoes that."""
+    folder = output.folder
+    mark, own = folder / UNFINISHED, folder / "config.yaml"
+    results, was_marked, before = _results(folder), mark.exists(), own.exists() and own.read_bytes()
+    try:
+        write_text(mark, "")
+        write_config(folder, config)
+        if (diff := checkout()[1]) and not results:
+            write_text(folder / DIFF, diff)
+        yield
+        output.remove(mark)
+    except Exception:
+        if _results(folder) == results:
+            if not was_marked:
+                output.remove(mark)
+            if before and before != own.read_bytes():
+                write_bytes(own, before)
+            if is_new and not any(folder.glob("**/metrics.csv")):
+                output.remove(*output.own_files(WRITES))
+                for made in ("logs", "wandb", "details"):  # the folder is new, so no one else's
+                    shutil.rmtree(folder / made, ignore_errors=True)
+        raise
+
+
+def _results(folder: Path) -> set[tuple[Path, int]]:
+    found = (path for pattern in (*CHECKPOINTS, "metrics.json") for path in folder.glob(pattern))
+    return {(path, path.stat().st_mtime_ns) for path in found}

@@ -1,0 +1,122 @@
+"""The settings of task=train. They import no torch, so that a typo is refused at once."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from groundtell.errors import InputError
+from groundtell.metrics import built_in
+from groundtell.metrics.score import Score, find
+from groundtell.settings import (
+    AutoSwitch,
+    Count,
+    Extendable,
+    Incidental,
+    Node,
+    PathText,
+    Positive,
+    Scoring,
+    Section,
+    Seed,
+    Whole,
+)
+from groundtell.settings.dotted import get
+from groundtell.settings.identity import Identity
+from groundtell.settings.ranges import Range
+from groundtell.settings.schema import Key, Schema
+from groundtell.settings.training import Training
+from groundtell.tasks.cli.interpolations import changed, referrers
+from groundtell.tasks.settings import EvaluationSettings, Logger
+from groundtell.tasks.training.plan import Stage, planned
+
+if TYPE_CHECKING:
+    from groundtell.callbacks.evaluation import Evaluation
+
+_NOT_OF_TEST = Range(
+    "a validation or training metric, such as val/cider", lambda v: not v.startswith("test/")
+)
+
+
+class _FirstStage(Section):
+    epochs: Whole = 0
+    lr: Positive | None = None
+
+
+class Settings(EvaluationSettings, Training):
+    model: Node
+    seed: Seed
+    start_from: PathText | None = None
+    stages: list[Stage]
+    first_stage: _FirstStage | None = None
+    monitor: Annotated[str, _NOT_OF_TEST] = "val/cider"
+    monitor_mode: Literal["max", "min"] | None = None
+    patience: Extendable[Count | None] = None
+    evaluate_on: Scoring[list[Literal["val", "test"]]] = ["val", "test"]
+    out: Incidental[PathText | None] = None
+    logger: Logger = {}
+    gpu_tuning: Incidental[bool] = False
+    compile: Incidental[AutoSwitch] = "auto"
+    tf32: Incidental[AutoSwitch] = "auto"
+    fused_lstm: Incidental[AutoSwitch] = "auto"
+    float64_sums: Incidental[bool] = False
+    same_code: Incidental[bool] = False
+
+    @classmethod
+    def identify(cls, config: Node, keys: Iterable[Key]) -> Identity:
+        score = find(str(config.get("monitor", "/cider")).partition("/")[2], built_in.ALL)
+        identity = Identity(keys, score.reads if score else ("metrics", "callbacks", "pointing"))
+        # Only the last stage can grow: it has built on the others.
+        stages = planned([*map(Stage.of, config["stages"])], bool(config.get("start_from")))
+        *earlier, last = stages
+        if any(stages[place].epochs is None for place in earlier):
+            identity.extendable &= {"self_critical.epochs"}
+        identity.extendable.add(f"stages.{last}.epochs")
+        return identity
+
+    def check(self) -> None:
+        if "_target_" not in self.data:
+            raise InputError(
+                "data=stored needs a checkpoint. Train with data=corpus data.path=FILE."
+            )
+        if self.data.get("max_words", 1) is None:
+            raise InputError("data.max_words=null needs a checkpoint. Give a number of words.")
+        if self.self_critical.baseline == "samples" and self.self_critical.samples < 2:
+            raise InputError("One sample has no others. Set self_critical.baseline=greedy.")
+        referred = referrers(get(self.config, "provenance.interpolations", {}))
+        for stage in (stage for stage in self.planned_stages if stage.changes):
+            schema = Schema(changed(self.config, stage.dotted_changes), Settings)
+            for key in schema.keys({name.partition(".")[0] for name in stage.changes}):
+                called = f"Stage {stage.name}: {key.name}"
+                if key.setting is None and key.name not in referred:
+                    raise InputError(f"{called} is read by nothing. Correct it.")
+                if key.present:
+                    key.require_in_range(called)
+        self.monitored()
+
+    @property
+    def folder(self) -> Path:
+        assert self.out is not None, "`placed` gives a run its folder"
+        return Path(self.out).expanduser()
+
+    def at(self, folder: Path) -> Self:
+        own = {"out": str(folder)}
+        return self.model_copy(update=own | {"config": self.config | own})
+
+    @cached_property
+    def planned_stages(self) -> list[Stage]:
+        return [*planned(self.stages, bool(self.start_from)).values()]
+
+    def in_stage(self, stage: Stage) -> Self:
+        config = changed(self.config, stage.dotted_changes) if stage.dotted_changes else self.config
+        return self.of(config | {"config": config})
+
+    def monitored(self) -> tuple[Score, list["Evaluation"]]:
+        """The score that chooses the checkpoint, and the callbacks that may compute it."""
+        from groundtell.callbacks.evaluation import Evaluation
+        from groundtell.callbacks.selection import monitored
+        from groundtell.tasks.training.trainers import callbacks_of
+
+        callbacks, name = callbacks_of(self), self.monitor.removeprefix("val/")
+        giving = [c for c in callbacks if isinstance(c, Evaluation) and find(name, c.describes)]
+        return monitored(self.monitor, self.monitor_mode, callbacks), giving

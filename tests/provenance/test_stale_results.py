@@ -1,0 +1,123 @@
+"""A stored result is reused only if its code, its inputs and its settings are the same."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from groundtell.provenance.code import code_digests
+from tests.support import ROOT, SCORED, config_of, on, read
+
+SOURCE = ("groundtell", "callbacks", "conf", "datamodules", "lightning_modules", "sweeps", "tasks")
+
+
+def sweep(corpus, row="model=butd"):
+    Path("s.yaml").write_text(f"rows: {{a: {row}}}")
+    return ("-m", "sweep=s.yaml", *on(corpus), "evaluate_on=[test]", "out=sweep")
+
+
+def test_the_weights_code_has_the_loss_and_no_report(quick_run):
+    code = config_of(quick_run)["provenance"]["code"]
+    assert {"groundtell.objectives.variational", "groundtell.datamodules.batches"} <= {
+        *code["weights"]
+    }
+    assert "groundtell.metrics.phrases" in code["scores"].keys() - code["weights"].keys()
+    assert not [name for kind in code.values() for name in kind if ".reports" in name]
+
+
+def test_a_module_counts_by_its_code_even_if_a_function_imports_it(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "outer_part.py").write_text("def f():\n    import inner_part")
+
+    def digests(text, time):
+        (tmp_path / "inner_part.py").write_text(text)
+        os.utime(tmp_path / "inner_part.py", (time, time))
+        return code_digests(["outer_part"])
+
+    first = digests("x = 1", 1)
+    assert digests('"""Why."""\nx = (1)  # one', 2) == first != digests("x = 2", 3)
+    assert "inner_part" not in sys.modules
+
+
+@pytest.mark.exhaustive
+def test_an_edit_in_a_clone_counts_if_it_can_change_a_result(corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in SOURCE:
+        shutil.copytree(ROOT / folder, folder, symlinks=True)
+    for file in ("run.py", "pyproject.toml"):
+        shutil.copy(ROOT / file, file)
+
+    def command(*arguments):
+        done = subprocess.run(
+            [sys.executable, "run.py", *arguments], capture_output=True, text=True
+        )
+        return done.returncode, done.stdout + done.stderr
+
+    def append(file, text):
+        Path(file).write_text(Path(file).read_text("utf-8") + text, "utf-8")
+
+    run = sweep(corpus)
+    assert command(*run, "seed=1")[0] == 0
+    scores = read("sweep/a-seed1/metrics.json")
+    append("groundtell/networks/butd.py", "# a comment\n")
+    append("groundtell/reports/page.py", "WIDER = True\n")
+    assert "Finished already" in command(*run, "seed=1")[1]
+
+    forgetful = "lambda self, images, state, words: old(self, images, state, words * 0)"
+    append("groundtell/networks/butd.py", f"old, Butd.step = Butd.step, {forgetful}\n")
+    for arguments, message in (
+        ((*run, "seed=1"), "the code of groundtell.networks.butd changed"),
+        ((*run, "seed=2"), "cannot be averaged"),
+        (("task=evaluate", "checkpoint=sweep/a-seed1", *SCORED), "trained by other code"),
+    ):
+        status, output = command(*arguments)
+        assert (status, message in output) == (2, True), output
+    assert read("sweep/a-seed1/metrics.json") == scores
+    assert not Path("sweep/a-seed2").exists()
+
+
+def test_start_from_is_known_by_its_content_and_not_by_its_path(cli, corpus):
+    run = (*on(corpus), "model=butd", "evaluate_on=[]")
+    for seed in (1, 2):
+        cli(*run, f"seed={seed}", f"out=first{seed}")
+    shutil.copy("first1/best.ckpt", "start.ckpt")
+    assert "Training into" in cli(*run, "start_from=start.ckpt")
+    (tuned,) = Path("runs").iterdir()
+    assert "Resuming" in cli(*run, "start_from=first1")
+    shutil.copy("first2/best.ckpt", "start.ckpt")
+    message = cli.refuses(*run, "start_from=start.ckpt", f"out={tuned}")
+    assert "the content of start_from changed" in message
+    assert "Training into" in cli(*run, "start_from=start.ckpt")
+
+
+def test_a_corrected_phrase_box_scores_a_finished_run_again(cli, corpus):
+    shutil.copy(corpus, "corpus.h5")
+    run = (*sweep("corpus.h5"), "seed=1")
+    cli(*run)
+    before = read("sweep/a-seed1/metrics.json")
+    with h5py.File("corpus.h5", "r+", locking=False) as file:
+        file["phrases/boxes"][:] = np.array([0, 0, 1, 1])
+    assert "Finished already" not in cli(*run)
+    after, key = read("sweep/a-seed1/metrics.json"), "test/phrase/merged/recall10"
+    assert after[key] == 0 < before[key]
+    assert [read(path) for path in Path("sweep").glob("*/evaluations/*/metrics.json")] == [before]
+
+
+def test_a_new_seed_with_other_settings_does_not_join_a_row(cli, corpus):
+    cli(*sweep(corpus), "seed=1")
+    assert "more than its seed (optim.lr)" in cli.refuses(*sweep(corpus), "seed=2", "optim.lr=0.1")
+    assert not Path("sweep/a-seed2").exists()
+
+
+def test_a_checkpoint_that_was_replaced_is_another_evaluation(cli, quick_run, corpus):
+    cli(*on(corpus), "model=butd", "evaluate_on=[]", "out=run")
+    shutil.copy("run/best.ckpt", "model.ckpt")
+    run = ("task=evaluate", "checkpoint=model.ckpt", *SCORED, "out=scored")
+    cli(*run)
+    shutil.copy(quick_run / "best.ckpt", "model.ckpt")
+    assert "the content of checkpoint changed" in cli.refuses(*run)
