@@ -5,7 +5,7 @@ defaults:
 
 task: report
 runs: ??? # a folder of runs, or a list of runs and scored folders, such as [run,scored]
-out: null # that folder, or for a list runs/report
+out: null # by default that folder, or for a list runs/report
 baseline: null # the row to compare with; by default each table's own, or the first
 split: null # by default test, or else val
 columns: null # such as [cider,phrase/any/recall5], for one table of these

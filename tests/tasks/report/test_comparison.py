@@ -1,6 +1,5 @@
 """task=report on a list of runs and scored folders, and its error analysis."""
 
-import csv
 import shutil
 from pathlib import Path
 
@@ -13,19 +12,15 @@ from groundtell.reports.text_formats import latex_maths
 from tests.conftest import call_main
 from tests.reports.test_report import BROWSER
 from tests.support import NO_JAVA, read, write
+from tests.tasks.report.folders import rows_of
 
 NAME = "<i>$a_b$ F1_all"
 RECALL = "phrase/merged/recall1"
 
 
-def rows_of(path):
-    with Path(path).open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
 @pytest.fixture(scope="module")
 def compared(quick_run, tmp_path_factory):
-    """The run, beside a system that knows the true boxes and one that repeats its captions."""
+    """The run, beside a system that knows the ground truth and one that repeats its captions."""
     root = tmp_path_factory.mktemp("compared")
     write_demo_corpus(root / "demo.h5", {"train": 1, "test": 7})
     corpus = Corpus(root / "demo.h5")
