@@ -5,7 +5,7 @@ from typing import Any
 from groundtell import __version__
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.captioner import Captioner, full_name
-from groundtell.provenance.record import Record, record_in
+from groundtell.provenance.record import Record
 from groundtell.reports import grids
 from groundtell.reports.about import weights_digest
 from groundtell.reports.remarks import remarks
@@ -26,7 +26,6 @@ def model_card(
     network: Captioner[Any], info: CorpusInfo, record: Record, run: Run, is_best: bool = False
 ) -> str:
     """`record` is the checkpoint's, and `run` is of the folder that holds it."""
-    record = record if isinstance(record, Record) else record_in(record)  # until export passes one
     corpus = record.inputs.get("corpus", "not recorded")
     parameters = sum(parameter.numel() for parameter in network.parameters())
     extractor = " ".join(str(info.extractor.get(key, "")) for key in ("kind", "model", "backbone"))

@@ -32,7 +32,7 @@ def remarks(record: Record, about: About | None, split: str | None = None) -> li
         of = f"the {name} split's" if about and about.names_its_split else "the references'"
         found.append(f"Partial: only {scored:,} of {of} {whole:,} images were scored.")
     known: dict[str, object] = {
-        "code": record.code.weights,
+        "code": record.knows_code or None,
         "supervision": record.supervision,
         "images trained on": record.trained_on,
     }

@@ -27,8 +27,9 @@ from groundtell.storage.files import existing
 from groundtell.storage.outputs import claim
 from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.multirun.sweep_plan import built_in
-from groundtell.tasks.report.rows import common_split, found_in, holds_scores, listed, record_of
+from groundtell.tasks.report.rows import common_split, found_in, holds_scores, listed
 from groundtell.tasks.settings import Logger, TaskSettings
+from groundtell.tasks.stored import record_of
 
 WRITES = report_files(["*"])  # for any sweep
 
@@ -61,8 +62,6 @@ class Settings(TaskSettings):
 
 
 def run(settings: Settings) -> None:
-    if isinstance(settings, dict):  # until sweeps pass typed settings
-        settings = Settings.of(settings | {"runs": str(settings["runs"])})
     given, split = settings.runs, settings.split
     is_folder = isinstance(given, str) and Path(given).expanduser().exists()
     paths = [existing(path, "runs") for path in ([str(given)] if is_folder else _as_list(given))]

@@ -12,24 +12,7 @@ from groundtell.reports.comparable import require_same_images
 from groundtell.reports.definition import Row, Started, Sweep
 from groundtell.reports.runs import Run
 from groundtell.storage.run_folder import stored_config
-
-try:
-    from groundtell.tasks.stored import record_of
-except ImportError:  # until it lands
-
-    def record_of(folder):
-        from groundtell.provenance.record import Record
-        from groundtell.tasks.training.run_folder import identity
-
-        if (config := stored_config(folder)) is None:
-            return Record()
-        known = config["provenance"]
-        return Record(
-            settings=identity(config, False).run if config["task"] == "train" else {},
-            inputs={"corpus": known.get("corpus_fingerprint", "")},
-            conditions=known.get("conditions", {}),
-        )
-
+from groundtell.tasks.stored import record_of
 
 _KEYS_IN_A_NAME = 3
 _DERIVED = ("callbacks", "stages")  # these repeat other keys, which make better names
@@ -149,11 +132,15 @@ def _stem(group: Sequence[Run]) -> str:
 def _distinctions(run: Run, others: Sequence[Run]) -> list[str]:
     """What sets a run apart, as `key=value`. Code and inputs are given by a digest."""
     own, records = run.record, [other.record for other in others]
-    keys = {part for record in records for part in rules.why_not_averaged(own, record)}
+    keys = {
+        key
+        for record in records
+        for key in rules.changed_settings(own, record)
+        if key.rpartition(".")[2] != "seed"
+    }
     found = {k: v for k, v in own.settings.items() if k in keys and not k.startswith(_DERIVED)}
     if any(rules.changed_code(own, r, kind) for r in records for kind in ("weights", "scores")):
         found["code"] = digest(own.code.model_dump())[:6]
-    for name, content in own.inputs.items():
-        if any(record.inputs.get(name, content) != content for record in records):
-            found[name] = content[:6]
+    for name in (name for record in records for name in rules.changed(own.inputs, record.inputs)):
+        found[name] = own.inputs[name][:6]
     return [f"{key}={value}" for key, value in found.items()]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
 from torch import nn
@@ -19,7 +18,7 @@ from groundtell.metrics.boxes.misses import judged_file
 from groundtell.metrics.per_image import DETAILS as OWN_METRICS
 from groundtell.metrics.score import write_descriptions
 from groundtell.networks.ensemble import Ensemble
-from groundtell.provenance.record import Record, record_in
+from groundtell.provenance.record import Record
 from groundtell.reports.about import About, weights_digest
 from groundtell.reports.figures import figure_files
 from groundtell.reports.misses import Choice, Pictures, analyse
@@ -51,11 +50,10 @@ def evaluate_and_report(
     data: CorpusModule,
     splits: Sequence[str],
     extra: Mapping[str, float] | None = None,
-    trained_by: Mapping[str, Any] | None = None,
-    record: Record | None = None,
+    *,
+    record: Record,
 ) -> dict[str, float]:
     """Scores whole splits, whatever limits the trainer had, and returns the scores with `extra`."""
-    record = record or record_in(trained_by or {})
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
     trainer.overfit_batches = 0.0  # type: ignore[attr-defined]
     data.shown_split = next(iter(splits), "val")

@@ -23,7 +23,7 @@ def other_rate(config):
 
 CHANGES = [
     (other_loss, "code=", "the code of groundtell.objectives.variational"),
-    (other_corpus, "corpus=012345", "the content of corpus"),
+    (other_corpus, "corpus=012345", "the content of the corpus"),
     (other_rate, "optim.lr=0.123", "optim.lr"),
 ]
 
