@@ -25,7 +25,7 @@ PANELS = {
             "val/box_acc/posterior",
             "val/box_acc/exact_posterior",
         ],
-        "Box accuracy against the rules": [
+        "Box accuracy against the training-free baselines": [
             "val/box_acc",
             "val/box_acc/largest",
             "val/box_acc/label_match",
@@ -63,13 +63,13 @@ def workspace(entity: str, project: str) -> Any:
     return spaces.Workspace(entity, project, name=NAME, sections=sections, runset_settings=by_row)
 
 
-def run(config: dict[str, Any]) -> None:
+def run(settings: Settings) -> None:
     import wandb
 
     if wandb_mode("auto") != "online":
         raise InputError("A dashboard lives on W&B's server. Run wandb login, and go online.")
     try:
-        entity = config["logger"]["entity"] or wandb.Api().default_entity
-        print(f"Dashboard: {workspace(str(entity), str(config['logger']['project'])).save().url}")
+        entity = settings.logger.entity or wandb.Api().default_entity
+        print(f"Dashboard: {workspace(str(entity), settings.logger.project).save().url}")
     except (wandb.Error, OSError) as error:
         raise InputError(f"W&B refused ({error}). Check logger.entity and the network.") from None

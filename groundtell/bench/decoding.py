@@ -92,8 +92,8 @@ def literal_search(network: Captioner[Any], regions: Regions, beams: int, max_wo
 
 @torch.no_grad()
 def teach_captions(network: Any, regions: Regions, sentences: Sentences) -> None:
-    """Fits the classifier, by ridge regression, to write each image's first caption and end it. An
-    untrained network writes to the limit, and real training would take hours."""
+    """Fits the classifier, by ridge regression, to generate each image's first caption and end it.
+    An untrained network generates up to the limit, and real training would take hours."""
     layer = network.classifier if isinstance(network, UpDown) else network.state_classifier
     states = list[Tensor]()
     hook = layer.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0][:, 0]))
@@ -138,7 +138,7 @@ def literal_validation_seconds(
     workload: Workload,
     timer: StepTimer,
 ) -> float:
-    """For each image: reading the references and a greedy caption, without any scoring."""
+    """For each image: teacher forcing on the references and a greedy caption, with no scoring."""
     network, (regions, sentences) = network.to(timer.device).eval(), workload.batch(timer.device)
 
     @torch.no_grad()

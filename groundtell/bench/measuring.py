@@ -1,4 +1,4 @@
-"""Clocks, memory and the device's own ceiling."""
+"""Clocks, memory and the device's peak rate."""
 
 import re
 import sys

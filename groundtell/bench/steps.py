@@ -15,7 +15,7 @@ from groundtell.acceleration import Kernel, compile_kernels
 from groundtell.acceleration.linear import FLOP_FORMULAS
 from groundtell.acceleration.replay import Replays
 from groundtell.bench.measuring import matrix_product_rate, now, peak_megabytes
-from groundtell.bench.workload import Workload as Workload
+from groundtell.bench.workload import Workload
 from groundtell.networks.captioner import Captioner, Mean
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.latent_transformer import LatentTransformer
@@ -24,6 +24,7 @@ from groundtell.networks.literal.transformer import transformer_terms
 from groundtell.networks.transformer import Transformer
 from groundtell.networks.updown import UpDown
 from groundtell.objectives.object_terms import ObjectTerms, cluster, perceptual
+from groundtell.storage.files import replacing, write_text
 
 Terms = Callable[[], Mapping[str, Tensor]]
 _GPU_STEPS = 10  # in one timing, so that the host can run ahead as it does in training
@@ -104,10 +105,11 @@ class StepTimer:
         with torch.profiler.profile() as profile:
             run()
             now(self.device)
-        profile.export_chrome_trace(str(self.traces / f"trace_{name}.json"))
+        with replacing(self.traces / f"trace_{name}.json") as partial:
+            profile.export_chrome_trace(str(partial))
         order = f"self_{'device' if self.device.type == 'cuda' else 'cpu'}_time_total"
         table = profile.key_averages().table(order, row_limit=30, max_name_column_width=90)
-        (self.traces / f"trace_{name}.txt").write_text(table, encoding="utf-8")
+        write_text(self.traces / f"trace_{name}.txt", table)
 
     def compare(
         self,

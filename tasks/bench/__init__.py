@@ -1,13 +1,15 @@
 """task=bench: speed beside the literal implementations and the official scorer."""
 
 import logging
+import math
 import platform
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
+from pydantic import model_validator
 
 from groundtell.acceleration import compile_kernels, has_bfloat16, keep_freed_memory, tune_gpu
 from groundtell.bench.decoding import bench_decoding, literal_validation_seconds
@@ -22,8 +24,10 @@ from groundtell.networks.literal.recurrent import gvd_cvae_terms, updown_terms
 from groundtell.networks.literal.transformer import transformer_terms
 from groundtell.networks.transformer import Transformer
 from groundtell.networks.updown import UpDown
+from groundtell.reports.grids import plain
 from groundtell.settings import AutoSwitch, BeamSize, Count, NotNegative, PathText, Section
-from groundtell.storage.files import write_json, write_text
+from groundtell.storage.files import existing, watched, write_json, write_text
+from groundtell.storage.outputs import claim
 from groundtell.tasks.bench.evaluation import bench_evaluation
 from groundtell.tasks.bench.pictures import bench_pictures
 from groundtell.tasks.bench.prepare import bench_prepare, bench_small_images
@@ -59,6 +63,14 @@ class _Bench(Section):
     transformer: _Measured
     evaluation: _Measured
 
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.device == "cuda" and not torch.cuda.is_available():
+            raise InputError("bench.device=cuda, but torch finds no GPU. Use bench.device=cpu.")
+        if "pictures" in self.parts and not (self.checkpoint and self.images):
+            raise InputError("The part `pictures` needs bench.checkpoint= and bench.images=.")
+        return self
+
 
 class Settings(TaskSettings):
     out: PathText
@@ -73,7 +85,7 @@ class _Family(NamedTuple):
     network: Any
     literal_terms: Any
     steps: Callable[[Workload, Mapping[str, Any], StepTimer], dict[str, float]]
-    variants: dict[str, dict[str, Any]]  # by the name of their step: settings for an epoch
+    variants: dict[str, dict[str, str]]  # by the name of their step: the network's settings
 
 
 _FAMILIES = {
@@ -83,86 +95,93 @@ _FAMILIES = {
         GvdCvae, gvd_cvae_terms, bench_gvd_cvae, {"exact": {"estimator": "exact"}, "gumbel": {}}
     ),
 }
+WRITES = ["bench.json", "bench.txt"] + [
+    f"trace_{family}_*.{suffix}" for family in _FAMILIES for suffix in ("json", "txt")
+]
 
 
-def run(config: dict[str, Any]) -> None:
-    bench, folder = config["bench"], Path(config["out"]).expanduser()
-    if bench["device"] == "cuda" and not torch.cuda.is_available():
-        raise InputError("bench.device=cuda, but torch finds no GPU. Use bench.device=cpu.")
-    folder.mkdir(parents=True, exist_ok=True)
-    on_cuda = bench["device"] != "cpu" and torch.cuda.is_available()
-    compiled, graphs = (config.get(key, "auto") for key in ("compile", "cuda_graphs"))
-    device = torch.device("cuda" if on_cuda else "cpu")
-    tune_gpu(config["gpu_tuning"], device)
-    tuned = on_cuda and config["gpu_tuning"]
+def run(settings: Settings) -> None:
+    bench, folder = settings.bench, Path(settings.out).expanduser()
+    on_cuda = bench.device != "cpu" and torch.cuda.is_available()
+    device, tuned = torch.device("cuda" if on_cuda else "cpu"), on_cuda and settings.gpu_tuning
     timer = StepTimer(
         device,
-        bench["repeats"],
+        bench.repeats,
         bfloat16=tuned and has_bfloat16(),
-        graphs=tuned if graphs == "auto" else graphs,
-        traces=folder if bench["trace"] else None,
+        graphs=tuned if settings.cuda_graphs == "auto" else settings.cuda_graphs,
+        traces=folder if bench.trace else None,
     )
-    compile_kernels(tuned if compiled == "auto" else compiled)
-    keep_freed_memory()
-    torch.manual_seed(0)
+    with claim(folder, "bench", WRITES, replaces=True) as output:
+        tune_gpu(settings.gpu_tuning, device)
+        compile_kernels(tuned if settings.compile == "auto" else settings.compile)
+        keep_freed_memory()
+        torch.manual_seed(0)
+        # The random corpora may be too large for the system's temporary folder. They are not listed.
+        with (
+            tempfile.TemporaryDirectory(dir=output.folder) as scratch,
+            watched(Path(scratch), lambda *_: None),
+        ):
+            results = _measure_parts(settings, timer, Path(scratch))
 
-    results: dict[str, float] = {}
-    if "scoring" in bench["parts"]:
-        log.info("Timing the caption scorers")
-        try:
-            results |= bench_scoring(bench["scored_images"])
-        except ScorerUnavailable as reason:
-            log.warning("speedup/scoring is missing: %s", reason)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        if "pictures" in bench["parts"]:
-            log.info("Timing task=caption")
-            given = bench["checkpoint"], bench["images"], config["baseline"]
-            results |= bench_pictures(Path(scratch), *given)
-        if "prepare" in bench["parts"]:
-            log.info("Timing task=prepare")
-            workload = Workload(**bench["updown"]["workload"])
-            results |= bench_prepare(Path(scratch), workload, bench["prepared_images"])
-            small, baseline = bench["small_images"], config["baseline"]
-            results |= bench_small_images(Path(scratch), workload, small, baseline)
-        if "evaluation" in bench["parts"]:
-            log.info("Measuring the memory of task=evaluate")
-            own, images = bench["evaluation"], bench["evaluated_images"]
-            workload = Workload(**own["workload"])
-            results |= bench_evaluation(Path(scratch), workload, own["sizes"], images)
-        for name in (name for name in _FAMILIES if name in bench["parts"]):
-            log.info("Timing %s", name)
-            results |= _measure(name, bench, timer, Path(scratch))
-            results["matmul_tflops"] = timer.rate / 1e12
-
-    cpu = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
-    hardware = torch.cuda.get_device_name() if on_cuda else cpu
-    setting = {"hardware": hardware, "torch": str(torch.__version__), "config": bench}
-    setting["gpu_tuning"] = tuned
-    write_json(folder / "bench.json", {**results, **setting}, indent=2)
-    write_text(folder / "bench.txt", table := f"Random data on {hardware}\n{_table(results)}\n")
+        cpu = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+        hardware = torch.cuda.get_device_name() if on_cuda else cpu
+        about = {"hardware": hardware, "torch": str(torch.__version__), "gpu_tuning": tuned}
+        write_json(
+            folder / "bench.json", results | about | {"config": bench.model_dump()}, indent=2
+        )
+        write_text(folder / "bench.txt", table := f"Random data on {hardware}\n{_table(results)}\n")
     print(f"{table}Saved: {folder / 'bench.json'}")
 
 
-def _measure(name: str, bench: dict[str, Any], timer: StepTimer, scratch: Path) -> dict[str, float]:
-    family, sizes, measures = _FAMILIES[name], bench[name]["sizes"], set(bench["measures"])
-    workload = Workload(**bench[name]["workload"])
+def _measure_parts(settings: Settings, timer: StepTimer, scratch: Path) -> dict[str, float]:
+    bench, results, baseline = settings.bench, dict[str, float](), None
+    if settings.baseline:
+        baseline = existing(Path(settings.baseline, "groundtell"), "baseline").parent
+    if "pictures" in bench.parts:  # first, as its paths may be wrong
+        checkpoint = existing(str(bench.checkpoint), "bench.checkpoint")
+        images = existing(str(bench.images), "bench.images")
+        log.info("Timing task=caption")
+        results |= bench_pictures(scratch, checkpoint, images, baseline)
+    if "scoring" in bench.parts:
+        log.info("Timing the caption scorers")
+        try:
+            results |= bench_scoring(bench.scored_images)
+        except ScorerUnavailable as reason:
+            log.warning("speedup/scoring is missing: %s", reason)
+    if "prepare" in bench.parts:
+        log.info("Timing task=prepare")
+        results |= bench_prepare(scratch, bench.updown.workload, bench.prepared_images)
+        results |= bench_small_images(scratch, bench.updown.workload, bench.small_images, baseline)
+    if "evaluation" in bench.parts:
+        log.info("Measuring the memory of task=evaluate")
+        own = bench.evaluation
+        results |= bench_evaluation(scratch, own.workload, own.sizes, bench.evaluated_images)
+    for name in (name for name in _FAMILIES if name in bench.parts):
+        log.info("Timing %s", name)
+        results |= _measure_family(name, bench, timer, scratch)
+        results["matmul_tflops"] = timer.rate / 1e12
+    return results
+
+
+def _measure_family(name: str, bench: _Bench, timer: StepTimer, scratch: Path) -> dict[str, float]:
+    family, measures = _FAMILIES[name], set(bench.measures)
+    measured: _Measured = getattr(bench, name)
+    workload, sizes = measured.workload, measured.sizes
     found = family.steps(workload, sizes, timer) if {"step", "epoch"} & measures else {}
     network = family.network(workload.info(), **sizes)
     if "decoding" in measures:
-        found |= bench_decoding(name, network, workload, timer, bench["beam_size"])
+        found |= bench_decoding(name, network, workload, timer, bench.beam_size)
     if "epoch" not in measures:
         return found
 
     slowest = max(found[f"seconds/{name}/{variant}"] for variant in family.variants)
-    batches = int(min(100, max(3, bench["epoch_seconds"] / slowest)))
+    batches = int(min(100, max(3, bench.epoch_seconds / slowest)))
     corpus = scratch / f"{name}.h5"
-    write_random_corpus(corpus, workload, {"train": batches, "val": -(-batches // 10)})
+    write_random_corpus(corpus, workload, {"train": batches, "val": math.ceil(batches / 10)})
     literal = found[f"captions_per_second/{name}/literal"]
     for variant, settings in family.variants.items():
-        epoch, key = (
-            bench_epoch(corpus, name, sizes | settings, workload, timer),
-            f"{name}/{variant}",
-        )
+        key = f"{name}/{variant}"
+        epoch = bench_epoch(corpus, name, sizes | settings, workload, timer)
         found |= {
             f"captions_per_second/{key}_epoch": 1 / epoch["epoch"],
             f"peak_mb/{key}_epoch": epoch["peak_mb"],
@@ -180,17 +199,15 @@ def _measure(name: str, bench: dict[str, Any], timer: StepTimer, scratch: Path) 
 
 def _table(results: Mapping[str, float]) -> str:
     columns = ("captions_per_second", "peak_mb", "matmul_percent")
-    rows = [key.partition("/")[2] for key in results if key.startswith(columns[0])]
-    lines = [f"{'':<34}" + "".join(f"{column:>21}" for column in columns)] if rows else []
-    for row in rows:
-        values = (results.get(f"{column}/{row}") for column in columns)
-        lines.append(
-            f"{row:<34}" + "".join(" " * 21 if v is None else f"{v:21.1f}" for v in values)
-        )
-    rest = ((k, v) for k, v in results.items() if not k.startswith(columns))
-    return "\n".join(
-        [
-            *(line.rstrip() for line in lines),
-            *(f"{k:<45}{v:10.{5 if v >= 1000 else 3}g}" for k, v in rest),
-        ]
-    )
+
+    def cell(key: str) -> str:
+        return f"{results[key]:.1f}" if key in results else ""
+
+    names = [key.partition("/")[2] for key in results if key.startswith(columns[0])]
+    timed = [[name, *(cell(f"{column}/{name}") for column in columns)] for name in names]
+    rest = [
+        [key, f"{value:.0f}" if value >= 1000 else f"{value:.3g}"]
+        for key, value in results.items()
+        if not key.startswith(columns)
+    ]
+    return "\n\n".join(plain(rows) for rows in (timed and [["", *columns], *timed], rest) if rows)

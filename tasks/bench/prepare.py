@@ -3,27 +3,22 @@
 import contextlib
 import io
 import json
-import os
-import subprocess
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
-import hydra
 import numpy as np
 import torch
-from omegaconf import OmegaConf
 
 from groundtell.bench.measuring import peak_megabytes
 from groundtell.bench.workload import Workload
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.random_corpus import write_random_downloads
-from groundtell.errors import InputError
-from groundtell.storage.files import existing
 from groundtell.tasks import prepare
+from groundtell.tasks.bench.commands import run_python
+from groundtell.tasks.cli.composing import Composer
+from groundtell.tasks.cli.validation import validated
 
 _SMALL = {"regions": 4, "feature_size": 8}
 # Another checkout's task=prepare, timed as ours is: without its imports.
@@ -37,20 +32,20 @@ print(time.process_time() - start)
 """
 
 
-def _prepare_config(paths: dict[str, Path]) -> dict[str, Any]:
-    defaults: Any = OmegaConf.to_container(hydra.compose("config", ["task=prepare"]))
-    given = {key: str(path) for key, path in paths.items()}
-    return {**defaults, **given, "min_count": 1, "extractor_chosen": False}
+def _settings(captions: Path, features: Path, out: Path) -> prepare.Settings:
+    paths = f"captions={captions}", f"features={features}", f"out={out}"
+    settings = validated(Composer().compose("task=prepare", "min_count=1", *paths))
+    assert isinstance(settings, prepare.Settings)
+    return settings
 
 
 def bench_prepare(folder: Path, workload: Workload, images: int) -> dict[str, float]:
     """Beside a plain copy, which splits at spaces and checks nothing."""
     captions, features = write_random_downloads(folder, workload, images)
-    paths = {"captions": captions, "features": features, "out": folder / "prepared.h5"}
-    config = _prepare_config(paths)
+    settings = _settings(captions, features, folder / "prepared.h5")
     with peak_megabytes(torch.device("cpu")) as peak, contextlib.redirect_stdout(io.StringIO()):
         start = time.perf_counter()
-        prepare.run(config)
+        prepare.run(settings)
         seconds, megabytes = time.perf_counter() - start, peak()
 
     start, ids = time.perf_counter(), dict[str, int]()
@@ -70,35 +65,24 @@ def bench_prepare(folder: Path, workload: Workload, images: int) -> dict[str, fl
 
 
 def bench_small_images(
-    folder: Path, workload: Workload, images: int, baseline: str | None = None
+    folder: Path, workload: Workload, images: int, baseline: Path | None
 ) -> dict[str, float]:
     """CPU seconds where the cost per image is all there is, beside those of another checkout."""
-    checkout = existing(Path(baseline, "groundtell"), "baseline").parent if baseline else None
     captions, features = write_random_downloads(folder, replace(workload, **_SMALL), images)
-    paths = {"captions": captions, "features": features, "out": folder / "small.h5"}
-    config, start = _prepare_config(paths), time.process_time()
+    settings = _settings(captions, features, folder / "small.h5")
+    start = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
-        prepare.run(config)
+        prepare.run(settings)
     seconds = time.process_time() - start
     found = {"cpu_seconds/prepare/small": seconds}
-    if checkout is None:
+    if baseline is None:
         return found
 
     names = [f"captions={captions.name}", f"features={features.name}", "out=baseline.h5"]
-    done = subprocess.run(
-        [sys.executable, "-c", _TIMED, "task=prepare", "min_count=1", *names],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(checkout.resolve())},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise InputError(
-            f"{baseline}: its task=prepare failed ({done.stderr.strip()[-200:]}). Give a checkout "
-            "of groundtell as baseline=."
-        )
-    slow = float(done.stdout.split()[-1])
-    same = Corpus(folder / "baseline.h5").fingerprint == Corpus(paths["out"]).fingerprint
+    command = ["-c", _TIMED, "task=prepare", "min_count=1", *names]
+    printed = run_python(baseline, folder, command, "Give a checkout of groundtell as baseline=.")
+    slow = float(printed.split()[-1])
+    same = Corpus(folder / "baseline.h5").fingerprint == Corpus(folder / "small.h5").fingerprint
     return found | {
         "cpu_seconds/prepare/small_baseline": slow,
         "speedup/prepare_small": slow / seconds,

@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import hydra
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import CSVLogger
@@ -13,20 +11,19 @@ from groundtell.acceleration import compilations
 from groundtell.bench.measuring import now, peak_megabytes
 from groundtell.bench.steps import StepTimer
 from groundtell.bench.workload import Workload
+from groundtell.data.batch import Batch
 from groundtell.datamodules.batches import Batches, TrainingPlans
 from groundtell.lightning_modules.replayed import ReplayedSteps
-from groundtell.tasks.bench.prepare import bench_prepare as bench_prepare
-from groundtell.tasks.cli.arguments import quoted
-from groundtell.tasks.cli.validation import checked
-from groundtell.tasks.training.trainers import build, make_trainer
+from groundtell.lightning_modules.trained import TrainedModule
+from groundtell.settings.parts import build
+from groundtell.tasks.cli.composing import Composer
+from groundtell.tasks.cli.validation import validated
+from groundtell.tasks.training.settings import Settings
+from groundtell.tasks.training.stages import build_module
+from groundtell.tasks.training.trainers import make_trainer
 
 MODELS = {"gvd_cvae": "gvd_cvae_literal"}  # the literal baseline has the printed equations
-_EPOCHS = 3  # the first warms up; a slow machine stops after the second
-
-
-def _config(groups: list[str], values: Mapping[str, Any]) -> dict[str, Any]:
-    config = hydra.compose("config", [*groups, *(f"++{k}={v}" for k, v in values.items())])
-    return checked(config, config, [])
+_EPOCHS = 3  # the first warms up, and a CPU stops after the second
 
 
 class _Clock(Callback):
@@ -40,7 +37,8 @@ class _Clock(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.epochs.append(now(pl_module.device) - self._start)
-        replayed: Any = pl_module.replayed
+        assert isinstance(pl_module, TrainedModule)
+        replayed = pl_module.replayed
         self.recorded.append(compilations() + (len(replayed.replays) if replayed else 0))
         self._start = now(pl_module.device)
 
@@ -49,33 +47,33 @@ class _Clock(Callback):
 
 
 def bench_epoch(
-    corpus: Path, model: str, settings: Mapping[str, Any], workload: Workload, timer: StepTimer
+    corpus: Path, model: str, network: Mapping[str, object], workload: Workload, timer: StepTimer
 ) -> dict[str, float]:
     """Seconds for each caption through the Trainer, and in a bare loop over the same batches."""
-    on_cuda = timer.device.type == "cuda"
-    values = {f"model.{key}": value for key, value in settings.items()} | {
-        "data.path": quoted(str(corpus)),
+    values = {f"model.{key}": value for key, value in network.items()} | {
+        "data.path": corpus,
         "data.batch_images": workload.images,
         "data.eval_batch_images": workload.images,
         "data.captions_per_image": workload.captions,
         "data.max_words": workload.max_words,
-        "trainer.max_epochs": _EPOCHS - (not on_cuda),
+        "trainer.max_epochs": _EPOCHS if timer.device.type == "cuda" else _EPOCHS - 1,
         "trainer.accelerator": timer.device.type,
         "trainer.enable_progress_bar": False,
         "trainer.enable_checkpointing": False,
         "cuda_graphs": timer.graphs,
         "gpu_tuning": timer.bfloat16,
     }
-    config, clock = (
-        _config([f"model={MODELS.get(model, model)}", "data=corpus", "size=paper"], values),
-        _Clock(),
+    groups = f"model={MODELS.get(model, model)}", "data=corpus", "size=paper"
+    unsaved = "~callbacks.best", "~callbacks.last"  # their time is the disk's
+    settings = validated(
+        Composer().compose(*groups, *unsaved, *(f"{key}={value}" for key, value in values.items()))
     )
-    del config["callbacks"]["best"], config["callbacks"]["last"]  # their time is the disk's
-    trainer = make_trainer(config, corpus.parent)
+    assert isinstance(settings, Settings)
+    trainer, clock = make_trainer(settings, corpus.parent), _Clock()
     trainer.callbacks.append(clock)  # type: ignore[attr-defined]
     trainer.loggers = [CSVLogger(corpus.parent)]
-    data = build(config["data"], seed=config["seed"])
-    module = build(config["model"], data.info, config)
+    data = build(settings.data, seed=settings.seed)
+    module = build_module(settings, data)
     with peak_megabytes(timer.device) as peak:
         trainer.fit(module, datamodule=data)
         megabytes = peak()
@@ -94,12 +92,12 @@ def bench_epoch(
     }
 
 
-def _bare_seconds(module: Any, batches: list[Any], timer: StepTimer) -> float:
+def _bare_seconds(module: TrainedModule, batches: list[Batch], timer: StepTimer) -> float:
     adam = torch.optim.Adam(module.train().parameters(), lr=1e-5, fused=True)
-    step, weights, device = module.loss, module.term_weights(), timer.device
+    weights, device, replayed = module.term_weights(), timer.device, None
     if timer.graphs:
-        step = ReplayedSteps(step, module.parameters(), module.max_words)
-        batches = [step.padded(batch) for batch in batches]
+        replayed = ReplayedSteps(module.loss, module.parameters(), module.max_words)
+        batches = [replayed.padded(batch) for batch in batches]
     batches = [
         batch._replace(regions=batch.regions.to(device), sentences=batch.sentences.to(device))
         for batch in batches
@@ -109,7 +107,7 @@ def _bare_seconds(module: Any, batches: list[Any], timer: StepTimer) -> float:
         for batch in part:
             adam.zero_grad()
             with timer.autocast():
-                loss, _ = step(batch, weights)
+                loss, _ = (replayed or module.loss)(batch, weights)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
             adam.step()

@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Collection
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from pytorch_lightning.utilities import move_data_to_device
@@ -13,6 +13,7 @@ from groundtell.acceleration import GpuTuning, Kernel, compile_kernels
 from groundtell.acceleration.kernels import allow_tf32
 from groundtell.bench.measuring import now
 from groundtell.bench.steps import StepTimer
+from groundtell.data.batch import Batch
 from groundtell.lightning_modules.replayed import ReplayedSteps
 from groundtell.lightning_modules.trained import TrainedModule
 
@@ -52,7 +53,7 @@ def _outcome(module: TrainedModule, step: Callable[[], Tensor]) -> Outcome:
 class Comparison:
     """Holds what the CPU makes of one batch."""
 
-    def __init__(self, module: TrainedModule, batch: Any) -> None:
+    def __init__(self, module: TrainedModule, batch: Batch) -> None:
         self.module, self.batch, cpu = module.train(), batch, torch.device("cpu")
         step = self._step(module, lambda: module.loss(batch, module.term_weights())[0], False)
         self.expected, start = _outcome(module, step), now(cpu)
