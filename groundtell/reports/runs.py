@@ -19,7 +19,7 @@ from groundtell.storage.run_state import failure_file, has_scores
 
 class Run:
     def __init__(self, folder: Path, seed: int = 0, record: Record | None = None) -> None:
-        self.folder, self.seed, self.record = folder, seed, record or Record()
+        self.folder, self.seed, self.record = folder, seed, record or Record.of({})
         self.scores: dict[str, float] = {}
         self.state, self.reason = "finished", ""
         self._images: dict[str, frozenset[str] | None] = {}

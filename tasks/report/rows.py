@@ -11,6 +11,7 @@ from groundtell.provenance.record import digest
 from groundtell.reports.comparable import require_same_images
 from groundtell.reports.definition import Row, Started, Sweep
 from groundtell.reports.runs import Run
+from groundtell.settings import Split
 from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.stored import record_of
 
@@ -23,14 +24,14 @@ def holds_scores(folder: Path) -> bool:
 
 
 def _task(folder: Path) -> str | None:
-    """That wrote its config.yaml. A user's project may have files of that name too."""
+    """The task that wrote its config.yaml. A user's project may have such a file too."""
     try:
         config = stored_config(folder)
     except InputError:
         if (folder / "logs").is_dir() or (folder / "details").is_dir():
             raise
         return None
-    return config and config.get("task")
+    return config.get("task") if config else None
 
 
 def _inside(root: Path, *tasks: str) -> list[Path]:
@@ -72,12 +73,12 @@ def _own_row(folder: Path) -> Row:
     return Row(name=folder.name, folders={0: str(folder)}, synthetic=_is_synthetic(folder))
 
 
-def common_split(started: Started, wanted: str | None) -> str:
+def common_split(started: Started, wanted: Split | None) -> Split:
     """A split on which all rows were scored, and on the same images."""
     runs = [Run(Path(f), seed) for row in started.rows for seed, f in row.folders.items()]
     for run in (run for run in runs if not run.scores):
         raise InputError(f"{run.folder}: has no scores. {run.reason or 'Finish that run first.'}")
-    splits = [wanted] if wanted else ["test", "val", "train"]
+    splits: list[Split] = [wanted] if wanted else ["test", "val", "train"]
     lacking = {s: [run for run in runs if not run.images(s)] for s in splits}
     if (split := next((s for s in splits if not lacking[s]), None)) is None:
         raise InputError(

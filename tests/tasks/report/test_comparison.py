@@ -10,7 +10,7 @@ from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.reports.text_formats import latex_maths
 from tests.conftest import call_main
-from tests.reports.test_report import BROWSER
+from tests.reports.conftest import BROWSER
 from tests.support import NO_JAVA, read, write
 from tests.tasks.report.folders import rows_of
 
@@ -35,7 +35,7 @@ def compared(quick_run, tmp_path_factory):
         (write(root / "few.json", true[:10]), "few", "few"),
     ):
         given = f"predictions={file}", f"references={root}/demo.h5", f"name={name}", *NO_JAVA
-        assert call_main("task=score", *given, f"out={root / out}") == 0
+        assert call_main("task=score", *given, f"partial={name == 'few'}", f"out={root / out}") == 0
     runs = f'runs=[{quick_run}, "{root}/truth, é",{root}/same]'
     assert call_main("task=report", runs, "logger=csv", f"out={root}/report") == 0
     return root
