@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset, SequentialSampler
 
+from groundtell.acceleration.devices import copies_without_waiting
 from groundtell.data.batch import AnnotatedBatch, Batch, Regions, Sentences, Targets
 from groundtell.data.info import NO_LABEL, Annotation
 from groundtell.data.regions import stack_extra, stack_regions
@@ -17,8 +18,8 @@ from groundtell.datamodules.corpus import Corpus
 Extras = Mapping[str, Callable[[int], NDArray[Any]]]  # by name: from an image's index to its rows
 
 
-class Plan(NamedTuple):
-    """One process's part of a batch."""
+class BatchIndices(NamedTuple):
+    """The images and captions of one process's part of a batch."""
 
     images: list[int]
     captions: list[list[int]]
@@ -26,16 +27,16 @@ class Plan(NamedTuple):
     max_words: int | None = None
 
 
-class Plans(SequentialSampler):
+class FixedSampler(SequentialSampler):
     """Lightning's `overfit_batches` replaces any sampler of another class."""
 
-    data_source: list[Plan]
+    data_source: list[BatchIndices]
 
-    def __iter__(self) -> Iterator[Plan]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[BatchIndices]:  # type: ignore[override]
         return iter(self.data_source)
 
 
-class TrainingPlans(Plans):
+class TrainingSampler(FixedSampler):
     """Each image once an epoch, in an order that depends on the seed and the epoch alone.
 
     Processes divide each batch among them, so its size does not depend on their number.
@@ -64,7 +65,7 @@ class TrainingPlans(Plans):
     def __len__(self) -> int:
         return -(-len(self.images) // self.batch_images)
 
-    def __iter__(self) -> Iterator[Plan]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[BatchIndices]:  # type: ignore[override]
         random = np.random.default_rng([self.seed, self.epoch()])
         order, skipped = random.permutation(self.images).tolist(), self.done() * self.batch_images
         for start in range(0, len(order), self.batch_images):
@@ -75,7 +76,9 @@ class TrainingPlans(Plans):
             share = sum(map(len, captions)) / self.processes
             mine = slice(self.rank, None, self.processes)
             # A process left without an image still takes the step, on no caption.
-            yield Plan(images[mine] or images[:1], captions[mine] or [[]], share, self.max_words)
+            yield BatchIndices(
+                images[mine] or images[:1], captions[mine] or [[]], share, self.max_words
+            )
 
     def _choose(self, captions: range, random: np.random.Generator) -> list[int]:
         if len(captions) <= self.captions_per_image:
@@ -83,20 +86,20 @@ class TrainingPlans(Plans):
         return sorted(random.choice(captions, self.captions_per_image, replace=False).tolist())
 
 
-def evaluation_plans(
+def evaluation_batches(
     corpus: Corpus, split: str, batch_images: int, rank: int = 0, processes: int = 1
-) -> list[Plan]:
+) -> list[BatchIndices]:
     """Whole captions, in the same batches on any number of processes.
 
     Batches are dealt out in turn, and repeated until all processes hold equally many.
     """
-    images, plans = corpus.images(split).tolist(), []
+    images, batches = corpus.images(split).tolist(), []
     for start in range(0, len(images), batch_images):
         chosen = images[start : start + batch_images]
         captions = [list(corpus.captions(image)) for image in chosen]
-        plans.append(Plan(chosen, captions, sum(map(len, captions))))
-    each = -(-len(plans) // processes)
-    return [plans[(turn * processes + rank) % len(plans)] for turn in range(each)]
+        batches.append(BatchIndices(chosen, captions, sum(map(len, captions))))
+    each = -(-len(batches) // processes)
+    return [batches[(turn * processes + rank) % len(batches)] for turn in range(each)]
 
 
 class ResidentRegions:
@@ -105,7 +108,7 @@ class ResidentRegions:
     def __init__(self, corpus: Corpus, device: torch.device) -> None:
         self.offsets, self.device = torch.from_numpy(corpus.region_offsets), device
         self.sizes = torch.from_numpy(corpus.sizes).long()
-        self.features, self.overviews, self.boxes, self.labels, self.scores = (
+        self.features, self.global_features, self.boxes, self.labels, self.scores = (
             self._load(corpus, name)
             for name in (
                 "regions/features",
@@ -132,10 +135,11 @@ class ResidentRegions:
         first, last = self.offsets[chosen, None], self.offsets[chosen + 1, None]
         rows = first + torch.arange(int((last - first).max()))
         mask = rows < last
-        rows = rows.masked_fill(~mask, -1).to(self.device, non_blocking=True)
+        non_blocking = copies_without_waiting(self.device)
+        rows = rows.masked_fill(~mask, -1).to(self.device, non_blocking=non_blocking)
         return Regions(
             features=self.features[rows],
-            overview=self.overviews[chosen.to(self.device, non_blocking=True)],
+            overview=self.global_features[chosen.to(self.device, non_blocking=non_blocking)],
             boxes=self.boxes[rows],
             labels=self.labels[rows].long(),
             scores=self.scores[rows],
@@ -145,29 +149,34 @@ class ResidentRegions:
 
 
 class Batches(Dataset[Batch]):
-    """Turns a plan into a batch, from resident regions or from the file."""
+    """Turns indices into a batch, from resident regions or from the file."""
 
     def __init__(
         self, corpus: Corpus, resident: ResidentRegions | None = None, extras: Extras | None = None
     ) -> None:
         self.corpus, self.resident, self.extras = corpus, resident, extras or {}
 
-    def __getitem__(self, plan: Plan) -> Batch:  # type: ignore[override]
+    def __getitem__(self, indices: BatchIndices) -> Batch:  # type: ignore[override]
         corpus = self.corpus
         if self.resident:
-            regions = self.resident(plan.images)
+            regions = self.resident(indices.images)
         else:
-            regions = stack_regions([replace(corpus.regions(i), extras={}) for i in plan.images])
-        ids = [corpus.ids[image] for image in plan.images]
+            regions = stack_regions([replace(corpus.regions(i), extras={}) for i in indices.images])
+        ids = [corpus.ids[image] for image in indices.images]
         extras = {
-            name: stack_extra([*map(read, plan.images)]) for name, read in self.extras.items()
+            name: stack_extra([*map(read, indices.images)]) for name, read in self.extras.items()
         }
-        return Batch(ids, regions.with_extras(extras), self.sentences(plan), plan.sentence_share)
+        return Batch(
+            ids, regions.with_extras(extras), self.sentences(indices), indices.sentence_share
+        )
 
-    def sentences(self, plan: Plan) -> Sentences:
+    def sentences(self, indices: BatchIndices) -> Sentences:
         words = self.corpus.caption_words
         return Sentences.of(
-            [[words(c)[: plan.max_words].tolist() for c in captions] for captions in plan.captions]
+            [
+                [words(c)[: indices.max_words].tolist() for c in captions]
+                for captions in indices.captions
+            ]
         )
 
 
@@ -185,13 +194,16 @@ class AnnotatedBatches(Dataset[AnnotatedBatch]):
             )
         }
 
-    def __getitem__(self, plan: Plan) -> AnnotatedBatch:  # type: ignore[override]
-        batch = self.batches[plan]
-        shape, longest = batch.sentences.words.shape, plan.max_words or np.inf
+    def __getitem__(self, indices: BatchIndices) -> AnnotatedBatch:  # type: ignore[override]
+        batch = self.batches[indices]
+        shape, longest = batch.sentences.words.shape, indices.max_words or np.inf
         boxes, classes = np.zeros((*shape, 4), np.float32), np.full(shape, -1)
-        for b, captions in enumerate(plan.captions):
+        for b, captions in enumerate(indices.captions):
             for k, caption in enumerate(captions):
                 for word in (word for word in self.annotations[caption] if word.word < longest):
                     boxes[b, k, word.word] = word.box
                     classes[b, k, word.word] = self.classes[word.name]
         return AnnotatedBatch(*batch, Targets(torch.from_numpy(boxes), torch.from_numpy(classes)))
+
+
+TrainingPlans = TrainingSampler  # TEMPORARY

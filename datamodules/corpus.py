@@ -68,6 +68,10 @@ class Corpus:
         self.info = CorpusInfo(**json.loads(file["info"][()]))
         stated = file.attrs.get("supervision")  # unknown before version 3
         self.supervision: list[RegionSupervision] | None = stated and json.loads(stated)
+        # Scoring knows the classes of `info`, and after them those that only held-out words have.
+        further = file.get("held_out_annotations/names")
+        self.held_out_classes: list[str] = [] if further is None else further.asstr()[:].tolist()
+        self.classes = [*self.info.classes, *self.held_out_classes]
         self.ids: list[str] = file["images/ids"].asstr()[:].tolist()
         self.sizes, self.splits = file["images/sizes"][:], file["images/splits"][:]
         self.region_offsets = file["images/region_offsets"][:]
@@ -124,11 +128,21 @@ class Corpus:
     def _known_sizes(self) -> NDArray[np.int32]:
         if "images/known_sizes" in self._file:
             return np.asarray(self.dataset("images/known_sizes")[:])
-        # Before version 3 a guess shows only in that every size is the extent of the boxes.
-        corners = np.maximum.reduceat(self.dataset("regions/boxes")[:], self.region_offsets[:-1])
-        if "images/pictures" in self._file or (np.ceil(corners[:, 2:]) + 1 != self.sizes).any():
+        if "images/pictures" in self._file or self._sizes_were_stated():
             return np.asarray(self.sizes)
         return np.asarray(self.sizes * (self.dataset("images/paths")[:] != b"")[:, None])
+
+    def _sizes_were_stated(self) -> bool:
+        """Before version 3, a guess shows only in that every size is the extent of the boxes. It
+        is right all the same if a region covers each whole image and no annotated box leaves it."""
+        boxes, starts = self.dataset("regions/boxes")[:], self.region_offsets[:-1]
+        if (np.ceil(np.maximum.reduceat(boxes, starts)[:, 2:]) + 1 != self.sizes).any():
+            return True
+        last = np.repeat(self.sizes - 1, np.diff(self.region_offsets), 0)
+        whole = (boxes[:, :2] == 0).all(1) & (boxes[:, 2:] == last).all(1)
+        owners = self.caption_offsets.searchsorted(self.annotations("captions"), "right") - 1
+        inside = (self.annotations("boxes")[:, 2:] <= self.sizes[owners]).all()
+        return bool(self.info.has_boxes and np.maximum.reduceat(whole, starts).all() and inside)
 
     def image_marks(self, split: str) -> marks.Marks:
         """Pairs of an image's position and a mark. Images that share a mark, in any two corpora,
@@ -178,6 +192,16 @@ class Corpus:
 
     def texts(self) -> list[str]:
         return list(self._file["captions/texts"].asstr()[:])
+
+    def annotations(self, column: str) -> NDArray[Any]:
+        """A column of all annotated words. Their `classes` are places in `self.classes`."""
+        rows = self.dataset(f"annotations/{column}")[:]
+        if not self.held_out_classes:
+            return np.asarray(rows)
+        further = self.dataset(f"held_out_annotations/{column}")[:]
+        if column == "classes":
+            further += len(self.info.classes)
+        return np.concatenate([rows, further])
 
     def references(self, split: str) -> dict[str, list[Reference]]:
         """The split's captions with their annotated boxes. For evaluation and supervision."""

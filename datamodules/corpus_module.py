@@ -22,11 +22,11 @@ from groundtell.data.word_vectors import WordVectors
 from groundtell.datamodules.batches import (
     AnnotatedBatches,
     Batches,
-    Plan,
-    Plans,
+    BatchIndices,
+    FixedSampler,
     ResidentRegions,
-    TrainingPlans,
-    evaluation_plans,
+    TrainingSampler,
+    evaluation_batches,
 )
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.packed_references import PACKED_ABOVE, PackedReferences
@@ -92,6 +92,13 @@ class CorpusModule(LightningDataModule):
             )
         self.extras, self.annotated, self.divided = extras, annotated, divided
 
+    @property
+    def scoring_info(self) -> CorpusInfo:
+        """`info` for grounding scores: with the classes that only held-out annotations have. No
+        network may be built from it."""
+        further = self.corpus.held_out_classes
+        return self.info.with_classes([*self.info.classes, *further]) if further else self.info
+
     def has(self, split: str) -> bool:
         return bool(len(self.corpus.images(split)))
 
@@ -99,7 +106,7 @@ class CorpusModule(LightningDataModule):
         if not self.has(split):
             raise InputError(
                 f"{self.corpus.path}: its {split} split is empty. Prepare it with splits= that "
-                f"put images in {split}."
+                f"put images in {split}, or with another seed=."
             )
 
     def references(self, split: str) -> Mapping[str, list[Reference]]:
@@ -135,7 +142,7 @@ class CorpusModule(LightningDataModule):
         if not (self.info.has_boxes and any(caption.annotations for caption in captions)):
             raise InputError(
                 f"{self.corpus.path}: its training split has no annotated boxes, which a "
-                "supervised model needs. Prepare it with boxes= and classes=."
+                "supervised model needs. Prepare it with annotations=."
             )
 
     @property
@@ -147,8 +154,8 @@ class CorpusModule(LightningDataModule):
         return fitted
 
     def evidence_from(self, vectors: WordVectors | None) -> WordEvidence:
-        plans = self._training_in_order(64) if vectors or self.info.label_names else []
-        spread = plans[:: 1 + len(plans) * 64 // _EVIDENCE_IMAGES]
+        batches = self._training_in_order(64) if vectors or self.info.label_names else []
+        spread = batches[:: 1 + len(batches) * 64 // _EVIDENCE_IMAGES]
         return WordEvidence(self.info).fit(
             lambda: (self._batches()[p].regions for p in spread), vectors
         )
@@ -159,7 +166,7 @@ class CorpusModule(LightningDataModule):
         )
 
     def training_regions(self) -> Iterator[Regions]:
-        return (self._batches()[plan].regions for plan in self._training_in_order(64))
+        return (self._batches()[indices].regions for indices in self._training_in_order(64))
 
     def training_sentences(self) -> Iterator[Sentences]:
         return map(Batches(self.corpus).sentences, self._training_in_order(256))
@@ -167,9 +174,9 @@ class CorpusModule(LightningDataModule):
     def sample_batch(self) -> Any:
         return self._training(self._batches())[self._training_in_order(2)[0]]
 
-    def _training_in_order(self, images: int) -> list[Plan]:
-        plans = evaluation_plans(self.corpus, "train", images)
-        return [plan._replace(max_words=self.max_words) for plan in plans]
+    def _training_in_order(self, images: int) -> list[BatchIndices]:
+        batches = evaluation_batches(self.corpus, "train", images)
+        return [indices._replace(max_words=self.max_words) for indices in batches]
 
     def _training(self, batches: Batches) -> Dataset[Any]:
         return AnnotatedBatches(batches) if self.annotated else batches
@@ -202,7 +209,7 @@ class CorpusModule(LightningDataModule):
             done: int = trainer.fit_loop.epoch_progress.current.processed  # type: ignore[attr-defined]
             return 0 if trainer.overfit_batches else done  # type: ignore[attr-defined]
 
-        plans = TrainingPlans(
+        sampler = TrainingSampler(
             self.corpus,
             batch_images=self.batch_images,
             captions_per_image=self.captions_per_image,
@@ -213,7 +220,7 @@ class CorpusModule(LightningDataModule):
             processes=trainer.world_size if trainer and self.divided else 1,
             done=lambda: _batches_done(trainer) if trainer else 0,
         )
-        return self._loader(plans, training=True)
+        return self._loader(sampler, training=True)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         return self.evaluation_loader("val")
@@ -227,10 +234,10 @@ class CorpusModule(LightningDataModule):
     def evaluation_loader(self, split: str) -> DataLoader[Batch]:
         place = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return self._loader(
-            Plans(evaluation_plans(self.corpus, split, self.eval_batch_images, *place))
+            FixedSampler(evaluation_batches(self.corpus, split, self.eval_batch_images, *place))
         )
 
-    def _loader(self, plans: Iterable[Plan], training: bool = False) -> DataLoader[Batch]:
+    def _loader(self, sampler: Iterable[BatchIndices], training: bool = False) -> DataLoader[Batch]:
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
         if self.resident == "auto":
             self.resident = device in self._loaded or self._fits(device)
@@ -246,7 +253,7 @@ class CorpusModule(LightningDataModule):
             worker_init_fn=leave_signals_to_the_run,
             collate_fn=_as_it_is,
             batch_size=None,
-            sampler=plans,
+            sampler=sampler,
             num_workers=workers,
             pin_memory=not self.resident and device.type == "cuda",
             multiprocessing_context="fork" if can_fork else None,

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from statistics import median
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,14 +72,14 @@ def name_marks(
     return marks
 
 
-def packed(images: Iterable[Any], marks: Iterable[Iterable[int | None]]) -> Marks:
+def packed(images: Iterable[int], marks: Iterable[Iterable[int | None]]) -> Marks:
     """`marks` has those of each of the positions `images`."""
     rows = [sorted(mark for mark in own if mark is not None) for own in marks]
     positions = np.repeat(np.fromiter(images, np.int64), [len(row) for row in rows])
     return positions, np.fromiter(chain(*rows), np.uint64)
 
 
-def first_copies(marks: Sequence[Iterable[int | None]]) -> list[int]:
+def first_copies(marks: Sequence[Iterable[int]]) -> list[int]:
     """For each image, the first image that is the same picture, if only by way of a third."""
     parents, owners = list(range(len(marks))), dict[int, int]()
 
@@ -91,7 +90,7 @@ def first_copies(marks: Sequence[Iterable[int | None]]) -> list[int]:
 
     for image, own in enumerate(marks):
         for mark in own:
-            if mark is not None:
-                first, second = sorted((root(image), root(owners.setdefault(mark, image))))
+            if (owner := owners.setdefault(mark, image)) != image:
+                first, second = sorted((root(image), root(owner)))
                 parents[second] = first
     return [root(image) for image in range(len(marks))]

@@ -18,7 +18,7 @@ class PackedReferences(Mapping[str, list[Reference]]):
     """Keeps the annotations as arrays, and makes an image's references when they are read."""
 
     def __init__(self, corpus: "Corpus", split: str) -> None:
-        images, self._classes = corpus.images(split), corpus.info.classes
+        images, self._classes = corpus.images(split), corpus.classes
         self._places = {corpus.ids[image]: place for place, image in enumerate(images)}
         counts = np.diff(corpus.caption_offsets)
         self._caption_offsets = np.append(0, counts[images].cumsum())
@@ -28,14 +28,14 @@ class PackedReferences(Mapping[str, list[Reference]]):
         for start in range(0, len(in_split), _TEXTS_AT_ONCE):
             if in_split[part := slice(start, start + _TEXTS_AT_ONCE)].any():
                 self._texts.extend(corpus.dataset("captions/texts").asstr()[part][in_split[part]])
-        captions = corpus.dataset("annotations/captions")[:]
+        captions = corpus.annotations("captions")
         rows = np.flatnonzero(in_split[captions])
         rows = rows[captions[rows].argsort(kind="stable")]
         self._word_offsets = np.append(
             captions[rows].searchsorted(np.flatnonzero(in_split)), len(rows)
         )
         names = "positions", "words", "classes", "boxes"
-        self._columns = [corpus.dataset(f"annotations/{name}")[:][rows] for name in names]
+        self._columns = [corpus.annotations(name)[rows] for name in names]
 
     def __getitem__(self, image: str) -> list[Reference]:
         place = self._places[image]

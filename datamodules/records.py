@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from groundtell.data.identity import Join, Names, Roster, join
+from groundtell.data.identity import IdIndex, Join, Names, join
 from groundtell.data.ids import image_id, image_key, is_picture_name
 from groundtell.data.info import Box, Phrase
 from groundtell.data.phrases import BoxedWord
@@ -88,6 +88,7 @@ class Mention(NamedTuple):
     start: int | None = None  # of the phrase, if it has more words
     boxes: tuple[Box, ...] = ()  # those that `box` is the union of
     types: tuple[str, ...] = ()
+    is_class: bool = False  # `name` is a class however rare it is
 
 
 def mention_of(word: BoxedWord) -> Mention:
@@ -126,8 +127,6 @@ class CaptionedImage:
     captions: list[Caption] = field(default_factory=list)
     split: str | None = None
     size: tuple[int, int] | None = None
-    file_name: str | None = None
-    serial: int | None = None  # Karpathy's running index, which names some feature files
 
     @property
     def is_wanted(self) -> bool:
@@ -154,31 +153,35 @@ class CaptionedImage:
 @dataclass
 class CaptionSet:
     format: str
-    images: dict[str, CaptionedImage] = field(default_factory=dict)  # by their key in `roster`
+    images: dict[str, CaptionedImage] = field(default_factory=dict)  # by their key in `id_index`
     # A format may bring these with it.
     tokenizer: str = "ptb"
     classes: list[str] | None = None
     words: list[str] | None = None
     word_classes: dict[str, int] | None = None
     first_pixel: int = field(default=0, kw_only=True)  # in the file; ours count from 0
-    roster: Roster = field(default_factory=Roster, compare=False, repr=False)
+    id_index: IdIndex = field(default_factory=IdIndex, compare=False, repr=False)
     left_out: Counter[str] = field(default_factory=Counter)  # captions, by the reason
     notes: dict[str, None] = field(default_factory=dict)  # what the user should know of the reading
 
+    @property
+    def roster(self) -> IdIndex:  # TEMPORARY
+        return self.id_index
+
     def image(self, name: object, kind: str = "id", **others: object) -> CaptionedImage:
-        """The image of this name, added if it is new. The arguments are those of `Roster.add`."""
-        key = self.roster.add(name, kind, **others)
+        """The image of this name, added if it is new. The arguments are those of `IdIndex.add`."""
+        key = self.id_index.add(name, kind, **others)
         if (image := self.images.get(key)) is None:
-            image = self.images[key] = CaptionedImage(self.roster.id(key))
+            image = self.images[key] = CaptionedImage(self.id_index.id(key))
         return image
 
     def add_caption(self, name: object, text: object, problems: Problems) -> None:
         caption = Caption.of(text, problems.for_scoring, problems.tokenizer)
-        known = self.images.get(self.roster.key(name) or "") if type(name) in (int, str) else None
+        known = self.images.get(self.id_index.key(name) or "") if type(name) in (int, str) else None
         (known or self.image(name)).captions.append(caption)
 
     def new_image(self, name: object, kind: str = "id", **others: object) -> CaptionedImage:
-        if self.roster.add(name, kind) in self.images:
+        if self.id_index.add(name, kind) in self.images:
             raise InputError(f"image {image_id(name)} is listed twice. Keep one of them.")
         return self.image(name, kind, **others)
 
@@ -189,12 +192,12 @@ class CaptionSet:
             return False
         self.images[key] = CaptionedImage(identifier, split="test")
         for kind, name in names.items():
-            self.roster.names.setdefault(kind, {})[key] = name
+            self.id_index.names.setdefault(kind, {})[key] = name
         return True
 
     def settle(self) -> None:
         """Once all is read, different pictures with one id take their whole names as ids."""
-        if twins := self.roster.settle():
+        if twins := self.id_index.settle():
             self.images = {twins.get(key, key): image for key, image in self.images.items()}
             for key in twins.values():
                 self.images[key].id = key
@@ -223,4 +226,6 @@ class FeatureSet:
     names: Sequence[str] | None = None  # the rows' ids, where `rows` can be gone through only once
     label_count: int | None = None  # of the detector's classes, where the file tells it
     longer_side: int | None = None  # of the resized pictures that the boxes are for
+    keys: Mapping[str, str] | None = None  # the captions' key by row id; by default its image_key
+    relabel: Callable[[str, ImageRegions], ImageRegions] | None = None  # takes that key too
     supervision: list[RegionSupervision] = field(default_factory=list)

@@ -29,7 +29,7 @@ from groundtell.metrics.phrases import DEPTHS
 from groundtell.settings.training import Search
 from groundtell.storage.checkpoint import Trained
 from groundtell.storage.ensembles import load_ensemble
-from groundtell.text import checked_words
+from groundtell.text.words import checked_words, require_spaced
 
 
 class Model:
@@ -97,6 +97,7 @@ class Model:
         alignment: str | None = None,
         boxes: ArrayLike | None = None,
     ) -> GroundedSentence:
+        require_spaced([sentence], "sentence")
         regions, picture = self.regions(image, boxes)
         return self.ground_all(regions, [sentence], picture, alignment)[0]
 
@@ -150,15 +151,6 @@ class Model:
             check_boxes(corners, picture.size)
             given = [Boxes(corners, np.full(len(corners), NO_LABEL), np.ones(len(corners)))]
         return extractor([picture], given)[0], picture
-
-    def caption_all(
-        self,
-        images: Sequence[ImageRegions],
-        pictures: Sequence[Image.Image | None],
-        beam_size: int = 1,
-        **search: Any,
-    ) -> list[GroundedSentence]:
-        return [own[0] for own in self.captions_of_all(images, pictures, 1, beam_size, **search)]
 
     @torch.no_grad()
     @without_tf32()

@@ -1,89 +1,89 @@
 """task=ground: finds a box for each word of given sentences, and for phrases."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 
 from groundtell.data.identity import NameKind
 from groundtell.data.ids import PICTURE_SUFFIXES, image_key, json_id
 from groundtell.datamodules.readers.captions.formats import is_entities, read_captions
 from groundtell.datamodules.readers.captions.rows import CaptionOptions, CaptionSettings
-from groundtell.datamodules.readers.containers.rows import is_parquet
+from groundtell.datamodules.readers.containers.rows import is_json, is_parquet
 from groundtell.datamodules.records import Caption, CaptionedImage, Problems
 from groundtell.errors import InputError, examples
 from groundtell.settings import PathText, Section
 from groundtell.storage.files import existing, read_text, write_json
-from groundtell.tasks.inference.images import Results, Source, SourceSettings
-from groundtell.text.words import checked_words, word_at
+from groundtell.tasks.inference.images import Source, SourceSettings
+from groundtell.tasks.inference.results import Results
+from groundtell.text.words import checked_words, require_spaced, word_at
 
 log = logging.getLogger(__name__)
+_RANKED = "phrases.json"
 
 
 class MatchBy(Section):
-    sentences: NameKind | None
+    sentences: NameKind | None = None
 
 
 class Settings(SourceSettings, CaptionSettings):
-    sentences: PathText | None
-    phrases: PathText | None
-    alignment: str | None
-    match_by: MatchBy
+    sentences: PathText | None = None
+    phrases: PathText | None = None
+    alignment: str | None = None
+    match_by: MatchBy = MatchBy()
+    out: PathText = "runs/ground"
+
+    @model_validator(mode="after")
+    def _one_file(self) -> Self:
+        if not (self.sentences or self.phrases):
+            raise InputError("sentences is required. Add sentences=..., or phrases=...")
+        if self.sentences and self.phrases:
+            raise InputError(
+                "phrases= are read alone. Leave out sentences=, or give only that, as Entities or "
+                "MDETR's JSON, which mark their phrases."
+            )
+        return self
 
 
-def check_config(config: Mapping[str, Any]) -> None:
-    if config["sentences"] is None and not config.get("phrases"):
-        raise InputError("sentences is required. Add sentences=..., or phrases=...")
-    if config["sentences"] and config.get("phrases"):
-        raise InputError(
-            "phrases= are read alone. Leave out sentences=, or give only that, as Entities or "
-            "MDETR's JSON, which mark their phrases."
-        )
-
-
-def run(config: dict[str, Any]) -> None:
-    key = "phrases" if config.get("phrases") else "sentences"
-    path, source = existing(config[key], key), Source(config)
-    images, absent, first_pixel = _sentences(path, source)
+def run(settings: Settings) -> None:
+    alone, option = bool(settings.phrases), "phrases" if settings.phrases else "sentences"
+    path = existing(getattr(settings, option), option)
+    source = Source(settings, Problems(settings.skip_bad, match_by=dict(settings.match_by)))
+    images, first_pixel = _sentences(path, source, settings)
     if not images:
         raise InputError(
             f"{path}: names none of the images ({examples(source.ids.values())}). Give a table "
-            f"with the columns image and {'phrase' if key == 'phrases' else 'caption'}."
+            f"with the columns image and {'phrase' if alone else 'caption'}."
         )
-    if absent:
-        log.warning(
-            "%d images of %s are not there, and are left out: %s",
-            len(absent),
-            path,
-            examples(absent),
-        )
-
-    results, unknown = Results(source, "groundings.json", given=True), dict[str, None]()
-    ranked = []
-    for batch in source.batches(list(images)):
-        for key, regions, picture in batch:
+    counts = {key: len(image.captions) for key, image in images.items()}
+    results = Results(source, "groundings.json", counts, given=True)
+    marked = not alone and any(image.phrases() for image in images.values())
+    ranked, unknown = [], dict[str, None]()
+    with results.claimed("ground", [_RANKED] if marked else []):
+        for key, regions, picture in chain.from_iterable(source.batches(list(images))):
             texts = [caption.text for caption in images[key].captions]
-            phrases = _phrases(images[key], source.model.tokenizer, bool(config.get("phrases")))
-            found = source.model.ground_all(regions, texts, picture, config["alignment"], phrases)
+            phrases = _phrases(images[key], source.model.tokenizer, alone)
+            found = source.model.ground_all(regions, texts, picture, settings.alignment, phrases)
             for k, sentence in enumerate(found):
                 results.add(key, sentence)
                 unknown |= dict.fromkeys(w.word for w in sentence.words if not w.in_vocabulary)
                 if boxes := [np.add(p.boxes, first_pixel).tolist() for p in sentence.phrases]:
                     image = json_id(source.ids[key])
                     ranked.append({"image_id": image, "sentence_id": k, "boxes": boxes})
-    if unknown:
-        log.warning(
-            "%d words are outside the vocabulary and read as UNK: %s",
-            len(unknown),
-            examples(unknown, 10),
-        )
-    results.save()
-    if ranked and config["sentences"]:
-        write_json(file := results.path.with_name("phrases.json"), ranked)
-        print(f"Saved their phrases' boxes, in MDETR's format, to {file}")
+        if unknown:
+            log.warning(
+                "%d words are outside the vocabulary and read as UNK: %s",
+                len(unknown),
+                examples(unknown, 10),
+            )
+        results.save()
+        if marked:
+            write_json(file := results.path.with_name(_RANKED), ranked)
+            print(f"Saved their phrases' boxes, in MDETR's format, to {file}")
 
 
 def _phrases(image: CaptionedImage, tokenizer: str, whole: bool) -> list[list[tuple[str, int]]]:
@@ -99,9 +99,10 @@ def _phrases(image: CaptionedImage, tokenizer: str, whole: bool) -> list[list[tu
     return found
 
 
-def _sentences(path: Path, source: Source) -> tuple[dict[str, CaptionedImage], list[str], int]:
-    """The images that have sentences by the source's keys, the ids that the source lacks, and the
-    file's first pixel.
+def _sentences(
+    path: Path, source: Source, settings: Settings
+) -> tuple[dict[str, CaptionedImage], int]:
+    """The images that have sentences by the source's keys, and the file's first pixel.
 
     For a single picture, a file that names no image is a sentence a line.
     """
@@ -114,20 +115,28 @@ def _sentences(path: Path, source: Source) -> tuple[dict[str, CaptionedImage], l
                 if line.strip():
                     with problems.at(f"{path}, line {number}"):
                         plain.captions.append(Caption.of(line))
-            return {key: plain} if plain.captions else {}, [], 0
-    options = CaptionOptions.of(source.config)
-    if source.config.get("phrases") and not options.columns:
+            require_spaced([caption.text for caption in plain.captions], path)
+            return {key: plain} if plain.captions else {}, 0
+    options = CaptionOptions.of(settings)
+    if settings.phrases and not options.columns:
         options = replace(options, columns=("phrase",))
     written = read_captions(path, problems, options=options)
-    pairs = problems.join(source.names(), written.roster.names, path, "sentences").pairs
+    pairs = problems.join(source.names(), written.id_index.names, path, "sentences").pairs
     captioned = {key: image for key, image in written.images.items() if image.captions}
     absent = [image.id for key, image in captioned.items() if key not in pairs]
     found = {pairs[key]: image for key, image in captioned.items() if key in pairs}
-    return found, absent, written.first_pixel
+    if found and absent:
+        log.warning(
+            "%d images of %s are not there, and are left out: %s",
+            len(absent),
+            path,
+            examples(absent),
+        )
+    return found, written.first_pixel
 
 
 def _names_images(path: Path, text: str, name: str) -> bool:
-    if text.lstrip().startswith(("{", "[")) or any(s in text.lower() for s in PICTURE_SUFFIXES):
+    if is_json(text) or any(suffix in text.lower() for suffix in PICTURE_SUFFIXES):
         return True
     try:
         return (

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import yaml
 
 from groundtell.datamodules.corpus import Corpus
 from groundtell.tasks import prepare
@@ -33,15 +32,13 @@ BOXES = {
 SHUFFLED = (404, 101, 303, 202)
 
 
-_DEFAULTS = yaml.safe_load((Path(__file__).parents[1] / "conf/task/prepare.yaml").read_text())
-
-
 def prepared(**options):
     """The corpus of task=prepare, without the wait for Hydra."""
-    config = _DEFAULTS | {"min_count": 1, "extractor_chosen": False} | options
+    config = {"min_count": 1, "out": "corpus.h5"} | options
     config["captions"] = options.get("captions") or table()
     config["features"] = options.get("features") or hdf5()
-    prepare.run(config)
+    plain = {key: str(v) if isinstance(v, Path) else v for key, v in config.items()}
+    prepare.run(prepare.Settings.of(plain))
     return Corpus(config["out"])
 
 

@@ -1,15 +1,15 @@
 # @package _global_
 defaults:
-  - /extractor: owlvit
+  - /extractor: auto
   - _self_
 
 task: prepare
 captions: ???
 features: null # or extract them from images=
 images: null # a folder of pictures; beside features=, for the report alone
-splits: null # by default the captions' own, or a seeded split
+splits: null # by default the captions' own, or by each image's name and the seed
 boxes: null # Entities' XML, a folder of box arrays, or boxes to pool from images=
-annotations: null # true boxes for words or phrases, to score grounding against
+annotations: null # ground-truth boxes for words or phrases, to score grounding against
 references: null # captions to score against, if not those of captions=; any caption file
 classes: null # the groundable classes, one a line
 detections: null # labelled boxes that label the regions by overlap
@@ -29,7 +29,7 @@ match_by: # where two kinds of name fit a file: id, cocoid, imgid or file_name
 caption_columns: null # such as [english,second]; by default found by their names
 caption_lists: auto # whether a list of texts is an image's captions, or one caption's tokens
 box_format: null # of annotations=: xyxy, xywh or cxcywh; by default told by the columns' names
-ambiguous_words: skip # or union: for a word that several true boxes could belong to
+ambiguous_words: skip # or union: for a word that several ground-truth boxes could belong to
 seed: 0 # of the split
 val_share: 0.1 # of a seeded split; 0 for no validation split
 test_share: 0.1

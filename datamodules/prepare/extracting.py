@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ import numpy as np
 from PIL import Image
 
 from groundtell.acceleration.cpus import usable_cpus
-from groundtell.data.identity import Roster
+from groundtell.data.identity import IdIndex
 from groundtell.data.ids import PICTURE_SUFFIXES
 from groundtell.data.pictures import open_picture
 from groundtell.data.regions import ImageRegions, check_boxes
+from groundtell.data.sizes import require_same_size
 from groundtell.datamodules.readers.boxes.detections import Detections
 from groundtell.datamodules.readers.containers.archives import visible_files
 from groundtell.datamodules.records import FeatureRow, Problems
@@ -23,28 +25,34 @@ from groundtell.errors import InputError
 from groundtell.extraction.extractor import Boxes, Extractor
 from groundtell.storage.arrays import load_arrays
 from groundtell.storage.files import replacing
+from groundtell.storage.outputs import LISTS
+from groundtell.storage.pretrained import folder_state
+
+_CACHE_VERSION = 2  # rises when a picture or a model is read in a new way
 
 
-def find_pictures(path: Path, problems: Problems) -> dict[str, Path]:
-    """One picture, or those under a folder, by `image_key`."""
-    return named_pictures(path, problems)[1]
-
-
-def named_pictures(path: Path, problems: Problems) -> tuple[Roster, dict[str, Path]]:
-    """The pictures' names, and their files by the roster's keys."""
-    roster, found = Roster(), dict[str, Path]()
+def named_pictures(path: Path, problems: Problems) -> tuple[IdIndex, dict[str, Path]]:
+    """The pictures' names, and their files by the keys of those."""
+    id_index, found = IdIndex(), dict[str, Path]()
     root = path if path.is_dir() else path.parent
     for file in visible_files(path, PICTURE_SUFFIXES) if path.is_dir() else [path]:
+        if path.is_dir() and file.parent != path and _is_drawn(file):
+            continue
         with problems.at(str(file)):
-            key = roster.add(file.relative_to(root).as_posix(), "file_name")
+            key = id_index.add(file.relative_to(root).as_posix(), "file_name")
             if (first := found.setdefault(key, file)) != file:
                 raise InputError(f"has the same id as {first}. Rename or remove one.")
     if not found:
         raise InputError(
             f"{path}: holds no pictures ({', '.join(PICTURE_SUFFIXES)}). Check images=."
         )
-    twins = roster.settle()
-    return roster, {twins.get(key, key): file for key, file in found.items()}
+    twins = id_index.settle()
+    return id_index, {twins.get(key, key): file for key, file in found.items()}
+
+
+def _is_drawn(file: Path) -> bool:
+    """Whether it lies among the pictures that task=caption or task=ground drew."""
+    return file.parent.name == "drawn" and (file.parent.parent / LISTS).is_dir()
 
 
 @dataclass
@@ -56,10 +64,12 @@ class Extraction:
     batch_images: int = 8
 
     def __post_init__(self) -> None:
-        settings = self.extractor.recipe()
-        if (precision := getattr(self.extractor, "precision", "float32")) != "float32":
-            settings["precision"] = precision
-        self._recipe = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+        recipe = self.extractor.recipe()
+        models = (recipe.get(key) for key in ("model", "backbone", "detector"))
+        folders = [folder_state(Path(name)) for name in models if name and Path(name).is_dir()]
+        precision = getattr(self.extractor, "precision", "float32")
+        state = _CACHE_VERSION, recipe, folders, precision
+        self._recipe = hashlib.sha256(json.dumps(state, sort_keys=True).encode())
 
     def rows(self, pictures: Mapping[str, Path]) -> Iterator[FeatureRow]:
         for batch in self.batches(pictures):
@@ -94,11 +104,7 @@ class Extraction:
                 raise InputError(
                     "the image has no box, so no region. Give it one, or leave it out."
                 )
-            if (size := self.boxes.sizes.get(key, picture.size)) != picture.size:
-                raise InputError(
-                    f"the picture is {picture.size} once upright, but its boxes are for {size}. "
-                    "Use the pictures that were annotated."
-                )
+            require_same_size(picture.size, self.boxes.sizes.get(key), "in its boxes' file")
             check_boxes(self.boxes.arrays(key)[0], picture.size)
         return picture
 
@@ -108,7 +114,10 @@ class Extraction:
             return None
         digest, status = self._recipe.copy(), path.stat()
         boxes = self.boxes.images.get(key) if self.boxes else None
-        digest.update(repr((key, status.st_size, status.st_mtime_ns, boxes)).encode())
+        size = self.boxes.sizes.get(key) if self.boxes else None
+        digest.update(
+            repr((str(path.resolve()), status.st_size, status.st_mtime_ns, boxes, size)).encode()
+        )
         return self.cache / f"{digest.hexdigest()[:32]}.npz"
 
     def _recall(self, key: str, path: Path) -> ImageRegions | None:
@@ -122,7 +131,8 @@ class Extraction:
         return ImageRegions(**parts, size=(width, height))
 
     def _keep(self, key: str, path: Path, regions: ImageRegions) -> None:
-        if entry := self._entry(key, path):
+        # A file of that name which cannot be read as an entry may be anyone's, so it stays.
+        if (entry := self._entry(key, path)) and not os.path.lexists(entry):
             with replacing(entry) as partial, partial.open("wb") as file:
                 parts = {**vars(regions), "extras": None}
                 np.savez(file, **{name: v for name, v in parts.items() if v is not None})

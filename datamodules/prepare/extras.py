@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from groundtell.data.identity import Names, Roster
+from groundtell.data.identity import IdIndex, Names
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
@@ -29,22 +29,22 @@ class Extra:
     def spool(self, scratch: IO[bytes], images: Names, problems: Problems) -> None:
         """Keeps the arrays on disk, since the names can be joined only once all are known."""
         self._scratch, source = scratch, f"extras.{self.name}"
-        roster, found = Roster(), dict[str, tuple[int, int, np.dtype[Any]]]()
+        id_index, found = IdIndex(), dict[str, tuple[int, int, np.dtype[Any]]]()
         for pair in progress(self._pairs(source), source):
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InputError(f"{source}: its reader must yield pairs of a name and an array.")
             with problems.at(f"{source}, image {pair[0]}"):
-                key, array = roster.add(pair[0]), self._checked(*pair)
+                key, array = id_index.add(pair[0]), self._checked(*pair)
                 if key in found:
                     raise InputError("it comes twice. Keep one.")
                 found[key] = (scratch.seek(0, os.SEEK_END), len(array), array.dtype)
                 scratch.write(array.tobytes())
-        pairs = problems.join(images, roster.names, source, "extras").pairs
+        pairs = problems.join(images, id_index.names, source, "extras").pairs
         self.images = {own: found[key] for key, own in pairs.items() if key in found}
         if not self.images:
             raise InputError(
                 f"{source}: has none of the captioned images (it names "
-                f"{examples(map(roster.id, found)) or 'none'}). Check its reader's names."
+                f"{examples(map(id_index.id, found)) or 'none'}). Check its reader's names."
             )
 
     def _pairs(self, source: str) -> Iterator[Any]:

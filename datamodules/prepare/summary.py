@@ -26,14 +26,20 @@ def summary(corpus: Corpus, left_out: LeftOut) -> str:
         "feature width": f"{info.feature_size:,}",
         "UNK regions": f"{unlabelled:.1%} have no label",
         "word evidence": _evidence(corpus, unlabelled < 1),
-        "recall ceiling": _ceiling(corpus),
+        "oracle recall": _oracle_recall(corpus),
     }
+    if further := len(corpus.held_out_classes):
+        rows["classes"] += f", and {further:,} more that only held-out words are scored on"
     if corpus.extra_names:
         rows["extras"] = ", ".join(corpus.extra_names)
-    for kind, images in vars(left_out).items():
-        rows[kind.replace("_", " ")] = f"{len(images):,} images" + f": {examples(images)}" * bool(
-            images
+    if corpus.supervision:
+        rows["supervision"] = (
+            f"{' and '.join(corpus.supervision)} from ground-truth boxes, which marks every model "
+            "of this corpus as supervised. Only annotations= scores without supervising"
         )
+    for kind, images in vars(left_out).items():
+        some = f": {examples(images)}" if images else ""
+        rows[kind.replace("_", " ")] = f"{len(images):,} images{some}"
     return "\n".join(f"{name:<19}{text}" for name, text in rows.items())
 
 
@@ -43,14 +49,14 @@ def _evidence(corpus: Corpus, labelled: bool) -> str:
     return "from the regions' labels" if labelled else "none: add word_vectors= or detections="
 
 
-def _ceiling(corpus: Corpus) -> str:
+def _oracle_recall(corpus: Corpus) -> str:
     """The share of annotated words that some region would hit."""
-    annotated = corpus.dataset("annotations/boxes")[:]
-    if not corpus.info.has_boxes or not len(annotated):
-        return "none: " + (
-            "no word is annotated" if corpus.info.has_boxes else "the regions have no boxes"
-        )
-    starts = np.searchsorted(corpus.dataset("annotations/captions")[:], corpus.caption_offsets)
+    if not corpus.info.has_boxes:
+        return "none: the regions have no boxes"
+    if not len(captions := corpus.annotations("captions")):
+        return "none: no word is annotated"
+    annotated = corpus.annotations("boxes")[order := captions.argsort(kind="stable")]
+    starts = np.searchsorted(captions[order], corpus.caption_offsets)
     boxes, offsets = corpus.dataset("regions/boxes")[:], corpus.region_offsets
     reachable = sum(
         hits(boxes[offsets[i] : offsets[i + 1]], annotated[starts[i] : starts[i + 1], None])

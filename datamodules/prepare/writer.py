@@ -16,6 +16,7 @@ import numpy as np
 from groundtell.data.identity import Names
 from groundtell.data.info import SPLITS, CorpusInfo, Phrase, Reference
 from groundtell.data.regions import ImageRegions
+from groundtell.data.sizes import Size
 from groundtell.data.word_vectors import WordVectors
 from groundtell.datamodules.corpus import FORMAT, VERSION, RegionSupervision
 from groundtell.datamodules.marks import packed
@@ -40,12 +41,12 @@ class Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.images: dict[str, Spooled] = {}
-        self.feature_size = self.overview_size = 0
+        self.feature_size = self.global_size = 0
 
     def add(self, key: str, image: ImageRegions) -> None:
         """`image` is completed."""
         assert image.size is not None and image.overview is not None
-        self.feature_size, self.overview_size = image.features.shape[1], len(image.overview)
+        self.feature_size, self.global_size = image.features.shape[1], len(image.overview)
         self.images[key] = Spooled(self._file.seek(0, os.SEEK_END), len(image.features), image.size)
         parts = (image.features, image.boxes, image.labels, image.scores, image.overview)
         self._file.write(b"".join(part.tobytes() for part in parts))  # type: ignore[union-attr]
@@ -54,15 +55,11 @@ class Spool:
         """Of one region's parts."""
         return {"features": (self.feature_size,), "boxes": (4,), "labels": (), "scores": ()}
 
-    def read(self, key: str) -> dict[str, Any]:
-        parts = self.read_block([key])[0]
-        return parts | {"overview": parts["overview"][0]}
-
     def read_block(self, keys: Sequence[str]) -> tuple[dict[str, Any], bytes]:
         """Each part of these images in one array, and their bytes as they were added."""
         shapes, types = (
-            self.shapes() | {"overview": (self.overview_size,)},
-            _PARTS | {"overview": np.float16},
+            self.shapes() | {"global": (self.global_size,)},
+            _PARTS | {"global": np.float16},
         )
         widths = [math.prod(shapes[name]) * np.dtype(types[name]).itemsize for name in types]
         pieces = []
@@ -85,56 +82,38 @@ class CorpusImage:
     key: str
     id: str
     split: str
+    picture: Path | bytes | None
+    known_size: Size | None
+    marks: Sequence[int]
     references: list[Reference] = field(default_factory=list)
     words: list[list[int]] = field(default_factory=list)
-    picture: Path | bytes | None = None
     scored_against: Sequence[str] = ()  # in the place of `references`, for caption scores
     phrases: Sequence[Phrase] = ()
-    known_size: tuple[int, int] | None = None
-    marks: Sequence[int | None] = ()
+
+
+@dataclass
+class Contents:
+    """All of a corpus but its regions."""
+
+    info: CorpusInfo
+    images: list[CorpusImage]
+    held_out_classes: list[str]  # scored, but unknown to a model
+    vectors: WordVectors | None
+    extras: Sequence[Extra]
+    names: Names
+    first_pixel: int
+    supervision: list[RegionSupervision]
 
 
 def _offsets(counts: list[int]) -> Any:
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
 
 
-def write_corpus(
-    path: Path,
-    info: CorpusInfo,
-    images: list[CorpusImage],
-    spool: Spool,
-    vectors: WordVectors | None = None,
-    extras: Sequence[Extra] = (),
-    names: Names | None = None,
-    show_progress: bool = True,
-    first_pixel: int = 0,
-    supervision: Sequence[RegionSupervision] = (),
-) -> None:
-    described = json.dumps(asdict(info), sort_keys=True)
+def write_corpus(path: Path, contents: Contents, spool: Spool, show_progress: bool) -> None:
+    described = json.dumps(asdict(contents.info), sort_keys=True)
     fingerprint = hashlib.sha256(described.encode())
-    spooled = [spool.images[image.key] for image in images]
-    references = [reference for image in images for reference in image.references]
-    captions = [words for image in images for words in image.words]
-    annotated = [(c, word) for c, r in enumerate(references) for word in r.annotations]
-    class_index = {name: i for i, name in enumerate(info.classes)}
-    arrays = {
-        "images/sizes": np.array([image.size for image in spooled], np.int32),
-        "images/splits": np.array([SPLITS.index(image.split) for image in images], np.int8),
-        "images/region_offsets": _offsets([image.count for image in spooled]),
-        "images/caption_offsets": _offsets([len(image.words) for image in images]),
-        "captions/word_offsets": _offsets([len(words) for words in captions]),
-        "captions/words": np.fromiter(chain.from_iterable(captions), np.int32),
-        "annotations/captions": np.array([c for c, _ in annotated], np.int64),
-        "annotations/positions": np.array([w.position for _, w in annotated], np.int32),
-        "annotations/words": np.array([w.word for _, w in annotated], np.int32),
-        "annotations/classes": np.array([class_index[w.name] for _, w in annotated], np.int32),
-        "annotations/boxes": np.array([w.box for _, w in annotated], np.float32).reshape(-1, 4),
-    }
-    texts = {"images/ids": [i.id for i in images], "captions/texts": [r.text for r in references]}
-    if others := [text for image in images for text in image.scored_against]:
-        arrays["references/offsets"] = _offsets([len(image.scored_against) for image in images])
-        texts["references/texts"] = others
-
+    arrays, texts = _tables(contents, spool)
+    keys = [image.key for image in contents.images]
     # Through a Python file, a full disk is an OSError and not a crash inside the HDF5 library.
     with path.open("w+b") as raw, h5py.File(raw, "w") as file:
         file["info"] = described
@@ -144,30 +123,69 @@ def write_corpus(
         for name, lines in texts.items():
             file.create_dataset(name, data=lines, dtype=h5py.string_dtype())
             fingerprint.update(json.dumps(lines).encode())
-        _write_pictures(file, images)
-        write_phrases(file, [image.phrases for image in images], first_pixel)
-        file["images/known_sizes"] = np.array([i.known_size or (0, 0) for i in images], np.int32)
-        marks = packed(range(len(images)), (image.marks for image in images))
-        file["marks/images"], file["marks/values"] = marks
-        file.attrs["supervision"] = json.dumps(list(supervision))
-        if vectors is not None:
+        _write_outside_the_fingerprint(file, contents)
+        if (vectors := contents.vectors) is not None:
             file["words/vectors"] = vectors.vectors
             file.create_dataset("words/names", data=vectors.names, dtype=h5py.string_dtype())
             file["words"].attrs["source"] = vectors.source
             fingerprint.update(json.dumps(vectors.names).encode() + vectors.vectors.tobytes())
-
-        keys = [image.key for image in images]
-        for kind, own in (names or {}).items():  # they change nothing that is trained on
-            spelled = [
-                own.get(key, "").encode(errors="replace").replace(b"\0", b"") for key in keys
-            ]
-            file.create_dataset(f"images/names/{kind}", data=spelled, dtype=h5py.string_dtype())
         for data in _write_regions(file, keys, spool, show_progress):
             fingerprint.update(data)
-        for extra in sorted(extras, key=lambda extra: extra.name):
+        for extra in sorted(contents.extras, key=lambda extra: extra.name):
             for data in _write_extra(file, keys, extra):
                 fingerprint.update(data)
         file.attrs.update(format=FORMAT, version=VERSION, fingerprint=fingerprint.hexdigest()[:16])
+
+
+def _tables(contents: Contents, spool: Spool) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The arrays and the lists of texts by their paths, in the fingerprint's order."""
+    images = contents.images
+    spooled = [spool.images[image.key] for image in images]
+    references = [reference for image in images for reference in image.references]
+    captions = [words for image in images for words in image.words]
+    arrays = {
+        "images/sizes": np.array([image.size for image in spooled], np.int32),
+        "images/splits": np.array([SPLITS.index(image.split) for image in images], np.int8),
+        "images/region_offsets": _offsets([image.count for image in spooled]),
+        "images/caption_offsets": _offsets([len(image.words) for image in images]),
+        "captions/word_offsets": _offsets([len(words) for words in captions]),
+        "captions/words": np.fromiter(chain.from_iterable(captions), np.int32),
+        **_annotations("annotations", references, contents.info.classes),
+    }
+    texts = {"images/ids": [i.id for i in images], "captions/texts": [r.text for r in references]}
+    if others := [text for image in images for text in image.scored_against]:
+        arrays["references/offsets"] = _offsets([len(image.scored_against) for image in images])
+        texts["references/texts"] = others
+    if contents.held_out_classes:
+        arrays |= _annotations("held_out_annotations", references, contents.held_out_classes)
+        texts["held_out_annotations/names"] = contents.held_out_classes
+    return arrays, texts
+
+
+def _annotations(group: str, references: list[Reference], classes: list[str]) -> dict[str, Any]:
+    index = {name: i for i, name in enumerate(classes)}
+    words = [(c, w) for c, r in enumerate(references) for w in r.annotations if w.name in index]
+    return {
+        f"{group}/captions": np.array([c for c, _ in words], np.int64),
+        f"{group}/positions": np.array([w.position for _, w in words], np.int32),
+        f"{group}/words": np.array([w.word for _, w in words], np.int32),
+        f"{group}/classes": np.array([index[w.name] for _, w in words], np.int32),
+        f"{group}/boxes": np.array([w.box for _, w in words], np.float32).reshape(-1, 4),
+    }
+
+
+def _write_outside_the_fingerprint(file: h5py.File, contents: Contents) -> None:
+    """Nothing trains on these parts."""
+    images = contents.images
+    _write_pictures(file, images)
+    write_phrases(file, [image.phrases for image in images], contents.first_pixel)
+    file["images/known_sizes"] = np.array([i.known_size or (0, 0) for i in images], np.int32)
+    marks = packed(range(len(images)), (image.marks for image in images))
+    file["marks/images"], file["marks/values"] = marks
+    file.attrs["supervision"] = json.dumps(contents.supervision)
+    for kind, own in contents.names.items():
+        spelled = [own.get(i.key, "").encode(errors="replace").replace(b"\0", b"") for i in images]
+        file.create_dataset(f"images/names/{kind}", data=spelled, dtype=h5py.string_dtype())
 
 
 def _blocks(offsets: Any, row_bytes: int) -> list[slice]:
@@ -183,14 +201,14 @@ def _write_regions(file: h5py.File, keys: list[str], spool: Spool, shown: bool) 
         name: file.create_dataset(f"regions/{name}", (offsets[-1], *shapes[name]), dtype)
         for name, dtype in _PARTS.items()
     }
-    overviews = file.create_dataset(
-        "images/overviews", (len(keys), spool.overview_size), np.float16
+    global_features = file.create_dataset(
+        "images/overviews", (len(keys), spool.global_size), np.float16
     )
     for block in progress(_blocks(offsets, 2 * spool.feature_size + 24), "Writing", shown=shown):
         parts, data = spool.read_block(keys[block])
         for name, dataset in regions.items():
             dataset[offsets[block.start] : offsets[block.stop]] = parts[name]
-        overviews[block] = parts["overview"]
+        global_features[block] = parts["global"]
         yield data
 
 

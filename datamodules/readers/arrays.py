@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from groundtell.data.identity import Roster, join
+from groundtell.data.identity import IdIndex, join
 from groundtell.data.regions import ImageRegions
 from groundtell.datamodules.readers.containers.archives import visible_files
 from groundtell.datamodules.readers.features.hdf5 import flatten_grid, stated_size
@@ -47,11 +47,13 @@ def _named_files(folder: Path) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in visible_files(folder, SUFFIXES)}
 
 
-def _companions(names: Roster, folder: Path | None) -> dict[str | None, Path]:
+def _companions(names: IdIndex, folder: Path | None) -> dict[str | None, Path]:
     """The files of another part, by the keys of the features' files."""
-    files, roster = _named_files(folder) if folder else {}, Roster()
-    by_key = {roster.add(name): path for name, path in files.items()}
-    return {own: by_key[key] for key, own in join(names.names, roster.names, folder).pairs.items()}
+    files, id_index = _named_files(folder) if folder else {}, IdIndex()
+    by_key = {id_index.add(name): path for name, path in files.items()}
+    return {
+        own: by_key[key] for key, own in join(names.names, id_index.names, folder).pairs.items()
+    }
 
 
 def read_array_folder(folder: Path, boxes: Path | None = None) -> FeatureSet:
@@ -59,12 +61,12 @@ def read_array_folder(folder: Path, boxes: Path | None = None) -> FeatureSet:
     beside = folder.name.lower().endswith("_att")
     boxes = boxes or (_part(folder, "_box") if beside else None)
     files = _named_files(folder)
-    roster, has_box_files = Roster(files), bool(boxes and visible_files(boxes, SUFFIXES))
-    box_files = _companions(roster, boxes)
-    overview_files = _companions(roster, _part(folder, "_fc") if beside else None)
+    id_index, has_box_files = IdIndex(files), bool(boxes and visible_files(boxes, SUFFIXES))
+    box_files = _companions(id_index, boxes)
+    overview_files = _companions(id_index, _part(folder, "_fc") if beside else None)
 
     def load(name: str) -> ImageRegions:
-        arrays, key = dict(each_array(files[name])), roster.key(name)
+        arrays, key = dict(each_array(files[name])), id_index.key(name)
         if has_box_files and key not in box_files:
             raise InputError(f"it has no file in {boxes}. Add its boxes.")
         features = flatten_grid(_main_array(arrays))

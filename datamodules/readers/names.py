@@ -16,7 +16,7 @@ _HEADERS = {
 _LONGEST_NAME = 3  # words; a first line with more is a title
 
 
-def read_names(path: Path) -> list[str]:
+def read_names(path: Path, may_have_title: bool = False) -> list[str]:
     """In lower case. A name's synonyms, on its line, stay with it and are split by commas."""
     text = read_text(path)
     if json_start(text) == "[":
@@ -31,8 +31,14 @@ def read_names(path: Path) -> list[str]:
         if synonyms and not synonyms[0].startswith("#"):
             names.append(",".join([s for s in synonyms if not s.isdigit()] or synonyms))  # no ids
     # Only the first lines can be a title and a header: further down, "class" is a class.
-    if names and (names[0].endswith(":") or len(names[0].split(",")[0].split()) > _LONGEST_NAME):
-        # Labels are known by their line, so a wrong guess would shift them all.
+    if names and names[0].endswith(":"):
+        del names[0]
+    elif names and len(names[0].split(",")[0].split()) > _LONGEST_NAME:
+        if not may_have_title:  # labels are known by their line, so a wrong guess would shift all
+            raise InputError(
+                f'{path}: "{names[0]}" could be a title or a name. Remove a title or end it with a '
+                "colon, and shorten a name to three words."
+            )
         log.warning('%s: "%s" is read as a title. If it is a name, shorten it.', path, names.pop(0))
     if names and {column_name(cell) for cell in names[0].split(",")} <= _HEADERS:
         del names[0]
@@ -42,7 +48,7 @@ def read_names(path: Path) -> list[str]:
 
 
 def read_classes(path: Path) -> list[str]:
-    classes = list(dict.fromkeys(read_names(path)))
+    classes = list(dict.fromkeys(read_names(path, may_have_title=True)))
     if len(classes) == 1 and "," in classes[0]:  # the whole list, saved across one row
         return classes[0].split(",")
     return classes

@@ -3,12 +3,12 @@
 import hashlib
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from groundtell.data.identity import Roster
-from groundtell.data.ids import PICTURE_SUFFIXES, is_picture_name
+from groundtell.data.identity import IdIndex
+from groundtell.data.ids import PICTURE_SUFFIXES, image_key, is_picture_name
 from groundtell.datamodules.readers.containers.archives import is_hidden
 from groundtell.datamodules.readers.containers.columns import ImageNames, Record, image_names
 from groundtell.datamodules.readers.containers.documents import karpathy_names
@@ -43,13 +43,14 @@ _BOTH = re.compile(r"train[\W_]?val")
 _LIST_SUFFIXES = ("", ".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", ".parquet")
 _PICTURE = "|".join(map(re.escape, PICTURE_SUFFIXES))
 _PATH_AND_MORE = re.compile(rf"(.*?(?:{_PICTURE}))(?:#\d+)?(?:\s+(.*))?", re.IGNORECASE)
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 5000
+HELD_OUT_SHARE = 0.1
+_BORDER = 0.1  # between the hashes of validation and of test
 Listing = Iterator[tuple[str, ImageNames, object]]  # place, image, split
 
 
 class SplitLists(NamedTuple):
-    roster: Roster
-    splits: dict[str, str]  # by the roster's keys
+    id_index: IdIndex
+    splits: dict[str, str]  # by the keys of `id_index`
 
 
 def split_name(text: object) -> str:
@@ -68,29 +69,27 @@ def split_in_name(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def read_splits(path: Path, problems: Problems) -> dict[str, str]:
-    """Each image's split, by `image_key`. An image in two splits is in neither."""
-    return read_split_lists(path, problems).splits
-
-
 def read_split_lists(path: Path, problems: Problems) -> SplitLists:
+    """An image in two splits is in neither."""
     splits: dict[str, tuple[str, str]] = {}
-    roster, contested = Roster(), set()
+    id_index, contested = IdIndex(), set()
     for place, (name, kind, others), given in (
         _folder(path, problems) if path.is_dir() else _file(path, problems)
     ):
         with problems.at(place):
-            split, key = split_name(given), roster.add(name, kind, **others)
+            split, key = split_name(given), id_index.add(name, kind, **others)
             before, where = splits.setdefault(key, (split, place))
             if before != split:
                 contested.add(key)
                 raise InputError(
-                    f"image {roster.id(key)} is in {split}, but also in {before} ({where}). "
+                    f"image {id_index.id(key)} is in {split}, but also in {before} ({where}). "
                     "Keep it in one split."
                 )
     if not splits:
         raise InputError(f"{path}: names no image. Give lists of ids; see docs/data.md.")
-    return SplitLists(roster, {k: split for k, (split, _) in splits.items() if k not in contested})
+    return SplitLists(
+        id_index, {k: split for k, (split, _) in splits.items() if k not in contested}
+    )
 
 
 def _plain(name: object) -> ImageNames:
@@ -215,17 +214,11 @@ def _json(document: dict[str, Any], path: Path) -> Listing:
         yield from ((f"{path}, image {name}", _plain(name), s) for name, s in pairs_of(inside))
 
 
-def seeded_splits(
-    keys: Iterable[str],
-    seed: int,
-    val_share: float = HELD_OUT_SHARE,
-    test_share: float = HELD_OUT_SHARE,
-) -> dict[str, str]:
-    """Validation and test take their shares, at most 5,000 each. It ignores the files' order."""
-    order = sorted(keys, key=lambda key: hashlib.sha256(f"{seed}/{key}".encode()).digest())
-    most = min(MOST_HELD_OUT, (len(order) - 1) // max(1, bool(val_share) + bool(test_share)))
-    val, test = (
-        min(most, max(1, round(s * len(order)))) if s else 0 for s in (val_share, test_share)
-    )
-    names = ["val"] * val + ["test"] * test + ["train"] * (len(order) - val - test)
-    return dict(zip(order, names, strict=True))
+def seeded_split(name: str, seed: int, val_share: float, test_share: float) -> str:
+    """By the image's own name, so that no other image can move it. The name's hash is a point on
+    a circle, where the held-out splits grow away from one border, so neither moves the other."""
+    digest = hashlib.sha256(f"{seed}/{image_key(name)}".encode()).digest()
+    place = (int.from_bytes(digest[:6]) / 2**48 - _BORDER) % 1
+    if place < test_share:
+        return "test"
+    return "val" if place >= 1 - val_share else "train"

@@ -29,7 +29,7 @@ class Extra(NamedTuple):
 
 class Regions(NamedTuple):
     features: Tensor  # [B, M, F]
-    overview: Tensor  # [B, G] a feature of the whole image
+    overview: Tensor  # [B, G] the global feature
     boxes: Tensor  # [B, M, 4]
     labels: Tensor  # [B, M]
     scores: Tensor  # [B, M]

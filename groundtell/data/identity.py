@@ -1,6 +1,6 @@
 """Which image a file means, and which image of another file that is.
 
-A file may give an image several kinds of name. `Roster` collects them and keeps different pictures
+A file may give an image several kinds of name. `IdIndex` collects them and keeps different pictures
 apart; `join` pairs the images of two files by one kind of name, for all rows or none.
 """
 
@@ -19,7 +19,7 @@ Names = Mapping[str, Mapping[str, str]]  # kind of name → an image's key → i
 _Family = dict[str, Spelling]  # the images whose names have one `Spelling.key`, by their own keys
 
 
-class Roster:
+class IdIndex:
     """The images that one file names.
 
     An image's key is its `image_key`, unless it has a twin: a different picture with the same
@@ -371,3 +371,6 @@ def _warn_of_other_suffixes(
             len(differing),
             examples(differing),
         )
+
+
+Roster = IdIndex  # TEMPORARY

@@ -25,7 +25,7 @@ class CorpusInfo:
     classes: list[str]  # the groundable classes
     label_names: list[str]  # the names of region labels
     feature_size: int
-    overview_size: int
+    overview_size: int  # the width of the global feature
     tokenizer: str = "ptb"
     has_boxes: bool = True
     has_scores: bool = True
@@ -93,7 +93,7 @@ class Reference(NamedTuple):
 
 
 class Phrase(NamedTuple):
-    """Words of a reference caption that have true boxes, whether or not they name a class."""
+    """Words of a reference caption with ground-truth boxes, whether or not they name a class."""
 
     caption: int  # among its image's
     start: int  # among the caption's tokens

@@ -1,4 +1,4 @@
-"""Which words of an image's captions its true boxes belong to."""
+"""Which words of an image's captions its ground-truth boxes belong to."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _BRACKETS = frozenset(["-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"])
 _PLURALS = frozenset(["people", "men", "women", "children"])  # whatever the lemmatiser says
 
 
-class TrueBox(NamedTuple):
+class GroundTruthBox(NamedTuple):
     place: str  # in its file
     box: Box
     phrase: str  # a word, a phrase or a category's name; "" where its place says it all
@@ -35,13 +35,13 @@ class BoxedWord(NamedTuple):
 
 class Located(NamedTuple):
     words: list[BoxedWord]
-    absent: list[TrueBox]  # no caption has their phrase
-    ambiguous: list[TrueBox]  # their phrase stands twice, or is one thing with several boxes
+    absent: list[GroundTruthBox]  # no caption has their phrase
+    ambiguous: list[GroundTruthBox]  # their phrase stands twice, or is one thing with several boxes
 
 
 class _Claim(NamedTuple):
     rank: tuple[bool, bool, int]  # the most exact claims on a word win
-    box: TrueBox
+    box: GroundTruthBox
     repeated: bool
     word: str
     start: int
@@ -86,7 +86,7 @@ def end_of(text: str, stop: int, tokenizer: str) -> int:
 
 
 def locate(
-    boxes: Sequence[TrueBox],
+    boxes: Sequence[GroundTruthBox],
     captions: Sequence[str],
     classes: ClassMatcher | None = None,
     unite_ambiguous: bool = False,
@@ -113,7 +113,7 @@ def locate(
         if not claimed:
             found.absent.append(box)
 
-    doubted: dict[TrueBox, None] = {}
+    doubted: dict[GroundTruthBox, None] = {}
     for (k, position), own in sorted(claims.items()):
         top = max(claim.rank for claim in own)
         best = [claim for claim in own if claim.rank == top]
@@ -129,7 +129,7 @@ def locate(
     return found
 
 
-def _meant_captions(box: TrueBox, words: list[list[str]]) -> list[int]:
+def _meant_captions(box: GroundTruthBox, words: list[list[str]]) -> list[int]:
     if isinstance(box.caption, str):
         meant = _words(box.caption)
         return [k for k, own in enumerate(words) if own == meant]
@@ -137,7 +137,7 @@ def _meant_captions(box: TrueBox, words: list[list[str]]) -> list[int]:
 
 
 def _ends(
-    box: TrueBox,
+    box: GroundTruthBox,
     phrase: list[str],
     placed: list[tuple[int, str]],
     words: list[str],

@@ -2,14 +2,19 @@
 
 import io
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from groundtell.errors import InputError
 
 MAX_PIXELS = 150_000_000
+# The values that stand for white in floats, and in 8, 10, 12, 14, 16, 31 and 32 bits.
+_WHITES = [2**bits for bits in (0, 8, 10, 12, 14, 16, 31, 32)]
 PictureSource = str | Path | bytes | Image.Image
 
 
@@ -24,7 +29,7 @@ def open_picture(source: PictureSource) -> Image.Image:
                 image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
         if image.width * image.height > MAX_PIXELS:
             raise too_large
-        return _rgb(ImageOps.exif_transpose(image))
+        return _rgb(image)
     except Image.DecompressionBombError:
         raise too_large from None
     except InputError:
@@ -52,9 +57,32 @@ def upright_size(path: Path) -> tuple[int, int] | None:
         return None
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # PIL would clip it, not scale it
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+def _rgb(stored: Image.Image) -> Image.Image:
+    deep_colour = any(";16" in str(tile) for tile in getattr(stored, "tile", ()))
+    image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith(("I", "F")):  # PIL would clip these to 255, not scale them
+        image = Image.fromarray(_grey_bytes(np.asarray(image), getattr(stored, "tag_v2", {})))
+    elif deep_colour and np.asarray(image.convert("RGB")).max() < 16:
+        raise InputError(  # PIL keeps only the upper byte of each colour
+            "its 16-bit colours use 12 bits or fewer, and would turn black. Save it with 8 bits."
+        )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _grey_bytes(values: NDArray[Any], tags: Mapping[int, Any]) -> NDArray[np.uint8]:
+    """Scaled by the smallest usual range that holds the values. Those that fit none well, such as
+    depths or temperatures, are stretched from their least to their greatest."""
+    if values.dtype == np.int32 and tags and tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 1:
+        values = values.view(np.uint32)  # PIL reads unsigned numbers as signed
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    white = next((white for white in _WHITES if high <= white), high)
+    if high > low and (low < 0 or high < white / 4 or high - low < white / 16):
+        black, span = low, high - low
+    else:
+        black, span = 0.0, white
+    scaled = np.nan_to_num((values.astype(np.float64) - black) * 256 / span)
+    grey = scaled.clip(0, 255).astype(np.uint8)
+    return 255 - grey if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0 else grey

@@ -23,7 +23,7 @@ class ImageRegions:
     labels: NDArray[np.integer] | None = None  # [M]
     scores: NDArray[np.floating] | None = None  # [M]
     size: tuple[int, int] | None = None  # width, height
-    overview: NDArray[np.floating] | None = None  # [G]; the regions' mean where there is none
+    overview: NDArray[np.floating] | None = None  # [G] the global feature; by default the mean
 
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)  # named inputs, [N, ...] each
 
@@ -64,7 +64,7 @@ class ImageRegions:
         """With every part filled in, at the precision that a corpus stores."""
         count, features = len(self.features), self.features.astype(np.float16)
         size = self.size
-        if size is None:  # the boxes' extent is the best guess
+        if size is None:  # enough to scale a model's input by, though not to score by
             corner = (0, 0) if self.boxes is None else np.ceil(self.boxes[:, 2:].max(0))
             size = (int(corner[0]) + 1, int(corner[1]) + 1)
         whole = np.tile([0, 0, size[0] - 1, size[1] - 1], (count, 1))
@@ -89,7 +89,12 @@ def check_boxes(boxes: NDArray[np.floating], size: tuple[int, int] | None) -> No
         )
     if len(boxes) and boxes.max() <= 1.5 and (size is None or max(size) > 2):
         raise InputError("the boxes lie within 0 to 1. Give pixels of the original image.")
-    # Detectors overshoot the edge a little, but no box begins beyond it.
+    # Detectors overshoot the edges a little, but no box lies wholly beyond one.
+    if (before := (boxes[:, 2:] < -1).any(1)).any():
+        raise InputError(
+            f"box {boxes[before][0].tolist()} lies outside the image, above it or to its left. "
+            "Give pixels from the image's top left corner."
+        )
     if size is not None and (outside := (boxes[:, :2] > size).any(1)).any():
         raise InputError(
             f"box {boxes[outside][0].tolist()} lies outside the {size[0]}×{size[1]} image. "

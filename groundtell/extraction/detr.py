@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from groundtell.extraction.extractor import SAFELY, loading
+from groundtell.storage.pretrained import SAFELY, loading
 
 _STAGE_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 _PARTS = {"conv": "convolution", "bn": "normalization", "0": "convolution", "1": "normalization"}

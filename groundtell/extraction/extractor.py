@@ -16,8 +16,6 @@ from groundtell.acceleration.devices import named_device
 from groundtell.data.info import CorpusInfo
 from groundtell.data.regions import MAX_REGIONS, ImageRegions
 from groundtell.data.word_vectors import WordVectors
-from groundtell.storage.pretrained import SAFELY as SAFELY
-from groundtell.storage.pretrained import loading as loading
 
 Resolution = Annotated[int, Ge(32), Le(4096)]
 RegionCount = Annotated[int, Ge(1), Le(MAX_REGIONS)]
@@ -53,6 +51,9 @@ class Extractor(ABC):
             if isinstance(part, torch.nn.Module | Tensor):
                 vars(self)[name] = part.to(device)
         return self
+
+    def load_text_encoder(self) -> None:  # noqa: B027
+        """Raises now whatever would keep `word_vectors` from running."""
 
     def word_vectors(self, info: CorpusInfo) -> WordVectors | None:
         """Vectors for the words of a corpus, from an extractor that reads text too."""

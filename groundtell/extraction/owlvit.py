@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -18,18 +18,17 @@ from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectors
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import (
-    SAFELY,
     Boxes,
     Extractor,
     RegionCount,
     Resolution,
     in_pixels,
-    loading,
     pixels,
     unit_corners,
 )
 from groundtell.extraction.queries import embed, remembered
-from groundtell.settings import Mark, PathText, Share
+from groundtell.settings import PathText, Share
+from groundtell.storage.pretrained import SAFELY, loading
 from groundtell.text.word_kinds import possible_nouns
 
 CLIP_MEAN, CLIP_DEVIATION = (
@@ -57,12 +56,12 @@ class OwlVitExtractor(Extractor):
     embedding, or `(that - projection["mean"]) @ projection["matrix"]`."""
 
     kind: ClassVar[str] = "owlvit"
-    queries: Annotated[list[str], Mark.PATH] = field(repr=False)
+    queries: list[str] = field(repr=False)
     model: PathText = "google/owlvit-base-patch32"
     resolution: Resolution = 768
     regions: RegionCount = 36
     nms_iou: Share = 0.6
-    projection: Annotated[Any, Mark.PATH] = field(default=None, repr=False)
+    projection: Any = field(default=None, repr=False)
     precision: Precision = "float32"  # of the image encoder's products
 
     def recipe(self) -> dict[str, Any]:
@@ -118,12 +117,26 @@ class OwlVitExtractor(Extractor):
         found = remembered(Path(config).parent, self.queries, lambda: self._embed(self.queries))
         return found.to(self.device)
 
-    def _embed(self, names: Sequence[str]) -> Tensor:
-        network = self._network.owlvit
+    @cached_property
+    def _tokenizer(self) -> Any:
         with loading(self.model) as transformers:
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 self.model, trust_remote_code=False
             )
+        # Without its files, transformers makes up one that reads every word as unknown.
+        if not tokenizer.get_vocab().keys() - {*tokenizer.all_special_tokens}:
+            raise InputError(
+                f"{self.model}: lacks its tokeniser's files, so every word would get the same "
+                "vector. Add tokenizer.json, or vocab.json and merges.txt, from the model's page."
+            )
+        return tokenizer
+
+    @torch.no_grad()
+    def load_text_encoder(self) -> None:
+        self._embed(["dog"])
+
+    def _embed(self, names: Sequence[str]) -> Tensor:
+        network, tokenizer = self._network.owlvit, self._tokenizer
         texts = [f"a photo of a {name.split(',')[0]}" for name in names]
         longest = network.config.text_config.max_position_embeddings
         tokens = tokenizer(texts, truncation=True, max_length=longest).input_ids

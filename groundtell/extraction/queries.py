@@ -14,8 +14,10 @@ from torch import Tensor
 from groundtell.errors import InputError
 from groundtell.storage.arrays import load_arrays
 from groundtell.storage.files import replacing
+from groundtell.storage.pretrained import folder_state
 
 _TEXTS_AT_ONCE = 128
+_VERSION = 2  # of the cache; entries of 1 may have been made without a tokeniser
 
 
 def embed(network: Any, texts: Sequence[Sequence[int]], device: torch.device) -> Tensor:
@@ -41,9 +43,8 @@ def embed(network: Any, texts: Sequence[Sequence[int]], device: torch.device) ->
 
 def remembered(model_folder: Path, queries: Sequence[str], compute: Callable[[], Tensor]) -> Tensor:
     """From the user's cache, under a name that changes with the model's files and the queries."""
-    files = sorted(path.resolve() for path in model_folder.iterdir() if path.is_file())
-    state = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    name = hashlib.sha256(repr((state, list(queries))).encode()).hexdigest()[:32]
+    state = _VERSION, folder_state(model_folder), list(queries)
+    name = hashlib.sha256(repr(state).encode()).hexdigest()[:32]
     entry = user_cache_path("groundtell") / "queries" / f"{name}.npy"
     with suppress(InputError):  # not there yet, or damaged
         return torch.from_numpy(load_arrays(entry)["arr_0"])

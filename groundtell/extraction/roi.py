@@ -15,17 +15,16 @@ from groundtell.data.regions import ImageRegions
 from groundtell.errors import InputError
 from groundtell.extraction.detr import load_detector
 from groundtell.extraction.extractor import (
-    SAFELY,
     Boxes,
     Extractor,
     RegionCount,
     Resolution,
     in_pixels,
-    loading,
     pixels,
     unit_corners,
 )
 from groundtell.settings import PathText, Share
+from groundtell.storage.pretrained import SAFELY, loading
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
@@ -108,8 +107,10 @@ class RoiExtractor(Extractor):
         ):
             corners, labels, scores = (part[: self.regions] for part in given)
             features = roi_pool(grid, torch.tensor(corners, dtype=grid.dtype), picture.size)
-            overview = grid.mean((1, 2)).numpy()
+            global_feature = grid.mean((1, 2)).numpy()
             found.append(
-                ImageRegions(features.numpy(), corners, labels, scores, picture.size, overview)
+                ImageRegions(
+                    features.numpy(), corners, labels, scores, picture.size, global_feature
+                )
             )
         return found

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from groundtell.errors import InputError
 
 # Other weight files are pickles.
 SAFELY = {"use_safetensors": True, "trust_remote_code": False}
+
+
+def folder_state(folder: Path) -> list[tuple[str, int, int]]:
+    """Changes when a file of a model's folder does, without reading the weights."""
+    files = sorted(path.resolve() for path in folder.iterdir() if path.is_file())
+    return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 @contextmanager

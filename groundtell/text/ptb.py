@@ -2,11 +2,14 @@
 
 Like that lexer, this takes the longest match at each position. It works on one run of
 non-blank characters at a time, so that a cache answers for nearly every word.
+
+It departs from CoreNLP in one way: words stay whole in the scripts whose vowel signs and joiners
+that lexer does not know, such as Kannada, Odia, Sinhala and Malayalam.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 # The official list names the bracket tokens too, but in capitals, after lower-casing: they stay.
@@ -142,6 +145,11 @@ _RULES: list[tuple[str, str, Callable[[str], str]]] = [
     ),
 ]
 _LEXER = [(re.compile(f"({token}){after}"), write) for token, after, write in _RULES]
+_IS_LETTER = re.compile(_LETTER).match
+_JOINERS, _ANY_LETTER = "\u200c\u200d", "\u0915"
+_LAST_ALPHABET = "\u058f"  # Latin, Greek, Cyrillic and Armenian come before it
+# Parts of emoji, and mathematics' fancy alphabets.
+_STYLED = re.compile("[\u20d0-\u20ff\ufe00-\ufe0f\U0001d400-\U0001d7ff\U000e0100-\U000e01ef]")
 _FUSED = frozenset(["cannot", "gonna", "wanna", "gotta", "lemme", "gimme"])
 _FRACTION = re.compile(r"(?<![\w.,:/-])(\d{1,4})[ \xa0](?=\d{1,4}[/⁄]\d)")
 _CHUNK = re.compile(r"(?:\S|(?<=\d)\xa0(?=\d{1,4}[/⁄]\d))+")
@@ -151,16 +159,54 @@ _CHUNK = re.compile(r"(?:\S|(?<=\d)\xa0(?=\d{1,4}[/⁄]\d))+")
 def _lex(chunk: str) -> tuple[str, ...]:
     if chunk.isascii() and chunk.isalpha() and chunk.lower() not in _FUSED:
         return (chunk.lower(),)
-    tokens, position, text = [], 0, chunk + "  "
+    return _tokens(chunk, _as_letters(chunk) if _is_broken_up(chunk) else chunk)
+
+
+def _tokens(chunk: str, seen: str) -> tuple[str, ...]:
+    """The rules match `seen`, which has a character in the place of each of the chunk's."""
+    tokens, position, text = [], 0, seen + "  "
     while position < len(chunk):
         matches = [(m, write) for rule, write in _LEXER if (m := rule.match(text, position))]
         if not matches:  # an emoji or a control character
             position += 1
             continue
         match, write = max(matches, key=lambda found: found[0].end())
-        tokens.append(write(match[1]).replace("\xad", "").lower())
+        tokens.append(write(chunk[position : match.end(1)]).replace("\xad", "").lower())
         position = match.end(1)
     return tuple(token for token in tokens if token not in DROPPED)
+
+
+def _as_letters(chunk: str) -> str:
+    """With a plain letter for each vowel sign, joiner and letter beyond the lexer's range."""
+    seen, in_word = [], False
+    for character in chunk:
+        kind = unicodedata.category(character)
+        if kind[0] == "L":
+            replaced = character > "\uffff" and not _STYLED.match(character)
+            in_word = replaced or character <= "\uffff"
+        elif character in _JOINERS:
+            replaced = in_word = in_word and seen[-1] > _LAST_ALPHABET
+        else:
+            replaced = in_word = in_word and kind[0] == "M" and not _STYLED.match(character)
+        seen.append(_ANY_LETTER if replaced else character)
+    return "".join(seen)
+
+
+def _is_broken_up(chunk: str) -> bool:
+    """Whether the official lexer drops a part of a word, or cuts a sign off its letter."""
+    if chunk.isascii():
+        return False
+    parts = [own for own, seen in zip(chunk, _as_letters(chunk), strict=True) if own != seen]
+    signs = tuple(part for part in parts if part > _LAST_ALPHABET)
+    return not all(map(_IS_LETTER, parts)) or bool(
+        signs and any(token.startswith(signs) for token in _tokens(chunk, chunk))
+    )
+
+
+def officially_broken(texts: Iterable[str]) -> str | None:
+    """The first word that CoreNLP would cut into fragments, and this tokeniser keeps whole."""
+    chunks = (chunk for text in texts if not text.isascii() for chunk in text.split())
+    return next(filter(_is_broken_up, dict.fromkeys(chunks)), None)
 
 
 def forget_words() -> None:

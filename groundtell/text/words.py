@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from groundtell.errors import InputError, examples
 from groundtell.text import ptb
@@ -15,7 +15,9 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _UNSPACED = (
     (re.compile("[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]"), 4),  # Chinese, Japanese
     (re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 12),  # Thai, Lao, Tibetan, Burmese, Khmer
+    (re.compile("[\u1950-\u19df\u1a20-\u1aaf\u1b00-\u1b7f\ua980-\ua9df]"), 12),  # Tai, Bali, Java
 )
+_LOANWORD = re.compile("[\u30a1-\u30ff]+")  # a run of katakana, which is one word however long
 
 
 def composed(text: str) -> str:
@@ -58,33 +60,38 @@ def word_at(text: str, position: int, tokenizer: str = "ptb") -> int:
 
 def is_unspaced(text: str) -> bool:
     """Whether it runs its words together, as Chinese does."""
-    return not text.isascii() and any(
+    if text.isascii():
+        return False
+    text = _LOANWORD.sub("\u30a2", text)
+    return any(
         len(script.findall(text)) > longest * len(text.split()) for script, longest in _UNSPACED
     )
 
 
-def splitting_faults(texts: Iterable[str], tokenizer: str = "ptb") -> list[str]:
-    """A line for each way in which the tokeniser fails these captions."""
-    unspaced, damaged, lost = [], [], dict[str, None]()
+def require_spaced(texts: Collection[str], source: object) -> None:
+    """Refuses text whose sentences would each count as one word. A stray one in a hundred, such as
+    the words on a sign, is no more than an unknown word."""
+    unspaced = [text for text in texts if is_unspaced(text)]
+    if len(unspaced) > len(texts) / 100:
+        raise InputError(
+            f"{source}: {len(unspaced):,} of {len(texts):,} captions have no spaces between their "
+            f"words, as in Chinese ({unspaced[0][:30]}), and would each count as one word. Segment "
+            "them first, with a space after each word or character."
+        )
+
+
+def dropped_symbols(texts: Iterable[str], tokenizer: str = "ptb") -> str | None:
+    """A line on what the tokeniser drops from these captions apart from punctuation: emoji."""
+    damaged, lost = [], dict[str, None]()
     for text in (text for text in texts if not text.isascii()):
-        if is_unspaced(text):
-            unspaced.append(text)
-            continue
         kept = set("".join(split_words(text, tokenizer)))
         gone = (c for c in composed(text).lower() if c not in kept)
         if signs := [c for c in gone if unicodedata.category(c).startswith(("L", "M", "So"))]:
             damaged.append(text)
             lost |= dict.fromkeys(signs)
-    faults = []
-    if unspaced:
-        faults.append(
-            f"{len(unspaced):,} captions have no spaces between their words, as in Chinese "
-            f"({unspaced[0][:30]}). The tokeniser cannot split them, and takes each for one word. "
-            "Segment them first, with a space after each word."
-        )
-    if damaged:
-        faults.append(
-            f"The {tokenizer} tokeniser drops {examples(lost, 8)} from {len(damaged):,} captions "
-            f"({damaged[0][:30]}). To keep them, prepare with tokenizer=given."
-        )
-    return faults
+    if not damaged:
+        return None
+    return (
+        f"The {tokenizer} tokeniser drops {examples(lost, 8)} from {len(damaged):,} captions "
+        f"({damaged[0][:30]}). To keep them, prepare with tokenizer=given."
+    )

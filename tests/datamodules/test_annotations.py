@@ -1,4 +1,4 @@
-"""True boxes reach the words that they are of, and nothing that a model reads."""
+"""Ground-truth boxes reach the words that they are of, and nothing that a model reads."""
 
 import json
 
@@ -98,8 +98,8 @@ def test_categories_find_their_words_by_lemma_or_synonym(caplog):
     classes = text("classes", "person,man\ndog")
     first, second = annotated(found, classes=classes)
     assert (first, second) == ([], [(1, 1, "person,man", BOTH), (4, 4, "dog", HAT)])
-    assert "2 true boxes are ambiguous" in caplog.text  # which of the two is "a man"?
-    assert "1 true boxes name a word that none" in caplog.text
+    assert "2 ground-truth boxes are ambiguous" in caplog.text  # which of the two is "a man"?
+    assert "1 ground-truth boxes name a word that none" in caplog.text
     first, _ = annotated(found, classes=classes, ambiguous_words="union")
     assert first == [(1, 1, "person,man", BOTH)]
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from groundtell.data.identity import Roster, join
+from groundtell.data.identity import IdIndex, join
 from groundtell.errors import InputError
 from tests import formats
 from tests.formats import prepared, text
@@ -123,8 +123,8 @@ def test_different_pictures_never_merge(twins):
 
 
 def test_folders_count_for_every_row_once_they_tell_two_pictures_apart():
-    ours = Roster(["/a/cats/1.jpg", "/a/dogs/1.jpg", "/a/cats/2.jpg"])
-    theirs = Roster(["b/dogs/1.npy", "b/cats/1.npy", "b/dogs/2.npy"])
+    ours = IdIndex(["/a/cats/1.jpg", "/a/dogs/1.jpg", "/a/cats/2.jpg"])
+    theirs = IdIndex(["b/dogs/1.npy", "b/cats/1.npy", "b/dogs/2.npy"])
     pairs = join(ours.names, theirs.names, "f").pairs
     assert {theirs.id(row): ours.id(image) for row, image in pairs.items()} == {
         "b/dogs/1.npy": "/a/dogs/1.jpg",

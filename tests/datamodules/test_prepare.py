@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from groundtell.datamodules.batches import Batches, ResidentRegions, TrainingPlans
+from groundtell.datamodules.batches import Batches, ResidentRegions, TrainingSampler
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.readers.names import read_classes
 from groundtell.text.vocabulary import UNK
@@ -279,7 +279,7 @@ def test_images_lacking_captions_or_features_are_counted(cli):
 def test_a_batch_holds_each_image_once_with_some_of_its_captions(cli):
     corpus = prepare(cli, splits=write("s.json", {"train": list(CAPTIONS)}))
     plans = list(
-        TrainingPlans(
+        TrainingSampler(
             corpus, batch_images=3, captions_per_image=1, max_words=2, seed=0, epoch=lambda: 0
         )
     )

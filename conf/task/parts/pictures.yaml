@@ -2,7 +2,7 @@
 defaults:
   - stored_data@_global_
   - /data: stored
-  - /extractor: owlvit # only for a checkpoint that records none
+  - /extractor: auto
 
 checkpoint: ???
 ensemble: null # more checkpoints that work together with it, such as [run2,run3]

@@ -1,19 +1,20 @@
-"""A user's true boxes for words and phrases: rows, MDETR's JSON or COCO's instances."""
+"""A user's ground-truth boxes for words and phrases: rows, MDETR's JSON or COCO's instances."""
 
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from groundtell.data.identity import Roster
-from groundtell.data.phrases import TrueBox, locate
-from groundtell.data.regions import check_boxes
+from groundtell.data.identity import IdIndex
+from groundtell.data.info import Box
+from groundtell.data.phrases import GroundTruthBox
+from groundtell.data.sizes import Size
 from groundtell.datamodules.prepare.progress import progress
+from groundtell.datamodules.readers.boxes.attaching import Annotations
 from groundtell.datamodules.readers.boxes.columns import (
     BOX_COLUMNS,
     LIST_COLUMNS,
@@ -34,9 +35,8 @@ from groundtell.datamodules.readers.containers.rows import (
     unwrapped,
 )
 from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS
-from groundtell.datamodules.records import CaptionSet, Problems, mention_of
+from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError, examples
-from groundtell.text.lemmas import ClassMatcher
 
 log = logging.getLogger(__name__)
 _PHRASES = ("phrase", "phrases", "word", "words", "noun", "entity", "expression", "mention")
@@ -53,83 +53,13 @@ _POSITIONS = ("wordindex", "wordidx", "tokenindex", "position")
 _ENDS = ("end", "charend", "endchar")
 _IMAGES = tuple(name for name in IMAGE_COLUMNS if name != "name")
 _ANY_BOX = (*LIST_COLUMNS, *{names[0] for names in BOX_COLUMNS})
-_Size = tuple[int, int]
-
-
-@dataclass
-class Annotations:
-    path: Path
-    boxes: dict[str, list[TrueBox]]  # by the captions' keys
-    captions: CaptionSet
-    problems: Problems
-    unite_ambiguous: bool = False
-    categories: bool = False  # the boxes are of whatever the image shows, named or not
-
-    def attach(self, sizes: Mapping[str, _Size | None]) -> list[str]:
-        """Gives the words of these images their boxes, and returns the classes of those words."""
-        classes = ClassMatcher(self.captions.classes) if self.captions.classes else None
-        names, absent, ambiguous = set(), [], []
-        for key in progress([key for key in self.boxes if key in sizes], "Annotations"):
-            captions, boxes = self.captions.images[key].captions, self._inside(key, sizes[key])
-            found = locate(boxes, [c.text for c in captions], classes, self.unite_ambiguous)
-            for word in found.words:
-                caption = captions[word.caption]
-                others = [m for m in caption.mentions if m.position != word.position]
-                caption.mentions = sorted([*others, mention_of(word)], key=lambda m: m.position)
-                names.add(word.name)
-            for missed in found.absent:
-                if missed.caption is None or not captions:
-                    absent.append(missed)
-                else:
-                    self.problems.report(missed.place, _not_there(missed, len(captions)))
-            ambiguous += found.ambiguous
-        self._tell(absent, "name a word that none of their image's captions has", "")
-        remedy = "" if self.categories else "give their rows a caption and a word_index, or "
-        self._tell(
-            ambiguous,
-            "are ambiguous: their word is twice in a caption, or is one thing with several boxes",
-            f" To keep them, {remedy}add ambiguous_words=union for the union of the boxes.",
-        )
-        if not names:
-            raise InputError(
-                f"{self.path}: none of its boxes belongs to a word of the captions. Write each "
-                "word or phrase as its caption has it."
-            )
-        return sorted(names)
-
-    def _inside(self, key: str, size: _Size | None) -> list[TrueBox]:
-        kept = []
-        for box in self.boxes[key]:
-            with self.problems.at(box.place):
-                if size and box.size and size != box.size:
-                    raise InputError(
-                        f"its image is {box.size[0]}×{box.size[1]} here, but {size[0]}×{size[1]} "
-                        "in the features. Give pixels of the original image."
-                    )
-                check_boxes(np.array([box.box]), size or box.size)
-                kept.append(box)
-        return kept
-
-    def _tell(self, boxes: list[TrueBox], fault: str, remedy: str) -> None:
-        if boxes:
-            some = examples((f'"{box.phrase}" ({box.place})' for box in boxes[:3]), 2)
-            log.warning(
-                "%d true boxes %s. They are left out: %s.%s", len(boxes), fault, some, remedy
-            )
-
-
-def _not_there(box: TrueBox, count: int) -> str:
-    what = f'"{box.phrase}"' if box.phrase else "its word"
-    where = "" if box.position is None else f" ending at word {box.position}"
-    if isinstance(box.caption, int):
-        return (
-            f"caption {box.caption} of its image's {count} does not have {what}{where}. Count "
-            "captions and words from 0, in the order of captions=."
-        )
-    return (
-        f'its image has no caption "{str(box.caption)[:60]}" with {what}{where}. Copy both from '
-        "captions=, and count words from 0."
-    )
+_IMAGE_SIDES = [
+    (f"{start}{width}", f"{start}{height}")
+    for start in ("image", "img", "original", "orig", "picture")
+    for width, height in (("width", "height"), ("w", "h"))
+]
+_BARE_SIDES = [("width", "height"), ("w", "h")]
+_SIZES = ("imagesize", "imgsize", "size")
 
 
 def read_annotations(
@@ -139,7 +69,7 @@ def read_annotations(
     box_format: str | None = None,
     unite_ambiguous: bool = False,
 ) -> Annotations:
-    roster, content = Roster(), read_rows(path, problems, _IMAGES, _ANY_BOX)
+    id_index, content = IdIndex(), read_rows(path, problems, _IMAGES, _ANY_BOX)
     if content is None:
         raise InputError(
             f"{path}: has no header with an image and a box. Name the columns image, phrase, x1, "
@@ -147,15 +77,15 @@ def read_annotations(
         )
     instances = isinstance(content, dict) and "categories" in content and not is_mdetr(content)
     if is_mdetr(content):
-        found = list(mdetr_boxes(content, path, problems, roster))
+        found = list(mdetr_boxes(content, path, problems, id_index))
     elif instances:
         detections = coco_detections(content, path, problems)
-        roster, names = detections.roster, detections.label_names
+        id_index, names = detections.id_index, detections.label_names
         found = [
             (
                 key,
-                TrueBox(
-                    f"{path}, image {roster.id(key)}",
+                GroundTruthBox(
+                    f"{path}, image {id_index.id(key)}",
                     d.box,
                     names[d.label],
                     label=names[d.label],
@@ -168,15 +98,15 @@ def read_annotations(
     else:
         rows = content if isinstance(content, list) else _document_rows(content, path)
         found = _row_boxes(
-            [own for row in rows for own in _flattened(row)], path, problems, roster, box_format
+            [own for row in rows for own in _flattened(row)], path, problems, id_index, box_format
         )
 
-    pairs = problems.join(captions.roster.names, roster.names, path, "annotations").pairs
+    pairs = problems.join(captions.id_index.names, id_index.names, path, "annotations").pairs
     boxes = defaultdict(list)
     for key, box in found:
         if key in pairs:
             boxes[pairs[key]].append(box)
-    strangers = [roster.id(key) for key in dict(found) if key not in pairs]
+    strangers = [id_index.id(key) for key in dict(found) if key not in pairs]
     if not boxes:
         raise InputError(
             f"{path}: has boxes for none of the captioned images (it names "
@@ -209,7 +139,9 @@ def _flattened(row: Record) -> Iterator[Record]:
             parts = [record(f"{row.place}, box {n}", item) for n, item in enumerate(value, 1)]
             if any(column in _ANY_BOX for column in parts[0].columns):
                 shared = [
-                    (c, v) for c, v in zip(row.columns, row.values, strict=False) if v is not value
+                    (f"image{c}" if c in ("width", "height", "w", "h") else c, v)
+                    for c, v in zip(row.columns, row.values, strict=False)
+                    if v is not value
                 ]
                 for part in parts:
                     own = [
@@ -230,25 +162,26 @@ def _listed_boxes(value: Any) -> list[Any]:
 
 
 def _row_boxes(
-    rows: list[Record], path: Path, problems: Problems, roster: Roster, box_format: str | None
-) -> list[tuple[str, TrueBox]]:
-    found: list[tuple[str, TrueBox, str | None]] = []
+    rows: list[Record], path: Path, problems: Problems, id_index: IdIndex, box_format: str | None
+) -> list[tuple[str, GroundTruthBox]]:
+    found: list[tuple[str, GroundTruthBox, str | None]] = []
     unboxed = []
     for row in progress(rows, "Boxes"):
         with problems.at(row.place):
             name, kind, others = image_names(row, _IMAGES)
-            key, boxes = roster.add(name, kind, **others), _numbers(row)
+            key, boxes = id_index.add(name, kind, **others), _numbers(row)
             if not boxes:
                 unboxed.append(row.place)
             for (values, form), box in zip(boxes, _meanings(row, len(boxes)), strict=True):
-                found.append((key, box._replace(box=four_numbers(values)), form))
+                numbers = four_numbers(values)
+                size = _stated_size(row, numbers)
+                if size and _is_label_studio(row):
+                    numbers = _from_per_cent(row, numbers, size)
+                found.append((key, box._replace(box=numbers, size=size), form))
     if unboxed:
         log.warning(
             "%d rows have no box, and are left out: %s.", len(unboxed), examples(unboxed, 1)
         )
-    numbers = {box.caption for _, box, _ in found if isinstance(box.caption, int)}
-    if len(numbers) > 1 and 0 not in numbers:
-        log.warning("%s: no row means caption 0. Captions count from 0: check that yours do.", path)
     unstated = box_format or _bbox_format([box for _, box, form in found if form is None], path)
     converted = []
     for key, box, form in found:
@@ -279,7 +212,48 @@ def _numbers(row: Record) -> list[tuple[Any, str | None]]:
     return found
 
 
-def _meanings(row: Record, count: int) -> list[TrueBox]:
+def _stated_size(row: Record, numbers: Box) -> Size | None:
+    """The image's size by the row. A bare width and height may be the box's own instead."""
+    size = row.get(*_SIZES)
+    if isinstance(size, dict):
+        size = [size.get("width"), size.get("height")]
+    pairs = [[row.get(name) for name in names] for names in _IMAGE_SIDES]
+    if isinstance(size, list) and len(size) == 2:
+        pairs.append(size)
+    x, y, third, fourth = numbers
+    for pair in ([row.get(name) for name in names] for names in _BARE_SIDES):
+        if None not in pair:
+            sides = four_numbers([0, 0, *pair])[2:]
+            if not any(
+                np.allclose(sides, own, atol=1.5)
+                for own in ((third, fourth), (third - x, fourth - y))
+            ):
+                pairs.append(pair)
+    for width, height in pairs:
+        if width is not None and height is not None:
+            stated = whole_number(width, "image's width"), whole_number(height, "image's height")
+            return stated if min(stated) > 0 else None  # labelling tools write 0 for unknown
+    return None
+
+
+def _is_label_studio(row: Record) -> bool:
+    own = ("x", "y", "width", "height", "rotation", "originalwidth", "originalheight")
+    return all(name in row.columns for name in own)
+
+
+def _from_per_cent(row: Record, numbers: Box, size: Size) -> Box:
+    if any(four_numbers([0, 0, row.get("rotation") or 0, row.get("imagerotation") or 0])):
+        raise InputError("its box is rotated. Draw it upright in Label Studio.")
+    if max(numbers) > 100.5:
+        raise InputError(
+            "Label Studio's boxes are in per cent, but this one is not. For pixels, rename "
+            "original_width and original_height to image_width and image_height."
+        )
+    x, y, width, height = (v * side / 100 for v, side in zip(numbers, size * 2, strict=True))
+    return x, y, width, height
+
+
+def _meanings(row: Record, count: int) -> list[GroundTruthBox]:
     """What each of the row's boxes is of."""
 
     def each(value: Any) -> list[Any]:
@@ -315,7 +289,7 @@ def _meanings(row: Record, count: int) -> list[TrueBox]:
     if phrase is None and position is None and end is None and (phrase := label) is None:
         raise InputError("says of no word what its box shows. Add a column named phrase or word.")
     return [
-        TrueBox(
+        GroundTruthBox(
             row.place,
             (0, 0, 0, 0),
             str(own or "").strip(),
@@ -328,12 +302,12 @@ def _meanings(row: Record, count: int) -> list[TrueBox]:
     ]
 
 
-def _is_inverted(box: TrueBox) -> bool:
+def _is_inverted(box: GroundTruthBox) -> bool:
     x1, y1, x2, y2 = box.box
     return x2 < x1 or y2 < y1
 
 
-def _bbox_format(boxes: list[TrueBox], path: Path) -> str:
+def _bbox_format(boxes: list[GroundTruthBox], path: Path) -> str:
     if boxes and 2 * sum(map(_is_inverted, boxes)) <= len(boxes):
         raise InputError(
             f"{boxes[0].place}: the bbox {list(boxes[0].box)} could be x1, y1, x2, y2 or x, y, "

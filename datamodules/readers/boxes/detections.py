@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from groundtell.data.identity import Roster
+from groundtell.data.identity import IdIndex
 from groundtell.data.info import NO_LABEL, Box
 from groundtell.data.regions import check_boxes
 from groundtell.datamodules.prepare.progress import progress
@@ -43,7 +43,7 @@ class Detections:
     label_names: list[str]
     images: dict[str, list[Detection]] = dataclasses.field(default_factory=dict)  # by key
     sizes: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
-    roster: Roster = dataclasses.field(default_factory=Roster, compare=False, repr=False)
+    id_index: IdIndex = dataclasses.field(default_factory=IdIndex, compare=False, repr=False)
     unscored: bool = False  # some box has no score
 
     @property
@@ -75,15 +75,15 @@ def read_detections(
     if path.is_dir() or is_archive(path):
         return _read_entities(path, problems, captions, option)
     found = coco_detections(read_json(path), path, problems, label_names)
-    return _rekeyed(found, _keys(found.roster, captions, path, problems, option))
+    return _rekeyed(found, _keys(found.id_index, captions, path, problems, option))
 
 
 def _keys(
-    roster: Roster, captions: CaptionSet, path: Path, problems: Problems, option: str
+    id_index: IdIndex, captions: CaptionSet, path: Path, problems: Problems, option: str
 ) -> dict[str, str]:
-    if not captions.roster.names:
-        return {key: key for own in roster.names.values() for key in own}
-    return problems.join(captions.roster.names, roster.names, path, option).pairs
+    if not captions.id_index.names:
+        return {key: key for own in id_index.names.values() for key in own}
+    return problems.join(captions.id_index.names, id_index.names, path, option).pairs
 
 
 def _rekeyed(found: Detections, keys: dict[str, str]) -> Detections:
@@ -98,7 +98,7 @@ def _rekeyed(found: Detections, keys: dict[str, str]) -> Detections:
 def coco_detections(
     document: Any, path: Path, problems: Problems, label_names: list[str] | None = None
 ) -> Detections:
-    """Instances or detection results, by the keys of their own roster."""
+    """Instances or detection results, by the keys of their own `id_index`."""
     found = Detections([])
     if isinstance(document, list):
         names = {i: name for i, name in enumerate(label_names or COCO_NAMES) if name}
@@ -112,7 +112,7 @@ def coco_detections(
             whole_number(field(c, "id"), "id"): str(field(c, "name")).lower() for c in categories
         }
         for image in field(document, "images", list) if document.get("images") else []:
-            key = found.roster.add(field(image, "id"), file_name=image.get("file_name"))
+            key = found.id_index.add(field(image, "id"), file_name=image.get("file_name"))
             if size := size_of(image):
                 found.sizes[key] = size
     return _read_coco(records, names, found, path, problems)
@@ -125,7 +125,7 @@ def _read_coco(
     found.label_names = [names[category] for category in labels]
     for number, record in enumerate(progress(records, "Boxes"), 1):
         with problems.at(f"{path}, entry {number}"):
-            box, key = field(record, "bbox"), found.roster.add(field(record, "image_id"))
+            box, key = field(record, "bbox"), found.id_index.add(field(record, "image_id"))
             if not is_box(box) or min(box[2:]) < 0:
                 raise InputError(f"its bbox is {str(box)[:60]}. Give x, y, width, height.")
             category = whole_number(field(record, "category_id"), "category_id")
@@ -146,15 +146,16 @@ def _read_coco(
 
 
 def _read_entities(path: Path, problems: Problems, captions: CaptionSet, option: str) -> Detections:
-    """The XML files name no class. A box takes the last word of a phrase that refers to it."""
+    """The XML files name no class. A box takes the last word of a phrase that refers to it,
+    if that word names a box of the training split."""
     named: dict[str, dict[Box, str | None]] = {}
     sizes, files = {}, list(members(path, (".xml",)))
     if not files:
         raise InputError(f"{path}: holds no XML file. Give Entities' Annotations, or a COCO file.")
-    roster = Roster(name.stem for name, _ in files)
-    keys = _keys(roster, captions, path, problems, option)
+    id_index = IdIndex(name.stem for name, _ in files)
+    keys = _keys(id_index, captions, path, problems, option)
     for name, data in progress(files, "Boxes"):
-        if (key := keys.get(roster.add(name.stem))) is None:
+        if (key := keys.get(id_index.add(name.stem))) is None:
             continue
         with problems.at(f"{path}/{name}"):
             chains = parse_chains(data)
@@ -167,7 +168,10 @@ def _read_entities(path: Path, problems: Problems, captions: CaptionSet, option:
             sizes[key], named[key] = chains.size, {}
             for chain, boxes in chains.boxes.items():
                 named[key] |= {box: named[key].get(box) or words.get(chain) for box in boxes}
-    names = sorted({word for boxes in named.values() for word in boxes.values() if word})
+    training = [
+        key for key in named if key in captions.images and captions.images[key].split == "train"
+    ]
+    names = sorted({word for key in training for word in named[key].values() if word})
     labels: dict[str | None, int] = {word: label for label, word in enumerate(names)}
     images = {
         key: [Detection(box, labels.get(word, NO_LABEL), 1.0) for box, word in boxes.items()]

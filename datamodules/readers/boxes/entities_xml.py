@@ -6,7 +6,6 @@ import numpy as np
 from defusedxml import ElementTree
 
 from groundtell.data.info import Box
-from groundtell.data.phrases import union as union
 from groundtell.data.regions import check_boxes
 from groundtell.errors import InputError
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from groundtell.data.identity import Roster
-from groundtell.data.phrases import TrueBox, locate
+from groundtell.data.identity import IdIndex
+from groundtell.data.phrases import GroundTruthBox, locate
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.boxes.columns import corners
 from groundtell.datamodules.readers.containers.documents import field, optional_list, size_of
@@ -36,7 +36,9 @@ def _names(entry: Any) -> dict[str, Any]:
     }
 
 
-def _boxes(document: dict[str, Any], path: Path, problems: Problems) -> dict[str, list[TrueBox]]:
+def _boxes(
+    document: dict[str, Any], path: Path, problems: Problems
+) -> dict[str, list[GroundTruthBox]]:
     """By the id of their entry."""
     texts = {str(e.get("id")): e.get("caption") for e in document["images"] if isinstance(e, dict)}
     found = defaultdict(list)
@@ -47,7 +49,9 @@ def _boxes(document: dict[str, Any], path: Path, problems: Problems) -> dict[str
                 raise InputError(f"no entry of images has the id {entry} and a caption. Add it.")
             box = corners(field(record, "bbox"), "xywh")
             for start, end in _phrases(field(record, "tokens_positive", list), text):
-                found[entry].append(TrueBox(place, box, text[start:end], caption=text, end=end))
+                found[entry].append(
+                    GroundTruthBox(place, box, text[start:end], caption=text, end=end)
+                )
     return found
 
 
@@ -79,19 +83,19 @@ def read_mdetr_captions(document: dict[str, Any], path: Path, problems: Problems
             located = locate(boxes.get(str(entry.get("id")), []), [caption.text])
             caption.mentions = list(map(mention_of, located.words))
             image = found.image(**_names(entry))
-            image.size, image.file_name = size_of(entry), entry["file_name"]
+            image.size = size_of(entry)
             image.captions.append(caption)
     return found
 
 
 def mdetr_boxes(
-    document: dict[str, Any], path: Path, problems: Problems, roster: Roster
-) -> Iterator[tuple[str, TrueBox]]:
-    """Each box with its image's key in `roster`."""
+    document: dict[str, Any], path: Path, problems: Problems, id_index: IdIndex
+) -> Iterator[tuple[str, GroundTruthBox]]:
+    """Each box with its image's key in `id_index`."""
     boxes = _boxes(document, path, problems)
     for number, entry in enumerate(document["images"], 1):
         with problems.at(f"{path}, image {number}"):
-            key, size = roster.add(**_names(entry)), size_of(entry)
+            key, size = id_index.add(**_names(entry)), size_of(entry)
             yield from (
                 (key, box._replace(size=size)) for box in boxes.get(str(entry.get("id")), [])
             )

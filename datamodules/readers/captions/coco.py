@@ -22,7 +22,7 @@ def read_coco_captions(
             name = field(record, "id")
             file = record.get("file_name") or record.get("filename")
             image = found.new_image(name, file_name=file)
-            image.size, image.file_name = size_of(record), file
+            image.size = size_of(record)
             image.split = SPLIT_NAMES.get(str(record.get("split")).casefold())
     notes = document["annotations"]
     if not options.columns and all(map(_is_plain, notes)):  # COCO's own: twice as fast this way

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from groundtell.data.ids import image_key
+from groundtell.data.phrases import union
 from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.readers.boxes.entities_xml import Chains, parse_chains, union
+from groundtell.datamodules.readers.boxes.entities_xml import Chains, parse_chains
 from groundtell.datamodules.readers.containers.archives import members
 from groundtell.datamodules.records import Caption, CaptionSet, Mention, Problems
 from groundtell.errors import InputError, examples

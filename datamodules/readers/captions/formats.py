@@ -38,7 +38,7 @@ from groundtell.datamodules.readers.splits import split_in_name
 from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError, examples
 from groundtell.storage.files import parse_json, read_text
-from groundtell.text.words import splitting_faults
+from groundtell.text.words import dropped_symbols, require_spaced
 
 log = logging.getLogger(__name__)
 
@@ -60,12 +60,14 @@ def read_captions(
 ) -> CaptionSet:
     found = _read(path, problems, boxes, options)
     found.settle()
-    texts = (caption.text for image in found.images.values() for caption in image.captions)
+    texts = [caption.text for image in found.images.values() for caption in image.captions]
+    require_spaced(texts, path)
+    notes = [*found.notes]
     tokenizer = found.tokenizer if problems.tokenizer == "ptb" else problems.tokenizer
-    # The scorers drop what the official ones drop, so only unspaced text is their fault.
-    notes = [*found.notes, *splitting_faults(texts, "given" if problems.for_scoring else tokenizer)]
+    if not problems.for_scoring and (note := dropped_symbols(texts, tokenizer)):
+        notes.append(note)
     notes += [f"{n:,} captions {reason}, and are left out." for reason, n in found.left_out.items()]
-    if twins := sorted(found.roster.twins, key=lambda name: name.rpartition("/")[2].casefold()):
+    if twins := sorted(found.id_index.twins, key=lambda name: name.rpartition("/")[2].casefold()):
         notes.append(f"{examples(twins, 4)} are read as different pictures, with these ids.")
     for note in notes:
         log.warning("%s: %s", path, note)

@@ -26,8 +26,8 @@ def read_gvd_annotations(document: dict[str, Any], path: Path, problems: Problem
             image.captions = captions
             if isinstance(size, list) and len(size) == 2:
                 image.size = (whole_number(size[0], "width"), whole_number(size[1], "height"))
-    names = {m.name for image in found.images.values() for c in image.captions for m in c.mentions}
-    found.classes = [str(name) for name in document.get("vocab") or sorted(map(str, names))]
+    if document.get("vocab"):
+        found.classes = [str(name) for name in document["vocab"]]
     return found
 
 
@@ -47,4 +47,4 @@ def boxed_caption(
         Caption.of(text := composed(text))
         check_boxes(np.array(boxes).reshape(-1, 4), None)
     mentions = zip(positions, map(tuple, boxes), map(str, names), strict=True)
-    return Caption(text, [Mention(*mention) for mention in mentions])
+    return Caption(text, [Mention(*mention, is_class=True) for mention in mentions])

@@ -25,6 +25,7 @@ from groundtell.storage.files import read_json
 
 log = logging.getLogger(__name__)
 MIN_SCORE = 0.2  # GVD keeps the proposals above it
+_AS_WRITTEN = "*cleaned_class.json"  # the captions with their rare words, and the images' sizes
 
 
 def _find(folder: Path, pattern: str) -> Path | None:
@@ -49,6 +50,7 @@ def bundle_references(folder: Path) -> Path | None:
     if not is_bundle(folder):
         return None
     if (path := _find(folder, "caption_*.json")) is None:
+        _require(folder, _AS_WRITTEN)  # or the references would keep their UNKs
         log.warning(
             "%s lacks caption_flickr30k.json, which GVD scores captions against. Without it, "
             "caption scores cannot be compared with published ones. Add it, or give references=.",
@@ -70,12 +72,9 @@ def _dictionary(folder: Path) -> dict[str, Any]:
 
 
 def _originals(folder: Path, problems: Problems) -> CaptionSet:
-    if (path := _find(folder, "*cleaned_class.json")) is None:
-        log.warning(
-            "%s lacks flickr30k_cleaned_class.json, so references keep their UNKs and image "
-            "sizes are unknown. Add it before you report scores.",
-            folder,
-        )
+    if problems.for_scoring:
+        _require(folder, _AS_WRITTEN)
+    if (path := _find(folder, _AS_WRITTEN)) is None:
         return CaptionSet("")
     document = read_json(path)
     with Problems(for_scoring=True).at(str(path)):
@@ -106,7 +105,7 @@ def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
                 found.new_image(record["id"], file_name=record.get("file_path")),
                 originals.images.get(image_key(record["id"])),
             )
-            image.captions, image.split, image.file_name = captions, split, record.get("file_path")
+            image.captions, image.split = captions, split
             if original is not None:
                 image.size = original.size
                 for caption, written in zip(captions, original.captions, strict=False):

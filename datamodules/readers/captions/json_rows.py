@@ -1,6 +1,6 @@
 """Captions as JSON lines, or as one JSON document of rows, of splits or of images by id."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,6 @@ def read_json_lines(
     text: str, path: Path, problems: Problems, options: CaptionOptions = BY_CONTENT
 ) -> CaptionSet:
     return add_rows(CaptionSet("JSON rows"), json_lines(text, path, problems), problems, options)
-
-
-def read_json_rows(rows: Iterable[tuple[str, Any]], problems: Problems) -> CaptionSet:
-    return add_rows(CaptionSet("JSON rows"), (record(*row) for row in rows), problems)
 
 
 def read_json_document(

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.readers.containers.documents import field, karpathy_names, whole_number
+from groundtell.datamodules.readers.containers.documents import field, karpathy_names
 from groundtell.datamodules.readers.splits import split_name
 from groundtell.datamodules.records import Caption, CaptionSet, Problems
+from groundtell.text.words import is_unspaced
 
 
 def read_karpathy(document: dict[str, Any], path: Path, problems: Problems) -> CaptionSet:
@@ -20,9 +21,7 @@ def read_karpathy(document: dict[str, Any], path: Path, problems: Problems) -> C
             uncaptioned = split == "test" and not record.get("sentences")
             listed = [] if uncaptioned else field(record, "sentences", list)
             image = found.new_image(name, kind, **others)
-            image.split, image.file_name, sentences = split, record.get("filename"), listed
-            if "imgid" in record and "cocoid" not in record:
-                image.serial = whole_number(record["imgid"], "imgid")
+            image.split, sentences = split, listed
         for k, sentence in enumerate(sentences, 1):
             with problems.at(f"{place}, sentence {k}"):
                 has_raw = isinstance(sentence, dict) and "raw" in sentence
@@ -31,6 +30,8 @@ def read_karpathy(document: dict[str, Any], path: Path, problems: Problems) -> C
                     [str(token).lower() for token in tokens] if isinstance(tokens, list) else None
                 )
                 text = sentence["raw"] if has_raw else " ".join(words or [])
+                if words and isinstance(text, str) and is_unspaced(text):
+                    text = " ".join(words)  # only the tokens are segmented
                 caption = Caption.of(text, problems.for_scoring, problems.tokenizer)
                 caption.words = words
                 image.captions.append(caption)

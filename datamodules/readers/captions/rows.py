@@ -1,7 +1,7 @@
 """Captions out of rows, whatever holds them: a table, JSON, JSON lines or Parquet."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
@@ -52,13 +52,13 @@ class CaptionOptions:
     boxes_read: bool = False  # the same file is given as annotations=
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "CaptionOptions":
-        columns = config.get("caption_columns") or ()
-        names = [columns] if isinstance(columns, str) else columns
-        twice = (
-            config.get("annotations") is not None and config["annotations"] == config["captions"]
+    def of(cls, settings: CaptionSettings) -> "CaptionOptions":
+        if isinstance(settings, dict):  # TEMPORARY
+            settings = CaptionSettings.of(settings)
+        columns = settings.caption_columns or []
+        return cls(
+            tuple([columns] if isinstance(columns, str) else columns), settings.caption_lists
         )
-        return cls(tuple(map(str, names)), config.get("caption_lists") or "auto", twice)
 
 
 BY_CONTENT = CaptionOptions()
@@ -155,7 +155,9 @@ def _add_row(
     if is_flagged(row, found):
         return
     if len(cells) > 1 or split == "test":
-        cells = [cell for cell in cells if not _is_gap(cell)] or [""] * (split != "test")
+        cells = [cell for cell in cells if not _is_gap(cell)]
+        if not cells and split != "test":
+            cells = [""]  # which is reported as a caption without words
     texts = [text for cell in cells for text in _texts(cell, tokens)]
     image = found.image(name, kind, **others)
     if split is not None:

@@ -17,15 +17,11 @@ from groundtell.datamodules.readers.containers.tables import (
     Table,
     column_name,
     find_header,
+    is_comment,
     read_table,
 )
-from groundtell.datamodules.readers.splits import split_name
 from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError
-
-
-def place_in_split(found: CaptionSet, name: object, given: object) -> None:
-    found.image(name).put_in(split_name(given))
 
 
 def read_caption_table(
@@ -50,7 +46,7 @@ def caption_records(
     header = _header(table, path)
     columns, captions = tuple(header), caption_places(header, options) or [1]
     for line, cells in table.rows:
-        if cells[0].startswith("#"):
+        if is_comment(cells, header):
             continue
         if len(captions) > 1 and len(cells) > min(captions):  # an image may have fewer captions
             cells = cells + [""] * (len(header) - len(cells))

@@ -14,6 +14,7 @@ from groundtell.datamodules.readers.containers.tables import (
     IMAGE_COLUMNS,
     Table,
     column_name,
+    is_comment,
     read_table,
 )
 from groundtell.datamodules.records import Problems
@@ -129,7 +130,7 @@ def table_rows(table: Table, path: Path) -> Iterator[Record]:
     """Of a table with a header. A short row's last cells are empty."""
     columns = tuple(table.header or ())
     for line, cells in table.rows:
-        if not cells[0].startswith("#"):
+        if not is_comment(cells, columns):
             values = cells + [""] * (len(columns) - len(cells))
             yield Record(f"{path}, line {line}", columns, values, table.written)
 

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
+from groundtell.data.ids import is_picture_name
 from groundtell.errors import InputError
 
 DELIMITERS = "\t,;|"
@@ -39,9 +40,20 @@ def column_name(text: str) -> str:
     return re.sub(r"[\W_]", "", text).casefold()
 
 
-def find_column(header: list[str], names: Collection[str]) -> int | None:
+def find_column(header: Sequence[str], names: Collection[str]) -> int | None:
     """The column with the earliest of `names`."""
     return next((header.index(name) for name in names if name in header), None)
+
+
+def is_comment(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """Whether a row begins with # and names no image. One that does may begin with a hashtag."""
+    if not cells[0].startswith("#"):
+        return False
+    if not (at := find_column(header, IMAGE_COLUMNS)):  # the # is then part of the image's name
+        return not (re.match(r"#[^\s#]", cells[0]) and len(cells) >= len(header) > 1)
+    # An unquoted separator in the caption moves the name to the right.
+    names = [cell for cell in cells[at:] if is_picture_name(cell) or len(cell.split()) == 1]
+    return not names
 
 
 def _head(text: str) -> list[str]:

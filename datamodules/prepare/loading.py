@@ -1,0 +1,173 @@
+"""Checks each image's regions against the other files, and spools them to disk."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from groundtell.acceleration.cpus import usable_cpus
+from groundtell.data.ids import image_id, image_key
+from groundtell.data.pictures import open_picture, upright_size
+from groundtell.data.regions import ImageRegions
+from groundtell.data.sizes import Size, is_turned, require_same_size
+from groundtell.datamodules import marks
+from groundtell.datamodules.prepare.progress import progress
+from groundtell.datamodules.prepare.writer import Spool
+from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
+from groundtell.errors import InputError
+
+log = logging.getLogger(__name__)
+_ROWS_PER_JOB, _MOST_THREADS = 8, 16
+_WORTH_THREADS = 2**14  # numbers in an image's features
+
+
+class Facts(NamedTuple):
+    """What stays in memory of a spooled image."""
+
+    size: Size | None  # None if no file states it
+    has_boxes: bool
+    has_scores: bool
+    feature_mark: int | None
+    picture_mark: int | None
+
+
+_Loaded = tuple[ImageRegions, Facts] | None  # None for an image that is not wanted
+
+
+@dataclass
+class RegionLoader:
+    captions: CaptionSet
+    features: FeatureSet
+    problems: Problems
+    pictures: Mapping[str, Path | bytes]
+    facts: dict[str, Facts] = field(default_factory=dict, init=False)  # by the captions' keys
+    uncaptioned: list[str] = field(default_factory=list, init=False)
+    _unnamed_labels: bool = field(default=False, init=False)
+
+    def fill(self, spool: Spool, show_progress: bool) -> None:
+        places: dict[str, str] = {}
+        loading = _in_parallel(self._load, self.features.rows)
+        for row, loaded in progress(loading, "Features", self.features.count, show_progress):
+            with self.problems.at(row.place):
+                if isinstance(loaded, InputError):
+                    raise loaded
+                key = self._key(row) or f"{row.id}//"
+                if key in places:
+                    raise InputError(
+                        f"image {image_id(row.id)} also stands at {places[key]}. Keep one."
+                    )
+                if loaded is None:
+                    self.uncaptioned.append(image_id(row.id))
+                else:
+                    self._check_like_the_first(*loaded, spool)
+                    spool.add(key, loaded[0])
+                    self.facts[key] = loaded[1]
+                places[key] = row.place
+        if self._unnamed_labels:
+            log.warning("The features' labels have no names, so all are UNK. Add label_names=FILE.")
+
+    def _key(self, row: FeatureRow) -> str:
+        """Empty if the row is no image of the captions."""
+        keys = self.features.keys
+        return image_key(row.id) if keys is None else keys.get(row.id, "")
+
+    def _load(self, row: FeatureRow) -> _Loaded:
+        key = self._key(row)
+        captioned = self.captions.images.get(key)
+        if captioned is None or not captioned.is_wanted:
+            return None
+        image = self._in_original_pixels(key, row.load())
+        image.check()
+        if self.features.min_score is not None and image.scores is not None:
+            image = image.select(image.scores > self.features.min_score)
+            if not len(image.features):
+                raise InputError(
+                    f"no region scores above {self.features.min_score}. Lower min_score."
+                )
+        image = self._labelled(key, image)
+        completed, pixels = image.completed(), None
+        if isinstance(picture := self.pictures.get(key), Path):
+            with suppress(InputError):  # beside stored features, a picture is only drawn
+                pixels = marks.picture_mark(open_picture(picture))
+        given = image.boxes is not None, image.scores is not None
+        return completed, Facts(image.size, *given, marks.feature_mark(completed.features), pixels)
+
+    def _in_original_pixels(self, key: str, image: ImageRegions) -> ImageRegions:
+        stated, picture = self.captions.images[key].size, self.pictures.get(key)
+        require_same_size(image.size, stated, "in its captions' file")
+        upright = upright_size(picture) if isinstance(picture, Path) else None
+        size = image.size or stated or upright
+        if size and upright and is_turned(size, upright):  # a thumbnail, though, is no fault
+            require_same_size(size, upright, f"in {picture}")
+        image = replace(image, size=size)
+        if not (side := self.features.longer_side):
+            return image
+        if size is None:
+            raise InputError(
+                "its boxes are for a resized picture, and the original's size is unknown. "
+                "Add images=, or captions that state it."
+            )
+        assert image.boxes is not None
+        return replace(image, boxes=image.boxes * (max(size) / side))
+
+    def _labelled(self, key: str, image: ImageRegions) -> ImageRegions:
+        if self.features.relabel:
+            return self.features.relabel(key, image)
+        if image.labels is None:
+            return image
+        if not (names := len(self.features.label_names)):
+            self._unnamed_labels = True
+            return replace(image, labels=None)
+        if not -1 <= image.labels.min() <= image.labels.max() < names:
+            raise InputError(
+                f"a label is outside the {names} label names. Give the matching names."
+            )
+        return image
+
+    def _check_like_the_first(self, image: ImageRegions, facts: Facts, spool: Spool) -> None:
+        if (first := next(iter(self.facts.values()), None)) is None:
+            return
+        assert image.overview is not None
+        widths = image.features.shape[1], len(image.overview)
+        if widths != (earlier := (spool.feature_size, spool.global_size)):
+            raise InputError(
+                f"its region and image features are {widths} wide, but earlier images' are "
+                f"{earlier}. Use features from one extraction."
+            )
+        if (facts.has_boxes, facts.has_scores) != (first.has_boxes, first.has_scores):
+            part = "boxes" if facts.has_boxes != first.has_boxes else "scores"
+            raise InputError(f"only some images have {part}. Give them for all or for none.")
+
+
+def _in_parallel(
+    load: Callable[[FeatureRow], _Loaded],
+    rows: Iterable[FeatureRow],
+) -> Iterator[tuple[FeatureRow, _Loaded | InputError]]:
+    """In order, with few rows in memory. Decoding and converting arrays release the GIL."""
+
+    def attempt(row: FeatureRow) -> tuple[FeatureRow, _Loaded | InputError]:
+        try:
+            return row, load(row)
+        except InputError as error:
+            return row, error
+
+    workers, remaining = min(usable_cpus(), _MOST_THREADS), iter(rows)
+    for row, loaded in map(attempt, remaining):  # threads would only slow small images down
+        yield row, loaded
+        if isinstance(loaded, tuple) and (
+            loaded[0].features.size >= _WORTH_THREADS or loaded[1].picture_mark
+        ):
+            break
+    with ThreadPoolExecutor(workers) as pool:
+        waiting = deque[Future[list[tuple[FeatureRow, _Loaded | InputError]]]]()
+        while some := list(islice(remaining, _ROWS_PER_JOB)):
+            waiting.append(pool.submit(list, map(attempt, some)))
+            if len(waiting) > workers:
+                yield from waiting.popleft().result()
+        for job in waiting:
+            yield from job.result()

@@ -1,0 +1,70 @@
+"""What task=caption and task=ground write: one JSON file, and a picture for each sentence."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from groundtell.data.ids import json_id
+from groundtell.decoding.grounded import GroundedSentence
+from groundtell.errors import InputError
+from groundtell.storage.files import replacing, write_json
+from groundtell.storage.outputs import Output, claim
+from groundtell.tasks.inference.images import Source
+
+log = logging.getLogger(__name__)
+
+
+class Results:
+    """Writes each sentence's picture as it comes, and the JSON at the end."""
+
+    def __init__(
+        self, source: Source, name: str, counts: Mapping[str, int], given: bool = False
+    ) -> None:
+        """`counts` has the most sentences of each image. `given` marks sentences that the model
+        did not write, so that none is scored as its own."""
+        self.source, self.given = source, given
+        self.path = Path(source.settings.out).expanduser() / name
+        self._entries: list[dict[str, Any]] = []
+        self._pictures = _picture_names(source.ids, counts) if source.settings.draw else {}
+
+    def claimed(self, task: str, more: Sequence[str] = ()) -> AbstractContextManager[Output]:
+        """Holds out=, and on success removes what the task's last command there left over."""
+        pictures = (name for own in self._pictures.values() for name in own)
+        return claim(self.path.parent, task, [self.path.name, *more, *pictures], replaces=True)
+
+    def add(self, key: str, sentence: GroundedSentence) -> None:
+        image = json_id(self.source.ids[key])
+        entry = {"image_id": image, "given": self.given, **sentence.to_json()}
+        if not self.source.has_known_size(key):
+            entry["size"] = None
+        if words := self.source.settings.draw:
+            entry["picture"] = name = self._pictures[key].pop(0)
+            with replacing(self.path.parent / name) as partial:
+                sentence.draw("classes" if words is True else words).save(partial, "PNG")
+        self._entries.append(entry)
+
+    def save(self) -> None:
+        for problem in self.source.problems.skipped:
+            log.warning("Skipped %s", problem)
+        if not self._entries:
+            raise InputError("No image could be used. Put right what was skipped.")
+        write_json(self.path, self._entries, indent=1)
+        for entry in self._entries[:10]:
+            print(f"{entry['image_id']}: {entry['caption']}")
+        print(f"Saved {len(self._entries):,} to {self.path}")
+
+
+def _picture_names(ids: Mapping[str, str], counts: Mapping[str, int]) -> dict[str, list[str]]:
+    taken, names = set[str](), {key: list[str]() for key in counts}
+    for key, count in counts.items():
+        name = stem = re.sub(r"[^\w-]", "_", ids[key])[:60]  # an id is text, not a path
+        copies = 1
+        for _ in range(count):
+            while name.casefold() in taken:
+                name = f"{stem}_{(copies := copies + 1)}"
+            taken.add(name.casefold())
+            names[key].append(f"drawn/{name}.png")
+    return names

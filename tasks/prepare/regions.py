@@ -1,0 +1,205 @@
+"""The regions that task=prepare is given or extracts, with their labels, and the extras."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from hydra.utils import get_method
+
+from groundtell.data.identity import IdIndex
+from groundtell.data.info import CorpusInfo
+from groundtell.data.labelling import labels_by_overlap
+from groundtell.data.regions import ImageRegions
+from groundtell.data.sizes import require_same_size
+from groundtell.data.word_vectors import WordVectorFile, WordVectors
+from groundtell.datamodules.prepare.extracting import Extraction, named_pictures
+from groundtell.datamodules.prepare.extras import Extra
+from groundtell.datamodules.readers.arrays import SUFFIXES
+from groundtell.datamodules.readers.boxes.detections import Detections, read_detections
+from groundtell.datamodules.readers.captions.formats import is_entities
+from groundtell.datamodules.readers.containers.archives import visible_files
+from groundtell.datamodules.readers.features.formats import read_features
+from groundtell.datamodules.readers.features.projection import has_projection
+from groundtell.datamodules.readers.names import read_names
+from groundtell.datamodules.records import CaptionSet, FeatureSet, Problems
+from groundtell.errors import InputError
+from groundtell.extraction import Extractor
+from groundtell.storage.files import existing
+from groundtell.tasks.prepare.settings import Settings
+
+log = logging.getLogger(__name__)
+# What boxes= holds: the boxes of Entities' words, the features' own, boxes to pool, or labels.
+BoxesRole = Literal["words", "arrays", "pooling", "labels"]
+
+
+def boxes_role(settings: Settings) -> BoxesRole | None:
+    if not settings.boxes:
+        return None
+    boxes = existing(settings.boxes, "boxes")
+    if visible_files(boxes, SUFFIXES) if boxes.is_dir() else boxes.suffix.lower() == ".npy":
+        return "arrays"
+    entities = is_entities(existing(settings.captions, "captions")) and is_entities(boxes)
+    if not settings.features and (settings.extractor.kind == "roi" or not entities):
+        return "pooling"
+    return "words" if entities else "labels"
+
+
+class RegionSource:
+    """Opens the features or sets up their extraction. Their rows are read later."""
+
+    def __init__(self, settings: Settings, captions: CaptionSet, problems: Problems) -> None:
+        self.settings, self.captions, self.problems = settings, captions, problems
+        self.role = boxes_role(settings)
+        self.pictures: dict[str, Path] = {}  # the wanted ones, by the captions' keys
+        self.uncaptioned: list[str] = []
+        self.label_names = None
+        if settings.label_names:
+            self.label_names = read_names(existing(settings.label_names, "label_names"))
+        others = self._find_pictures(existing(settings.images, "images")) if settings.images else []
+        if settings.features:
+            self.features, extractor = self._stored(settings.features)
+        else:
+            (self.features, extractor), self.uncaptioned = self._extracted(), others
+        if settings.min_score is not None:
+            self.features.min_score = settings.min_score
+        self._add_labels()
+        self.word_vectors = self._word_vectors(extractor)
+
+    def _find_pictures(self, folder: Path) -> list[str]:
+        """Returns the names of those that are not wanted."""
+        index, found = named_pictures(folder, self.problems)
+        ours = self.captions.id_index.names
+        pairs = self.problems.join(ours, index.names, folder, "images").pairs
+        pairs = {key: own for key, own in pairs.items() if self.captions.images[own].is_wanted}
+        self.pictures = {pairs[key]: path for key, path in found.items() if key in pairs}
+        return [path.name for key, path in found.items() if key not in pairs]
+
+    def _stored(self, source: str) -> tuple[FeatureSet, Extractor | None]:
+        boxes = self.settings.boxes if self.role == "arrays" else None
+        features = read_features(source, existing(boxes, "boxes") if boxes else None)
+        features.keys = self._keys_of_rows(features, source)
+        if (names := self.label_names) and features.label_count:
+            if len(names) - features.label_count not in (0, 1):
+                raise InputError(
+                    f"{self.settings.label_names}: has {len(names)} names, but the features have "
+                    f"{features.label_count} classes and the background. Give the detector's own."
+                )
+            names = names[-features.label_count :]  # one more is the background, which comes first
+        features.label_names = names or features.label_names
+        if not (named := self.settings.extractor).is_named:
+            return features, None
+        if (
+            named.kind != "roi"
+            and not named.projection
+            and has_projection(Path(source).expanduser())
+        ):
+            named = named.model_copy(update={"projection": source})
+        extractor = named.build(features.label_names, given_boxes=False)
+        features.extractor = extractor.recipe()
+        return features, extractor
+
+    def _keys_of_rows(self, features: FeatureSet, source: str) -> dict[str, str]:
+        index, images, keys = IdIndex(), self.captions.images.items(), {}
+        for name in [row.id for row in features.rows] if features.names is None else features.names:
+            with self.problems.at(source):
+                keys[name] = index.add(name)
+        wholes = [
+            [key for key, image in images if image.captions],
+            [key for key, image in images if image.is_wanted],
+        ]
+        ours = self.captions.id_index.names
+        pairs = self.problems.join(ours, index.names, source, "features", wholes).pairs
+        return {name: pairs[key] for name, key in keys.items() if key in pairs}
+
+    def _extracted(self) -> tuple[FeatureSet, Extractor]:
+        settings, named, boxes = self.settings, self.settings.extractor, None
+        if self.role == "arrays":
+            raise InputError(
+                f"{settings.boxes}: box arrays go with features=. Give a COCO file instead."
+            )
+        if self.role == "pooling":
+            boxes = self._detections("boxes")
+            named = named if named.is_named else named.model_copy(update={"kind": "roi"})
+        extractor = named.build(self.captions.classes or [], given_boxes=boxes is not None)
+        if not self.pictures:
+            raise InputError(
+                f"{settings.images}: none of its pictures has a caption. Check their names."
+            )
+        cache = Path(settings.cache or f"{settings.out}.cache").expanduser()
+        if cache.exists() and not cache.is_dir():
+            raise InputError(f"{cache}: is a file, which stays. Give cache= a folder.")
+        log.info("Extracted features are kept in %s, which you may delete afterwards.", cache)
+        extraction = Extraction(extractor, self.problems, boxes, cache, settings.batch_images)
+        features = FeatureSet(
+            f"{extractor.kind} extraction",
+            extraction.rows(self.pictures),
+            len(self.pictures),
+            boxes.label_names if boxes else extractor.label_names(),
+            extractor.recipe(),
+            keys={key: key for key in self.pictures},
+            supervision=["regions"] if boxes and boxes.is_ground_truth else [],
+        )
+        return features, extractor
+
+    def _detections(self, option: Literal["boxes", "detections"]) -> Detections:
+        path = existing(getattr(self.settings, option), option)
+        found = read_detections(path, self.problems, self.captions, self.label_names, option)
+        if self.captions.images.keys().isdisjoint(found.images):
+            raise InputError(
+                f"{path}: has boxes for none of the captioned images. Check its image ids."
+            )
+        return found
+
+    def _add_labels(self) -> None:
+        if self.role == "labels" and self.settings.detections:
+            raise InputError("boxes= and detections= would both label the regions. Give one.")
+        if self.role == "labels" or self.settings.detections:
+            found = self._detections("detections" if self.settings.detections else "boxes")
+            self.features.label_names = found.label_names
+            self.features.relabel = partial(_relabel, found)
+            if found.is_ground_truth:
+                self.features.supervision.append("labels")
+
+    def _word_vectors(
+        self, extractor: Extractor | None
+    ) -> Callable[[CorpusInfo], WordVectors | None]:
+        if self.settings.word_vectors:
+            return WordVectorFile(existing(self.settings.word_vectors, "word_vectors"))
+        if extractor is None:
+            return lambda _: None
+        extractor.load_text_encoder()  # so that it fails before the features are read, not after
+        return extractor.word_vectors
+
+
+def _relabel(detections: Detections, key: str, image: ImageRegions) -> ImageRegions:
+    if image.boxes is None:
+        raise InputError("its regions have no boxes to match detections with. Give boxes=.")
+    require_same_size(image.size, detections.sizes.get(key), "in the boxes that label it")
+    boxes, labels, _ = detections.arrays(key)
+    return replace(image, labels=labels_by_overlap(image.boxes, boxes, labels))
+
+
+def extras_of(settings: Settings) -> list[Extra]:
+    extras = []
+    for name, node in settings.extras.items():
+        if not node:
+            continue
+        if not name.isidentifier() or "_target_" not in node:
+            raise InputError(
+                f"extras.{name}: needs a name of letters, digits and _, and its reader as _target_."
+            )
+        arguments = {key: value for key, value in node.items() if key != "_target_"}
+        try:
+            read = get_method(node["_target_"])
+            inspect.signature(read).bind(**arguments)
+        except (ImportError, ValueError, TypeError) as error:
+            reason = str(error).splitlines()[0].rstrip(":")
+            raise InputError(
+                f"extras.{name}: {node['_target_']} cannot be called ({reason}). Correct it."
+            ) from None
+        extras.append(Extra(name, partial(read, **arguments)))
+    return extras
