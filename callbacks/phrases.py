@@ -19,7 +19,6 @@ from groundtell.metrics.boxes.misses import Judge, JudgedImage, judged_file, wri
 from groundtell.metrics.phrases import DEPTHS, FIRST_MERGED, Flags, TruePhrases
 from groundtell.metrics.processes import Records
 from groundtell.metrics.ratios import Ratios
-from groundtell.settings import Decides
 from groundtell.storage.streamed import stream_json
 from groundtell.text.lemmas import ClassMatcher
 from groundtell.text.words import word_at
@@ -38,7 +37,6 @@ class PhraseEvaluation(Evaluation):
     callback monitors them."""
 
     describes = built_in.PHRASES
-    decides = Decides.NOTHING  # it adds scores and changes none, so stored runs stay finished
 
     def start(self) -> None:
         callbacks: Any = self.trainer.callbacks  # type: ignore[attr-defined]
