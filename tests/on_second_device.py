@@ -15,15 +15,20 @@ from groundtell.extraction import RoiExtractor
 from groundtell.extraction.extractor import Boxes
 from groundtell.objectives.additive import RegionLogits
 from groundtell.storage.checkpoint import load_trained
-from groundtell.tasks.cli.arguments import groups
 from tests import second_device
 from tests.conftest import call_main
 from tests.helpers import SABOTAGE
+from tests.models import EXHAUSTIVE, ONE_PER_NETWORK
 from tests.second_device import DEVICE, TRAINER, StepWaits
 from tests.support import NO_JAVA, TINY_CHECK, on, read
 
-REWARDED = "model=pos_scan self_critical.epochs=1 self_critical.baseline=greedy"
-OPTIONS = "model=gvd_cvae model.samples=2 model.inference=sentence scheduled_sampling.most=0.5 "
+STAGES = {
+    "cyclical": ["first_stage.epochs=1"],
+    "dpa": ["first_stage.epochs=1"],
+    "pos_scan": ["first_stage.epochs=1", "self_critical.epochs=1"],
+    "gvd_cvae_plus": ["self_critical.epochs=1"],
+}
+OPTIONS = "gvd_cvae model.samples=2 model.inference=sentence scheduled_sampling.most=0.5 "
 OPTIONS += "scheduled_sampling.every=1 label_smoothing=0.1 trainer.max_epochs=2 "
 OPTIONS += "data.resident=false data.workers=0"
 
@@ -36,16 +41,21 @@ def few(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("model", [*(f"model={m}" for m in groups()["model"]), REWARDED, OPTIONS])
+@pytest.mark.parametrize(
+    "model",
+    [
+        *ONE_PER_NETWORK,
+        # The other configs that run code of their own.
+        *(pytest.param(m, marks=EXHAUSTIVE) for m in ("gvd_cvae_literal", "one_hot", OPTIONS)),
+    ],
+)
 def test_a_model_trains_resumes_evaluates_and_captions(model, cli, few, monkeypatch):
     run = [*on(few), *TRAINER, "data.batch_images=2", "data.max_words=5", "evaluate_on=[test]"]
     run += [
         "trainer.log_every_n_steps=99",
         "callbacks.waits._target_=tests.second_device.StepWaits",
     ]
-    run += [*model.split(), SABOTAGE, "out=run"]
-    run += ["first_stage.epochs=1"] * any(name in model for name in ("cyclical", "dpa", "pos_scan"))
-    run += ["self_critical.epochs=1"] * ("plus" in model)
+    run += [*f"model={model}".split(), *STAGES.get(model, []), SABOTAGE, "out=run"]
     StepWaits.found, StepWaits.steps = [], 0
     second_device.float64_products.clear()
     with monkeypatch.context() as patch:
@@ -69,6 +79,7 @@ def captions(path):
     return [entry["caption"] for entry in read(path)]
 
 
+@EXHAUSTIVE
 def test_the_commands_evaluate_and_caption_a_run_of_the_cpu(cli, quick_run):
     scoring = (*NO_JAVA, "callbacks.structure.maps=false", "callbacks.gallery.images=1")
     cli("task=evaluate", f"checkpoint={quick_run}", *scoring, *TRAINER, "out=scored")
@@ -105,6 +116,7 @@ def test_sums_that_float32_cannot_hold_stop_a_step_unless_float64_is_chosen(monk
         assert log_p() == pytest.approx(np.log(0.5), abs=1e-4)
 
 
+@EXHAUSTIVE
 def test_replayed_steps_and_compiled_stages_stay_on_the_device(cli, few, monkeypatch):
     compiled_for = set()
 
@@ -117,6 +129,7 @@ def test_replayed_steps_and_compiled_stages_stay_on_the_device(cli, few, monkeyp
     assert (compiled_for, Kernel.compiling) == ({"second"}, False)
 
 
+@EXHAUSTIVE
 def test_load_takes_the_extractor_to_its_device(tmp_path, quick_run):
     transformers = pytest.importorskip("transformers")
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
@@ -134,6 +147,7 @@ def test_load_takes_the_extractor_to_its_device(tmp_path, quick_run):
     np.testing.assert_allclose(extractor(*given)[0].features, expected, atol=1e-5)
 
 
+@EXHAUSTIVE
 def test_the_check_passes_a_sound_device_and_fails_a_faulty_one(cli, monkeypatch):
     check = (
         *TINY_CHECK,

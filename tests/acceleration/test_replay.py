@@ -10,7 +10,7 @@ from groundtell.acceleration import GpuTuning
 from groundtell.acceleration.replay import Replays
 from groundtell.networks import gvd_cvae
 from groundtell.reports.figures import read_history
-from groundtell.tasks.cli.arguments import groups
+from tests.models import CONFIGS, EXHAUSTIVE
 from tests.support import (
     QUICK,
     RIVALS,
@@ -23,9 +23,9 @@ from tests.support import (
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 MODELS = [
-    *(pytest.param("gpu", model, marks=needs_gpu) for model in groups()["model"]),
+    *(pytest.param("gpu", model, marks=needs_gpu) for model in CONFIGS),
     ("cpu", "gvd_cvae"),
-    ("cpu", "gvd_supervised"),
+    pytest.param("cpu", "gvd_supervised", marks=EXHAUSTIVE),
 ]
 
 
@@ -34,7 +34,9 @@ def test_replayed_steps_train_as_plain_ones_do(device, model, cli):
     """With a rising β, accumulation, and a last batch of another size."""
     run = [*QUICK, f"model={model}", f"trainer.accelerator={device}", "trainer.precision=32"]
     run += ["model.dropout=0", "trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"]
-    run += (["model.estimator=exact"] if model == "gvd_cvae" else []) + ["data.batch_images=12"]
+    run += ["data.batch_images=12", "evaluate_on=[]"]
+    if model == "gvd_cvae":
+        run.append("model.estimator=exact")
     cli(*run, "cuda_graphs=false", "out=plain")
     output = cli(*run, "cuda_graphs=true", "gpu_tuning=true", "tf32=false", "out=replayed")
     assert "could not be recorded" not in output

@@ -63,3 +63,22 @@ def test_models_of_different_kinds_work_as_an_ensemble(cli, quick_run, corpus):
     assert diverse[0].words[0].word != diverse[1].words[0].word
     with pytest.raises(InputError, match="top_k does nothing"):
         model.caption(image, top_k=2)
+
+
+def test_options_are_marked_and_leave_the_plain_scores_alone(cli, quick_run):
+    run = (
+        "task=evaluate",
+        f"checkpoint={quick_run}",
+        "scoring.meteor=never",
+        "scoring.spice=never",
+    )
+    run += ("callbacks.structure.maps=false", "callbacks.gallery.images=0")
+    output = cli(*run, "pointing.box_prior=true", "rare_bonus=9", "out=options")
+    ours, stored = read("options/metrics.json"), read(quick_run / "metrics.json")
+    assert ours["test/box_acc"] == stored["test/box_prior/box_acc"] != stored["test/box_acc"]
+    for name in ("box_acc", "cider", "f1_all"):
+        assert ours[f"test/plain/{name}"] == stored[f"test/{name}"]
+    lines = output.partition("\nmetric")[2].partition("\n\n")[0].splitlines()[1:]
+    assert len(lines) < 10
+    assert lines[0].endswith("plain/box_acc")
+    assert all(("with" in line) == ("plain/" not in line) for line in lines)

@@ -8,6 +8,7 @@ import groundtell
 from groundtell.data.boxes import area, iou
 from groundtell.datamodules.corpus import Corpus
 from groundtell.decoding.pointing import VARIANTS, PointingOptions
+from groundtell.text.word_kinds import is_plural
 from tests.support import NO_JAVA, on, random_regions, read
 
 
@@ -54,3 +55,8 @@ def test_options_reach_the_scores_the_submission_and_the_api_alike(cli, corpus):
         words = model.ground(data.regions(data.positions[image]), reference.text).words
         boxes = [list(words[word.word].box) for word in reference.annotations]
         assert boxes == submitted[image][0]["bbox"]
+
+
+def test_plurals_are_told_from_words_that_only_end_in_s():
+    words = ["dogs", "men", "women", "people", "children", "grass", "bus", "dress", "man"]
+    assert [word for word in words if is_plural(word)] == words[:5]

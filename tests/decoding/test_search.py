@@ -1,9 +1,13 @@
+"""Beam search, sampling and ensembles against enumeration."""
+
 from collections import Counter
+from functools import partial
 from itertools import product
 
 import pytest
 import torch
 
+from groundtell.bench import decoding
 from groundtell.data.batch import Regions, Sentences
 from groundtell.decoding.sampling import draw, sample_captions
 from groundtell.decoding.search import beam_search, best_captions
@@ -97,14 +101,14 @@ def test_a_wide_beam_ranks_as_enumeration_does_under_each_option(name, options, 
 
 
 def diverse_beams(next_word, groups, width, diversity, longest):
-    """Each group's best caption, by lists of (merit, words)."""
+    """Each group's best caption, by lists of (score, words)."""
     beams, ended = [[(0.0, ())] for _ in range(groups)], [[] for _ in range(groups)]
     for t in range(longest):
         taken = Counter()
         for g in range(groups):
             grown = [
-                (merit + log_p - diversity * taken[word], (*words, word))
-                for merit, words in beams[g]
+                (score + log_p - diversity * taken[word], (*words, word))
+                for score, words in beams[g]
                 for word, log_p in enumerate(next_word(words))
                 if word != UNK and (t or word != END)
             ]
@@ -180,3 +184,30 @@ def test_an_ensemble_averages_probabilities_and_alignments():
         ),
     ):
         torch.testing.assert_close(found.exp(), 0.25 * one.exp() + 0.75 * other.exp())
+
+
+@pytest.mark.parametrize("name", ["exact", "updown", "gvd", "pos_scan", "plus"])
+@pytest.mark.parametrize("beams", [1, 3])
+def test_search_that_drops_finished_images_finds_what_the_literal_one_does(
+    name, beams, monkeypatch
+):
+    model, regions, sizes = network(name), random_regions((4, 1, 3, 2) * 6), []
+    model.fit_statistics(lambda: [regions])
+
+    def counting(step, *inputs):
+        """Images with one or two regions end at once, and those with four never."""
+        images, _, previous = inputs[-3:]
+        sizes.append(len(previous))
+        log_p, state = step(*inputs)
+        urge = torch.tensor([0, 50, 50, 0, -50])[images.mask.sum(1)]
+        return (log_p + urge[:, None, None] * (torch.arange(7) == 0)).log_softmax(-1), state
+
+    monkeypatch.setattr(decoding, "_usual_step", partial(counting, decoding._usual_step))
+    expected = decoding.literal_search(model, regions, beams, 12)
+    sizes.clear()
+    model.step = partial(counting, model.step)
+    found = beam_search(model, model.encode(regions), beams, 12)
+    assert found.words == expected.words
+    torch.testing.assert_close(found.log_p, expected.log_p)
+    assert sizes[0] == 24
+    assert sizes[-1] <= 12

@@ -10,8 +10,6 @@ import torch
 import torch.nn.functional as F
 
 import groundtell
-from groundtell.data.batch import Sentences
-from groundtell.data.info import CorpusInfo
 from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectorFile, WordVectors
 from groundtell.datamodules.corpus import Corpus
@@ -24,14 +22,10 @@ from groundtell.datamodules.records import (
     Mention,
     Problems,
 )
-from groundtell.decoding.rarity import rarity
-from groundtell.decoding.search import beam_search
 from groundtell.errors import InputError
 from groundtell.networks.evidence import WordEvidence
 from groundtell.networks.gvd import Gvd
-from groundtell.networks.gvd_cvae_plus import GvdCvaePlus
-from groundtell.objectives.classes import ClassReward
-from tests.support import INFO, logged, network, on, random_regions, read, sentences
+from tests.support import INFO, network, on, random_regions, read
 
 SIZES = {"hidden_size": 8, "embedding_size": 5, "attention_size": 4, "dropout": 0.0}
 SIZES |= {"appearance_size": 7, "location_size": 3}
@@ -108,53 +102,6 @@ def test_grds_classes_start_from_the_evidence():
     torch.testing.assert_close(gain, 2 * evidence(regions.features)[..., [0, 3, 4]])
 
 
-def test_plus_points_by_the_evidence_and_a_share_of_the_prior():
-    regions, batch = random_regions(), sentences()
-    model = GvdCvaePlus(INFO, prototypes=False, prior_share=0.25, **SIZES)
-    model.take_evidence(evidence := fitted(regions))
-    found = model.read(model.encode(regions), batch).alignments
-    prior, e = found["prior"][2, 1, 3, :3].exp(), evidence(regions.features)[2, :3, 3]
-    expected = (2.5 * e).exp() * (0.25 * prior + 0.75 / 3)
-    torch.testing.assert_close(
-        found["tempered"][2, 1, 3].exp(), F.pad(expected / expected.sum(), (0, 1))
-    )
-
-
-RANKED = CorpusInfo(
-    words=[f"w{i}" for i in range(100)],
-    word_classes=[{9: 0, 59: 1, 89: 1, 99: 2}.get(i, -1) for i in range(100)],
-    classes=["a", "b", "c"],
-    label_names=[],
-    feature_size=1,
-    overview_size=1,
-    word_counts=list(range(100, 0, -1)),
-)
-
-
-def test_only_class_words_past_the_thirtieth_get_a_bonus():
-    found = rarity(RANKED)
-    assert found.nonzero()[:, 0].tolist() == [59, 89, 99]
-    assert found[[59, 89]].tolist() == pytest.approx(np.log([2, 3]))
-
-
-def test_a_bonus_is_added_to_a_words_logit():
-    model, bonus = network("updown"), torch.randn(7).double() * 3
-    images = model.encode(random_regions())
-    ours = beam_search(model, images, 3, 4, bonus)
-    model.classifier.bias.data += bonus
-    expected = beam_search(model, images, 3, 4)
-    assert ours.words == expected.words
-    torch.testing.assert_close(ours.log_p, expected.log_p)
-
-
-def test_the_class_reward_counts_each_class_of_the_references_once():
-    samples = Sentences.of([[[59, 89, 99], [9, 99], [89]], [[59], [99, 99], []]])
-    references = Sentences.of([[[9], [89, 5]], [[99]]])
-    b, c = np.log([2, 100 / 30])
-    found = ClassReward(RANKED)(samples.words, samples.mask, references)
-    np.testing.assert_allclose(found, [[b, 0, b], [0, c, 0]], atol=1e-6)
-
-
 def write_cluttered_corpus(path, classes=24, regions=12, width=24):
     """A caption names one region among many, and the others give q a code to choose from."""
     random = np.random.default_rng(0)
@@ -184,6 +131,7 @@ def write_cluttered_corpus(path, classes=24, regions=12, width=24):
     ).build(path)
 
 
+@pytest.mark.exhaustive
 def test_the_printed_recipe_falls_into_a_code_and_the_mended_one_grounds(cli):
     write_cluttered_corpus(Path("corpus.h5"))
     run = (*on("corpus.h5"), "+beta_clip=0.2", "optim.lr=0.01", "trainer.max_epochs=6")
@@ -208,38 +156,6 @@ def test_the_printed_recipe_falls_into_a_code_and_the_mended_one_grounds(cli):
 def test_without_a_source_a_run_says_so_before_it_trains(cli, corpus):
     with h5py.File(shutil.copy(corpus, "bare.h5"), "r+") as file:
         file["regions/labels"][:] = -1
-    output = cli(*on("bare.h5"), "out=run")
+    output = cli(*on("bare.h5"), "evaluate_on=[val]", "out=run")
     assert 0 < output.index("word_vectors=") < output.index("Training into")
     assert "val/box_acc/evidence" not in read("run/metrics.json")
-
-
-def test_beta_is_steered_by_the_kl_of_its_words_and_resumes(cli, corpus):
-    run = (*on(corpus), "data.batch_images=2", "beta_rise_steps=0")
-    for name, target in (("high", 50), ("low", 0.001)):
-        cli(*run, f"beta_target_kl={target}", f"out={name}")
-    high, low = logged("high", "train/beta"), logged("low", "train/beta")
-    assert high[:10] == low[:10] == [pytest.approx(0.2)] * 10
-    assert low[10] / high[10] == pytest.approx((50 / 0.001) ** 0.2, rel=1e-4)
-    assert high[10] < 0.2 < low[10]
-    cli(*run, "beta_target_kl=50", "trainer.max_epochs=2", "out=high")
-    cli(*run, "beta_target_kl=50", "trainer.max_epochs=2", "out=whole")
-    assert logged("high", "train/beta") == logged("whole", "train/beta")
-
-
-def test_options_are_marked_and_leave_the_plain_scores_alone(cli, quick_run):
-    run = (
-        "task=evaluate",
-        f"checkpoint={quick_run}",
-        "scoring.meteor=never",
-        "scoring.spice=never",
-    )
-    run += ("callbacks.structure.maps=false", "callbacks.gallery.images=0")
-    output = cli(*run, "pointing.box_prior=true", "rare_bonus=9", "out=options")
-    ours, stored = read("options/metrics.json"), read(quick_run / "metrics.json")
-    assert ours["test/box_acc"] == stored["test/box_prior/box_acc"] != stored["test/box_acc"]
-    for name in ("box_acc", "cider", "f1_all"):
-        assert ours[f"test/plain/{name}"] == stored[f"test/{name}"]
-    lines = output.partition("\nmetric")[2].partition("\n\n")[0].splitlines()[1:]
-    assert len(lines) < 10
-    assert lines[0].endswith("plain/box_acc")
-    assert all(("with" in line) == ("plain/" not in line) for line in lines)

@@ -135,7 +135,8 @@ def test_captions_come_from_the_best_sub_graphs_that_differ():
     nodes, kept = nodes_of(model, image), []
     graphs = sorted(candidates_of(model, image), key=lambda g: -model.proposal(pooled(nodes, g)))
     for graph in graphs:
-        kept += [graph] * all(overlap(graph, earlier) <= 0.75 for earlier in kept)
+        if all(overlap(graph, earlier) <= 0.75 for earlier in kept):
+            kept.append(graph)
     views = model.views(model.encode(regions), len(kept))
     assert len(kept) > 1
     for view, graph in zip(views, kept, strict=True):
@@ -192,7 +193,7 @@ def test_the_published_files_are_read_and_trained_on(cli, published):
     assert image.boxes[0].tolist() == [0, 0, 74, 37]
     assert image.extras["edges"].tolist() == [[0, 1], [3, 2]]
     assert image.extras["sub_graphs"].sum(1).tolist() == [2, 3]  # without the references' five
-    cli(*on("graphs.h5"), "model=sub_gc", "model.graphs=stored", "out=run")
+    cli(*on("graphs.h5"), "model=sub_gc", "model.graphs=stored", "evaluate_on=[]", "out=run")
     cli("task=caption", "checkpoint=run", "n_best=2", "draw=false", "out=written")
     assert len(read("written/captions.json")) == 4
 

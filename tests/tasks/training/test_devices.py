@@ -13,11 +13,26 @@ from groundtell.acceleration.kernels import without_tf32
 from groundtell.lightning_modules.replayed import ReplayedSteps
 from groundtell.networks.layers.recurrence import lstm_step
 from groundtell.objectives.objects import perceptual_loss
+from tests.models import EXHAUSTIVE
 from tests.support import QUICK, ROOT, TINY_CHECK, read
 
 
-def test_everything_runs_on_a_second_device():
-    command = [sys.executable, "-m", "pytest", "-n0", "-q", "tests/on_second_device.py"]
+@pytest.mark.parametrize(
+    "marks",
+    ["not exhaustive", pytest.param("exhaustive", marks=EXHAUSTIVE)],
+    ids=["networks", "options"],
+)
+def test_everything_runs_on_a_second_device(marks):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-n0",
+        "-q",
+        "-m",
+        marks,
+        "tests/on_second_device.py",
+    ]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
@@ -62,6 +77,7 @@ def test_products_and_cudnn_take_tf32_together(cli):
     assert allowed() == (False, False)
 
 
+@EXHAUSTIVE
 def test_the_check_turns_off_a_part_that_is_wrong(cli, monkeypatch):
     check = (*TINY_CHECK, "check.device=cpu", "check.parts=[bfloat16,tf32,cuda_graphs]")
     output = cli(*check, "check.models=[dpa,updown_perceptual]")

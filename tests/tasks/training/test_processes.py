@@ -11,24 +11,24 @@ import pytest
 import torch
 
 from groundtell.tasks.multirun.jobs import claimed_gpus
-from tests.support import NO_JAVA, ROOT, assert_same_weights, on, read, weights
+from tests.support import NO_JAVA, ROOT, assert_same_weights, logged, on, read, weights
 
+# One for each network class.
 MODELS = [
-    "soft_attention",
     "gvd_cvae model.estimator=exact",
     "gvd_cvae_plus",
     "updown_cluster_perceptual",
-    "gvd",
     "gvd_supervised",
     "butd",
-    "cyclical",
-    "dpa",
-    "pos_scan",
+    "cyclical first_stage.epochs=1",
+    "dpa first_stage.epochs=1",
+    "pos_scan first_stage.epochs=1",
     "transformer model.region_dropout=0",
     "latent_transformer model.region_dropout=0",
     "sub_gc model.sub_graphs=1",
 ]
 SAMPLED = ["gvd_cvae model.samples=2 beta_target_kl=0.5", "gvd_cvae self_critical.epochs=1"]
+WATCHED = "gvd_supervised"
 # One pair of processes runs every command, which saves importing torch for each.
 _DRIVER = """
 import json, os, sys
@@ -40,7 +40,9 @@ for arguments in json.loads(sys.argv[1]):
 
 
 def command(corpus, model):
-    own = ["model.dropout=0", "trainer.max_epochs=2", "data.max_words=8", "evaluate_on=[val]"]
+    own = ["model.dropout=0", "data.max_words=8", "evaluate_on=[]"]
+    if model == WATCHED:
+        own.append("trainer.max_epochs=2")
     return [*on(corpus), *f"model={model}".split(), *own]
 
 
@@ -53,7 +55,7 @@ def two_nodes(corpus, tmp_path_factory):
         [*command(corpus, model), "trainer.num_nodes=2", "trainer.strategy=ddp", f"out={folder}"]
         for model, folder in folders.items()
     ]
-    runs[MODELS.index("gvd_supervised")] += ["callbacks.watch._target_=tests.helpers.Exchanges"]
+    runs[MODELS.index(WATCHED)] += ["callbacks.watch._target_=tests.helpers.Exchanges"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     shared = {**os.environ, **place, "LOCAL_RANK": "0", "OMP_NUM_THREADS": "1"}
@@ -84,27 +86,27 @@ def test_two_processes_train_to_the_weights_of_one(model, two_nodes, cli, corpus
     )
     # Adam turns the rounding of a gradient that should be zero into a whole step of 3e-3.
     assert ((one - two).abs() > 1e-4).float().mean() < 0.005
-    ours = read(two_nodes[model] / "metrics.json")["val/perplexity"]
-    assert ours == pytest.approx(read("one/metrics.json")["val/perplexity"], rel=1e-3)
+    ours = logged(two_nodes[model], "val/perplexity")
+    assert ours == pytest.approx(logged("one", "val/perplexity"), rel=1e-3)
 
 
 @pytest.mark.parametrize("model", SAMPLED)
 def test_two_processes_train_the_models_that_draw_samples(model, two_nodes):
-    scores = read(two_nodes[model] / "metrics.json")
-    assert scores["train/updates_at_stop"] == (3 if "self_critical" in model else 6)
-    assert scores["val/perplexity"] < 30
+    assert read(two_nodes[model] / "metrics.json")["train/updates_at_stop"] == 3
+    assert logged(two_nodes[model], "val/perplexity")[-1] < 30
 
 
 def test_a_step_has_no_barrier_and_a_slow_scorer_meets_no_timeout(two_nodes):
-    found = read(two_nodes["gvd_supervised"] / "exchanges.json")
+    found = read(two_nodes[WATCHED] / "exchanges.json")
     assert found == {"barriers": 0, "scored_first": [True, True]}
 
 
+@pytest.mark.exhaustive
 def test_a_multirun_of_two_process_jobs_stops_and_scores_as_one_process_does(
     cli, corpus, monkeypatch
 ):
     run = (*command(corpus, "gvd_cvae"), "model.estimator=exact", "trainer.max_epochs=9")
-    run += ("patience=1", "monitor=val/perplexity", "monitor_mode=max")
+    run += ("patience=1", "monitor=val/perplexity", "monitor_mode=max", "evaluate_on=[val]")
     cli(*run, "out=one")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     cli(*run, "-m", "seed=1", "trainer.devices=2", "out=two, é")

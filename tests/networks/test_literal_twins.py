@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from groundtell.acceleration import Kernel, compile_kernels
 from groundtell.data.batch import Regions, Sentences
+from groundtell.networks import gvd_cvae
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.latent_transformer import LatentTransformer
 from groundtell.networks.layers import attention
@@ -100,19 +101,6 @@ def test_an_image_reads_the_same_alone_as_in_a_batch(name):
     torch.testing.assert_close(alone.log_likelihood[0, 0], together.log_likelihood[1, 0, :4])
     for alignment in together.alignments.values():
         assert alignment[1, 0, :4].exp().tolist() == [[1, 0, 0, 0]] * 4
-
-
-@every_network
-def test_decoding_steps_give_the_likelihood_of_reading(name):
-    model, batch = network(name), sentences()
-    images = model.encode(random_regions())
-    state, steps = model.initial_state(images, 2), []
-    for previous, words in zip(batch.previous.unbind(2), batch.words.unbind(2), strict=True):
-        log_p, state = model.step(images, state, previous)
-        torch.testing.assert_close(log_p.exp().sum(-1), torch.ones(3, 2).double())
-        steps.append(log_p.gather(2, words[..., None]))
-    expected = model.read(images, batch).log_likelihood
-    torch.testing.assert_close(torch.cat(steps, 2)[batch.mask], expected[batch.mask])
 
 
 @every_network
@@ -216,9 +204,9 @@ def test_bfloat16_stays_close_to_float32(name):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
-@pytest.mark.parametrize("name", ["exact", "updown"])
-def test_compiled_kernels_equal_literal(name):
-    model, regions, batch = network(name), random_regions((4, 2, 3)), sentences()
+@pytest.mark.exhaustive
+def test_compiled_kernels_equal_literal():
+    model, regions, batch = network("updown"), random_regions((4, 2, 3)), sentences()
     compile_kernels(True)
     try:
         ours = sum(fast_terms(model, regions, batch, None).values())
@@ -228,3 +216,11 @@ def test_compiled_kernels_equal_literal(name):
         compile_kernels(False)
     expected = sum(literal_terms(model, regions, batch, None).values())
     assert_same_with_gradients(ours, expected, list(model.parameters()))
+
+
+def test_the_wide_networks_own_lstm_loop_equals_literal(monkeypatch):
+    monkeypatch.setattr(gvd_cvae, "OWN_LOOP_WIDTH", 1)
+    model, regions, batch = network("exact"), random_regions(), sentences()
+    literal = gvd_cvae_terms(model, regions, batch)
+    for term, value in model.loss_terms(model.encode(regions), batch).items():
+        assert_same_with_gradients(value, literal[term], list(model.parameters()))
