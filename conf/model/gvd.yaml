@@ -1,5 +1,5 @@
 # @package _global_
-# Grounded Video Description without annotated boxes.
+# Grounded Video Description without ground-truth boxes.
 defaults:
   - parts/schedule@_global_
   - parts/gvd_encoder@_global_

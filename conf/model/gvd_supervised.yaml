@@ -1,5 +1,5 @@
 # @package _global_
-# The upper bound, and the only model that trains on annotated boxes.
+# The upper bound, and the only model that trains on ground-truth boxes.
 defaults:
   - gvd
   - _self_

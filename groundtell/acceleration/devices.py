@@ -24,7 +24,7 @@ def named_device(name: str | torch.device | None, key: str = "device") -> torch.
 
 
 def copies_without_waiting(device: torch.device) -> bool:
-    """A blocking copy would wait for all of a device's queued work. MPS has no other safe one."""
+    """A blocking copy would wait for all of a device's queued work. On MPS no other copy is safe."""
     return torch.device(device).type not in ("cpu", "mps")
 
 
@@ -39,5 +39,5 @@ def training_step() -> Iterator[None]:
 
 
 def may_read(values: Tensor) -> bool:
-    """Whether looking at them on the host holds up no training step."""
+    """Whether the host may read them without making a training step wait for the device."""
     return values.device.type == "cpu" or not (values.requires_grad or _in_step.get())

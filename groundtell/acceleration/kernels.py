@@ -58,7 +58,7 @@ def tune_gpu(
     fused_lstm: bool | str = "auto",
     float64_sums: bool = False,
 ) -> None:
-    """Says in one line what a GPU goes without."""
+    """Sets this process's GPU options, and logs which speed-ups it will not use."""
     GpuTuning.on, GpuTuning.fused_lstm, GpuTuning.float64_sums = wanted, fused_lstm, float64_sums
     allow_tf32(GpuTuning.wants(tf32))
     if device.type == "cuda" and not wanted:

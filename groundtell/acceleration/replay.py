@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from groundtell.acceleration import without_autocast
+from groundtell.acceleration.devices import copies_without_waiting
 
 # From tensors to the loss and to named values, none of which it may read back.
 Step = Callable[[Sequence[Tensor]], tuple[Tensor, dict[str, Tensor]]]
@@ -68,7 +69,7 @@ class Replays:
             self._recordings[shapes] = buffers, self._record(lambda: self._run(step, buffers))
         buffers, replay = self._recordings[shapes]
         for buffer, part in zip(buffers, inputs, strict=True):
-            buffer.copy_(part, non_blocking=True)
+            buffer.copy_(part, non_blocking=copies_without_waiting(self.device))
         loss, *values = replay().clone()
         self.replayed += 1
         known: Tensor = _KnownGradients.apply(loss, self._gradients, *self._parameters)

@@ -87,7 +87,7 @@ class TransformerBody(Captioner[Images]):
 
     def keys_and_values(self, seen: Tensor) -> Tensor:
         """Of the regions, for each decoder layer's cross-attention."""
-        return torch.stack([layer.remember(seen) for layer in self.layers], 1)
+        return torch.stack([layer.keys_and_values(seen) for layer in self.layers], 1)
 
     def initial_state(self, images: Images, per_image: int) -> State:
         heads, width = images.memory.shape[-2:]

@@ -20,7 +20,7 @@ _LEAST_FLOAT32_SUM = 1e-30  # below it, the terms that underflowed would show
 
 
 def _guarded(z: Tensor) -> Tensor:
-    """Where float32 was taken unseen and did not hold, NaN stops the run before it goes wrong."""
+    """A GPU step takes float32 without checking. If Z underflowed, NaN then stops the run."""
     if z.dtype == torch.float32 and z.device.type not in ("cpu", "mps"):
         return z.where(z >= _LEAST_FLOAT32_SUM, torch.nan)
     return z.clamp_min(torch.finfo(z.dtype).tiny)

@@ -1,4 +1,4 @@
-"""Objectives on which classes a sentence names. None reads an annotated box."""
+"""Objectives on which classes a sentence names. None reads a ground-truth box."""
 
 import torch
 from torch import Tensor, nn

@@ -81,11 +81,11 @@ class ObjectTerms(nn.Module):
     ) -> Objects:
         """Draws from [B, M, D] vectors without replacement. The data cannot change its shape."""
         eligible = (mask if self.include_unk else mask & (labels != NO_LABEL)).flatten()
-        lots = torch.rand(len(eligible), device=mask.device) + eligible
-        chosen = lots.topk(min(self.count, len(lots)), sorted=False).indices
+        priorities = torch.rand(len(eligible), device=mask.device) + eligible
+        chosen = priorities.topk(min(self.count, len(priorities)), sorted=False).indices
         labels, picked = labels.flatten()[chosen], vectors.flatten(0, 1).index_select(0, chosen)
-        drawn = lots[chosen], picked, labels, eligible[chosen].long()
-        if gather is not None:  # the whole batch's highest lots are among each part's highest
+        drawn = priorities[chosen], picked, labels, eligible[chosen].long()
+        if gather is not None:  # the batch's highest are among each process's highest
             missing = self.count - len(chosen)
             parts = [F.pad(x, (0, 0) * (x.ndim - 1) + (0, missing)) for x in drawn]
             parts = [x.flatten(0, 1) for x in gather(parts)]

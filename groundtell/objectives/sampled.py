@@ -1,6 +1,5 @@
 """Training on a captioner's own words: self-critical training and scheduled sampling."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -9,8 +8,6 @@ from torch import Tensor
 from groundtell.data.batch import PromptedSentences, Sentences
 from groundtell.networks.captioner import Captioner, Encoded, Mean
 from groundtell.text.vocabulary import END
-
-Reward = Callable[[Tensor, Tensor], Tensor]  # words and their mask [B, S, T] → [B, S]
 
 
 class Rollout(NamedTuple):
@@ -76,9 +73,9 @@ def with_sampled_inputs(
     network: Captioner[Any], images: Encoded, sentences: Sentences, probability: float
 ) -> Sentences:
     """Each input after the first is, with `probability`, a sample of the step before it."""
-    true = sentences.previous.unbind(2)
-    state, inputs = network.initial_state(images, sentences.words.shape[1]), [true[0]]
-    for word in true[1:]:
+    given = sentences.previous.unbind(2)
+    state, inputs = network.initial_state(images, sentences.words.shape[1]), [given[0]]
+    for word in given[1:]:
         log_p, state = network.step(images, state, inputs[-1])
         replaced = torch.rand(word.shape, device=word.device) < probability
         inputs.append(torch.where(replaced, _draw(log_p), word))

@@ -1,4 +1,4 @@
-"""What a detector's labels say about the word for a region, without any annotated box."""
+"""What a detector's labels say about the word for a region, without any ground-truth box."""
 
 from collections.abc import Callable, Iterable
 

@@ -65,7 +65,7 @@ class DecoderLayer(EncoderLayer):
         self.cross_norm, self.cross_query = nn.LayerNorm(width), Linear(width, width)
         self.cross_in, self.cross_out = Linear(width, 2 * width), Linear(width, width)
 
-    def remember(self, regions: Tensor) -> Tensor:
+    def keys_and_values(self, regions: Tensor) -> Tensor:
         """[B, M, D] → [B, M, 2, H, d]."""
         projected: Tensor = self.cross_in(regions)
         return projected.unflatten(-1, (2, self.heads, -1))
