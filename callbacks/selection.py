@@ -11,12 +11,6 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 
 from groundtell.callbacks.evaluation import described_scores
-
-# Stored configs name these in this module.
-from groundtell.callbacks.resuming import AtomicCheckpointIO as AtomicCheckpointIO
-from groundtell.callbacks.resuming import EpochSeeds as EpochSeeds
-from groundtell.callbacks.resuming import FiniteWeights as FiniteWeights
-from groundtell.callbacks.resuming import LastCheckpoint as LastCheckpoint
 from groundtell.errors import InputError, nearest
 from groundtell.metrics import built_in
 from groundtell.metrics.score import Score, find

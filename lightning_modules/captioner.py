@@ -101,6 +101,9 @@ class CaptionerModule(TrainedModule):
         weights, own = stored["state_dict"], module.state_dict()
         weights = {k: v for k, v in weights.items() if k in own or k.startswith("network.")}
         module.load_state_dict(weights, strict)
+        asks_for_changes = not strict or given.keys() - {"config", *_LIGHTNINGS_OWN}
+        if not asks_for_changes:
+            checkpoint.require_same_answers(described, module.network, module.info, checkpoint_path)
         return module.to(map_location) if isinstance(map_location, str | torch.device) else module
 
     def setup(self, stage: str) -> None:

@@ -265,7 +265,7 @@ class TrainedModule(EvaluatedModule):
 
     def on_save_checkpoint(self, stored: dict[str, Any]) -> None:
         stored[checkpoint.KEY] = checkpoint.header(
-            self.network, self.settings, self.info, self.config
+            self.network, self.settings, self.info, self.config, self.trained_on
         )
 
     def on_load_checkpoint(self, stored: dict[str, Any]) -> None:
@@ -276,7 +276,3 @@ class TrainedModule(EvaluatedModule):
         self._add_trained_on(described.get("trained_on"))
         if self.stage is not None:
             checkpoint.require_fit(stored, self.network, self.info, self.trainer.ckpt_path)
-
-    # Old names, until their callers have switched.
-    survey = initialise
-    surveyed = property(lambda s: s.initialised, lambda s, v: setattr(s, "initialised", v))

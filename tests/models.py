@@ -2,10 +2,7 @@
 
 import pytest
 
-from tests.support import ROOT
-
 EXHAUSTIVE = pytest.mark.exhaustive
-CONFIGS = sorted(path.stem for path in (ROOT / "conf/model").glob("*.yaml"))
 # For each network class, the config that runs most of its code.
 ONE_PER_NETWORK = [
     "butd",

@@ -24,7 +24,7 @@ def named_device(name: str | torch.device | None, key: str = "device") -> torch.
 
 
 def copies_without_waiting(device: torch.device) -> bool:
-    """A blocking copy would wait for all of a device's queued work. On MPS no other copy is safe."""
+    """A blocking copy would wait for all of a device's queued work. MPS has no safe alternative."""
     return torch.device(device).type not in ("cpu", "mps")
 
 

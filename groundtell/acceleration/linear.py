@@ -90,7 +90,7 @@ class _Linear(torch.autograd.Function):
         return product(inputs, weight.T, bias)
 
     @staticmethod
-    def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
         if torch.is_grad_enabled():  # someone differentiates twice
             return error @ weight, error.T @ inputs, error.sum(0) if wanted[2] else None

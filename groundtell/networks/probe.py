@@ -4,6 +4,7 @@ A checkpoint stores it, so that weights are not used under code that reads them 
 """
 
 import copy
+import pickle
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -121,5 +122,5 @@ def _random_state(device: torch.device) -> list[object]:
     states = [torch.get_rng_state()]
     if device.type != "cpu":
         states.append(torch.get_device_module(device).get_rng_state(device))
-    _, keys, position, *_ = np.random.get_state()
-    return [random.getstate(), bytes(keys), position, *(s.numpy().tobytes() for s in states)]
+    numpy = pickle.dumps(np.random.get_state())  # as bytes, which compare as a whole
+    return [random.getstate(), numpy, *(state.numpy().tobytes() for state in states)]

@@ -1,12 +1,11 @@
-"""A captioner from one function, and a check for those that are written in full."""
+"""A captioner that is defined by one step of its decoder."""
 
 from abc import abstractmethod
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from groundtell.data.batch import Batch, Sentences
+from groundtell.data.batch import Sentences
 from groundtell.networks.captioner import Captioner, E, Reading, State, Terms
 
 
@@ -46,23 +45,3 @@ class StepwiseCaptioner(Captioner[E]):
         log_p, spread, _ = self._unrolled(images, sentences)
         log_p = log_p.lerp(spread, self.label_smoothing) if self.label_smoothing else log_p
         return {"cross_entropy": -log_p.where(sentences.mask, 0).sum()}
-
-
-@torch.no_grad()
-def reading_fault(network: Captioner[Any], batch: Batch) -> str | None:
-    """Says so if `read`, which training follows, and `step`, which search follows, disagree."""
-    sentences, training = batch.sentences, network.training
-    images = network.eval().encode(batch.regions)
-    state, steps = network.initial_state(images, sentences.words.shape[1]), []
-    for previous, word in zip(sentences.previous.unbind(2), sentences.words.unbind(2), strict=True):
-        log_p, state = network.step(images, state, previous)
-        steps.append(log_p.gather(2, word[..., None])[..., 0])
-    gap = (torch.stack(steps, 2) - network.read(images, sentences).log_likelihood)[sentences.mask]
-    network.train(training)
-    if not (largest := float(gap.abs().max())) > 1e-3:
-        return None
-    return (
-        f"{type(network).__name__}.read and .step give one word log-probabilities {largest:.3f} "
-        "apart, so it would caption worse than it trains. A recurrence must not run over "
-        "sentences.pack(...), which joins an image's captions. StepwiseCaptioner avoids this."
-    )

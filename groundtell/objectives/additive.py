@@ -47,7 +47,7 @@ class _LogLikelihood(torch.autograd.Function):
         return a.gather(2, target) - a_peak + from_region.mT - z.log().to(a_peak.dtype)
 
     @staticmethod
-    def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:
         exp_a, exp_b, z, target = ctx.saved_tensors
         error = error.to(z.dtype)
         with without_autocast(z):

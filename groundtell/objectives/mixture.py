@@ -65,7 +65,7 @@ class _MixtureLosses(torch.autograd.Function):
         return torch.cat(losses)[:, 0]
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         errors, s, z, weight, b = ctx.saved_tensors
         scale = F.pad(upstream, (0, len(s) - len(z)))[:, None]
         for_z, for_b = [], torch.empty_like(b)
@@ -126,5 +126,5 @@ class _MixtureNll(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         return *(grad * upstream for grad in ctx.saved_tensors), None, None

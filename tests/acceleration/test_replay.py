@@ -10,8 +10,9 @@ from groundtell.acceleration import GpuTuning
 from groundtell.acceleration.replay import Replays
 from groundtell.networks import gvd_cvae
 from groundtell.reports.figures import read_history
-from tests.models import CONFIGS, EXHAUSTIVE
+from tests.models import EXHAUSTIVE
 from tests.support import (
+    MODELS,
     QUICK,
     RIVALS,
     means,
@@ -22,14 +23,14 @@ from tests.support import (
 )
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
-MODELS = [
-    *(pytest.param("gpu", model, marks=needs_gpu) for model in CONFIGS),
+CASES = [
+    *(pytest.param("gpu", model, marks=needs_gpu) for model in MODELS),
     ("cpu", "gvd_cvae"),
     pytest.param("cpu", "gvd_supervised", marks=EXHAUSTIVE),
 ]
 
 
-@pytest.mark.parametrize(("device", "model"), MODELS)
+@pytest.mark.parametrize(("device", "model"), CASES)
 def test_replayed_steps_train_as_plain_ones_do(device, model, cli):
     """With a rising β, accumulation, and a last batch of another size."""
     run = [*QUICK, f"model={model}", f"trainer.accelerator={device}", "trainer.precision=32"]

@@ -5,9 +5,7 @@ import pytest
 import groundtell
 from groundtell.datamodules.corpus import Corpus
 from groundtell.errors import InputError
-from tests.support import NO_JAVA, QUICK, read
-
-QUIET = (*NO_JAVA, "callbacks.structure.maps=false", "callbacks.gallery.images=0")
+from tests.support import QUICK, SCORED, read
 
 
 def captions(path):
@@ -27,7 +25,7 @@ def test_the_n_best_come_in_order_and_each_has_its_boxes(cli, quick_run):
 
 def test_evaluation_and_captioning_draw_the_same_samples(cli, quick_run):
     sampling = (f"checkpoint={quick_run}", "search.sample=true", "search.top_p=0.9")
-    cli("task=evaluate", *sampling, *QUIET, "out=scored")
+    cli("task=evaluate", *sampling, *SCORED, "out=scored")
     cli("task=caption", *sampling, "draw=false", "out=written")
     drawn = captions("written/captions.json")
     assert drawn == captions("scored/captions_test.json")
@@ -51,7 +49,7 @@ def test_options_that_do_not_fit_are_refused(arguments, message, cli, quick_run)
 def test_models_of_different_kinds_work_as_an_ensemble(cli, quick_run, corpus):
     cli(*QUICK, "model=transformer", "evaluate_on=[]", "out=other")
     both = (f"checkpoint={quick_run}", "ensemble=[other]")
-    cli("task=evaluate", *both, *QUIET, "out=even")
+    cli("task=evaluate", *both, *SCORED, "out=even")
     cli("task=caption", *both, "ensemble_weights=[1e9,1]", "draw=false", "out=first")
     assert captions("first/captions.json") == captions(quick_run / "captions_test.json")
     even, alone = (read(f"{folder}/metrics.json") for folder in ("even", quick_run))

@@ -62,3 +62,14 @@ def test_without_a_part_of_its_training_a_module_predicts_but_does_not_train(
         trainer().fit(module, data)
     otherwise = CaptionerModule.load_from_checkpoint(path, config={})
     assert fitted(otherwise, data, path)["global_step"] == 1
+
+
+def test_weights_are_not_loaded_under_code_that_reads_them_otherwise(corpus, tmp_path, monkeypatch):
+    data, path = CorpusModule(corpus), tmp_path / "model.ckpt"
+    stored = fitted(CaptionerModule(data.info, network_class=UpDown, **SIZES), data, path)
+    stored["groundtell"]["network_code"] = {"groundtell.networks.updown": "as it was"}
+    torch.save(stored, path)
+    assert CaptionerModule.load_from_checkpoint(path).initialised
+    monkeypatch.setattr(UpDown, "embed", lambda self, words: -self.embedding(words))
+    with pytest.raises(InputError, match="model.ckpt"):
+        CaptionerModule.load_from_checkpoint(path)

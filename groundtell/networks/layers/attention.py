@@ -21,7 +21,7 @@ class _OnCpu(torch.autograd.Function):
         return squashed @ (2 * u) - u.sum()
 
     @staticmethod
-    def backward(ctx: Any, error: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def backward(ctx: Any, error: Tensor) -> tuple[Tensor, ...]:
         squashed, u = ctx.saved_tensors
         step, sums = max(1, _CACHED // squashed[0].numel()), []
         for part, own in zip(squashed.split(step), error.split(step), strict=True):

@@ -52,7 +52,7 @@ class _PackedLstm(torch.autograd.Function):
         return hidden
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (gates, hidden, cells, squashed, weight), counts = ctx.saved_tensors, ctx.counts
         first, sizes = counts[0], torch.tensor(counts)
         before = torch.arange(first, len(gates)) - sizes[:-1].repeat_interleave(sizes[1:])

@@ -79,7 +79,7 @@ class _WeightGradient(torch.autograd.Function):
         return weight.new_empty(0)
 
     @staticmethod
-    def backward(ctx: Any, _: Any) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, _: Any) -> tuple[Tensor, None]:
         inputs, errors = (torch.cat(parts) for parts in zip(*ctx.seen.values(), strict=True))
         ctx.seen.clear()
         return errors.T @ inputs, None
@@ -101,7 +101,7 @@ class _Product(torch.autograd.Function):
         return product(x, weight.T)
 
     @staticmethod
-    def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:
         x, _ = ctx.saved_tensors
         if ctx.needs_input_grad[1]:
             ctx.seen[ctx.step] = (x.detach(), error)

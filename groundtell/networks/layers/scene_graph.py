@@ -21,9 +21,9 @@ def built_edges(regions: Regions) -> Extra:
     distances = (centres[:, :, None] - centres[:, None]).square().sum(-1).where(real, torch.inf)
     nearest = distances.argmin(2, keepdim=True) == places
     linked = (reaches & reaches.mT | nearest | nearest.mT) & real & (places[:, None] < places)
-    merit = (scores[:, :, None] * scores[:, None]).where(linked, -torch.inf).flatten(1)
-    merit, pairs = (part[:, :MOST_EDGES] for part in merit.sort(descending=True, stable=True))
-    return Extra(torch.stack([pairs // count, pairs % count], -1), merit > -torch.inf)
+    strength = (scores[:, :, None] * scores[:, None]).where(linked, -torch.inf).flatten(1)
+    strength, pairs = (part[:, :MOST_EDGES] for part in strength.sort(descending=True, stable=True))
+    return Extra(torch.stack([pairs // count, pairs % count], -1), strength > -torch.inf)
 
 
 def incidence(edges: Extra, mask: Tensor) -> Tensor:
