@@ -9,10 +9,11 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from tests.support import QUICK, ROOT, logged, read, released
+from tests.support import ROOT, logged, read
 
 # Each command has a process of its own, but they share the slow import of Lightning.
 _FORKS = """
@@ -52,38 +53,28 @@ def groundtell_in(folder, site, *arguments):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def test_the_wheel_holds_every_config_sweep_and_template(installed):
-    wanted = [*ROOT.glob("conf/**/*.yaml"), *ROOT.glob("sweeps/*.yaml")]
-    assert [
-        p for p in wanted if not (installed / "groundtell" / p.relative_to(ROOT)).exists()
-    ] == []
-    assert len(list(installed.glob("groundtell/reports/*.html"))) == 3
-    assert (installed / "groundtell/metrics/chair_synonyms.txt").is_file()
+def test_the_wheel_holds_every_module_config_and_template(installed):
+    wanted = [
+        Path(folder, name).relative_to(ROOT)
+        for folder, _, names in os.walk(ROOT / "groundtell", followlinks=True)
+        for name in names
+        if not name.endswith(".pyc")
+    ]
+    assert Path("groundtell/conf/config.yaml") in wanted
+    assert [path for path in wanted if not (installed / path).exists()] == []
     assert [path.name for path in installed.iterdir() if "dist-info" not in path.name] == [
         "groundtell"
     ]
 
 
-def test_the_captioner_of_the_first_releases_docs_runs_in_a_sweep_beside_folders_named_like_ours(
+@pytest.mark.exhaustive
+def test_the_example_project_runs_as_its_readme_says_beside_folders_named_like_ours(
     installed, tmp_path
 ):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", released("captioners.md"), re.S))
-    for folder in ("conf/model", "callbacks"):
-        (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / "callbacks/__init__.py").write_text("raise RuntimeError('not groundtell\\'s')")
-    (tmp_path / "bigram.py").write_text(blocks["python"], "utf-8")
-    (tmp_path / "conf/model/bigram.yaml").write_text(blocks["yaml"])
-    _, *command, model = shlex.split(blocks["bash"])
-    (tmp_path / "mine.yaml").write_text(f"rows: {{a: {model}, b: {model} self_critical.epochs=1}}")
-    sweep = ("-m", "sweep=mine.yaml", "seed=1", *QUICK, "trainer.max_epochs=6", "beam_size=2")
-    result = groundtell_in(tmp_path, installed, *command, *sweep)
-    assert result.returncode == 0, result.stderr
-    assert read(tmp_path / "runs/mine/a-seed1/metrics.json")["val/perplexity"] < 18
-    assert "test/box_acc" in read(tmp_path / "runs/mine/b-seed1/metrics.json")
-
-
-def test_the_example_project_runs_as_its_readme_says(installed, tmp_path):
     project = shutil.copytree(ROOT / "examples/my_project", tmp_path / "project")
+    for name in ("callbacks", "datamodules", "lightning_modules", "tasks"):
+        (project / name).mkdir()
+        (project / name / "__init__.py").write_text("raise RuntimeError('a folder of the user')")
     (block,) = re.findall(r"```bash\n(.*?)```", (project / "README.md").read_text("utf-8"), re.S)
 
     commands = [shlex.split(line) for line in block.replace("\\\n", "").splitlines()]

@@ -116,7 +116,7 @@ def run(settings: Settings) -> None:
         compile_kernels(tuned if settings.compile == "auto" else settings.compile)
         keep_freed_memory()
         torch.manual_seed(0)
-        # The random corpora may be too large for the system's temporary folder. They are not listed.
+        # Here, as the random corpora may not fit the temporary folder. They stay off the list.
         with (
             tempfile.TemporaryDirectory(dir=output.folder) as scratch,
             watched(Path(scratch), lambda *_: None),

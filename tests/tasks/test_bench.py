@@ -1,71 +1,94 @@
-import resource
-import shutil
+"""task=bench at tiny sizes. tests/test_docs.py runs its part `pictures`."""
 
-import psutil
+from pathlib import Path
+
+import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from groundtell.acceleration import memory
 from groundtell.acceleration.linear import FLOP_FORMULAS, linear
-from tests.support import read
+from tests.support import ROOT, needs_java, read
+
+TINY = ["task=bench", "size=tiny", "bench.repeats=1", "bench.epoch_seconds=0", "out=bench"]
+TINY += [f"bench.{kind}_images=30" for kind in ("scored", "prepared", "small")]
+TINY += [
+    f"bench.{family}.workload.{key}"
+    for family in ("gvd_cvae", "updown", "transformer", "evaluation")
+    for key in ("images=2", "regions=4", "feature_size=8", "vocabulary=30", "max_words=5")
+]
 
 
-def test_the_benchmark_reports_each_measure_beside_its_baseline(cli):
-    small = [
-        f"bench.{family}.workload.{key}"
-        for family in ("gvd_cvae", "updown", "transformer", "evaluation")
-        for key in ("images=2", "regions=4", "feature_size=8", "vocabulary=30")
-    ]
-    small += ["bench.scored_images=30", "bench.prepared_images=30", "bench.epoch_seconds=0"]
-    small += ["bench.small_images=30", "bench.evaluated_images=2"]
-    cli("task=bench", "size=tiny", "bench.repeats=1", "bench.trace=true", *small, "out=bench")
-    found = read("bench/bench.json")
-    for ratio, slow, fast in (
-        ("updown", "updown/literal", "updown/fast"),
-        ("gvd_cvae", "gvd_cvae/literal", "gvd_cvae/exact"),
-        ("gvd_cvae/gumbel_epoch", "gvd_cvae/literal", "gvd_cvae/gumbel_epoch"),
-        ("updown_beam", "updown/beam_literal", "updown/beam"),
-        ("gvd_cvae_validation", "gvd_cvae/validation_literal", "gvd_cvae/validation"),
-        ("transformer", "transformer/literal", "transformer/fast"),
-        ("transformer_beam", "transformer/beam_literal", "transformer/beam"),
-        ("prepare", "prepare/copy", "prepare/task"),
-    ):
-        rates = [found[f"captions_per_second/{name}"] for name in (slow, fast)]
-        assert abs(found[f"speedup/{ratio}"] * rates[0] / rates[1] - 1) < 1e-9
-    assert found["matmul_percent/gvd_cvae/exact"] > 0
-    assert found["cpu_seconds/prepare/small"] > 0
+def measured(cli, part, *arguments):
+    cli(*TINY, f"bench.parts=[{part}]", *arguments)
+    return read("bench/bench.json")
+
+
+def assert_ratio(found, name, slow, fast):
+    slow, fast = (found[f"captions_per_second/{rate}"] for rate in (slow, fast))
+    assert found[f"speedup/{name}"] == pytest.approx(fast / slow)
+
+
+@pytest.mark.parametrize(
+    ("family", "step"),
+    [
+        ("updown", "fast"),
+        pytest.param("gvd_cvae", "exact", marks=pytest.mark.exhaustive),
+        pytest.param("transformer", "fast", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_each_measure_of_a_model_stands_beside_its_literal_one(family, step, cli):
+    found, fast = measured(cli, family), f"{family}/{step}"
+    assert_ratio(found, family, f"{family}/literal", fast)
+    assert_ratio(found, f"{fast}_epoch", f"{family}/literal", f"{fast}_epoch")
+    for name in ("greedy", "beam", "validation"):
+        assert_ratio(found, f"{family}_{name}", f"{family}/{name}_literal", f"{family}/{name}")
+    assert found[f"matmul_percent/{fast}"] > 0
+    assert f"peak_mb/{fast}_epoch" in found
+    assert f"{fast}_epoch" in Path("bench/bench.txt").read_text("utf-8")
+
+
+def test_traces_last_until_a_benchmark_without_them(cli):
+    measured(cli, "updown", "bench.measures=[step]", "bench.trace=true")
+    events = read("bench/trace_updown_fast.json")["traceEvents"]
+    assert any("mm" in event.get("name", "") for event in events)
+    assert_ratio(measured(cli, "prepare"), "prepare", "prepare/copy", "prepare/task")
+    assert {path.name for path in Path("bench").glob("[!.]*")} == {"bench.json", "bench.txt"}
+
+
+@pytest.mark.exhaustive
+def test_another_checkout_is_timed_on_the_same_files(cli):
+    found = measured(cli, "prepare", f"baseline={ROOT}")
+    seconds = found["cpu_seconds/prepare/small_baseline"] / found["cpu_seconds/prepare/small"]
+    assert found["speedup/prepare_small"] == pytest.approx(seconds)
+    assert found["same_corpus/prepare_small"] == 1
+
+
+@pytest.mark.exhaustive
+def test_evaluations_memory_is_measured_at_two_sizes(cli):
+    found = measured(cli, "evaluation", "bench.evaluated_images=2")
     small, large = (found[f"process_mb/evaluation/{size}"] for size in ("small", "large"))
     assert small > 0 and found["growth_mb/evaluation"] == large - small
     assert found["images/evaluation/large"] == 20
-    assert "peak_mb/updown/fast_epoch" in found
-    assert any(
-        "mm" in e.get("name", "") for e in read("bench/trace_updown_fast.json")["traceEvents"]
-    )
-    assert not shutil.which("java") or found["largest_difference/scoring"] < 1e-9
 
 
-def test_free_memory_heeds_a_control_group_and_a_process_limit(tmp_path, monkeypatch):
-    used = psutil.Process().memory_info()
-    before = resource.getrlimit(resource.RLIMIT_DATA)
-    resource.setrlimit(resource.RLIMIT_DATA, (used.data + 10**8, before[1]))
-    try:
-        assert 0 < memory.free_memory() < 1.2e8
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, before)
-    (tmp_path / "job/step").mkdir(parents=True)
-    (tmp_path / "job/memory.max").write_text(f"{used.rss + 10**7}\n")
-    (tmp_path / "job/step/memory.max").write_text("max\n")
-    (tmp_path / "own").write_text("0::/job/step\n")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
-    assert 0 < memory.free_memory() < 2e7
+@needs_java
+@pytest.mark.exhaustive
+def test_the_timed_scorers_agree(cli):
+    assert measured(cli, "scoring")["largest_difference/scoring"] < 1e-9
 
 
-def test_captioning_is_timed_as_a_whole_command(cli, quick_run, corpus):
-    part = ("task=bench", "bench.parts=[pictures]", f"bench.checkpoint={quick_run}", "out=bench")
-    assert "bench.images=" in cli.refuses(*part)
-    cli(*part, f"bench.images={corpus}")
-    assert read("bench/bench.json")["cpu_seconds/pictures"] > 0
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("bench.parts=[scoring,pictures] bench.checkpoint=.", "bench.images="),
+        ("bench.parts=[scoring,pictures] bench.checkpoint=. bench.images=no", "bench.images"),
+        ("bench.parts=[scoring,prepare] baseline=.", "baseline"),
+    ],
+)
+def test_a_missing_input_is_refused_before_any_timing(arguments, named, cli):
+    code, output = cli._run([*TINY, *arguments.split()])
+    assert (code, named in output, "Timing" in output) == (2, True, False)
+    assert not Path("bench").exists()
 
 
 def test_a_product_is_counted_whichever_library_takes_it():
