@@ -6,12 +6,15 @@ from importlib.resources import files
 from pathlib import Path
 
 from groundtell.errors import examples
+from groundtell.metrics.text.chair_words import official_words
+from groundtell.provenance.record import digest
 from groundtell.storage.files import read_text
 from groundtell.text import split_words
 from groundtell.text.lemmas import lemma
 from groundtell.text.word_kinds import is_plural
 
 log = logging.getLogger(__name__)
+_OFFICIAL_LIST = "94f8ccd7f288"  # the digest of the official data/synonyms.txt, once parsed
 _ANIMALS = "bird cat dog horse sheep cow elephant bear zebra giraffe animal cub"
 # Two words that count as one. The last two name nothing, and so hide "plate" and "train".
 _PAIRS = {
@@ -19,19 +22,28 @@ _PAIRS = {
     **{f"passenger {vehicle}": vehicle for vehicle in ("jet", "train")},
     "bow tie": "tie",
     "toilet seat": "toilet",
+    "wine glas": "wine glass",
     **{pair: pair for pair in ("motor bike", "street light", "home plate", "train track")},
 }
 
 
 class Chair:
+    """With a list of `synonyms` it is the official scorer. Without one it is groundtell's variant,
+    which has a list of its own, and finds plurals with a dictionary."""
+
     def __init__(self, synonyms: Path | None = None) -> None:
         """A line of `synonyms` holds a class and its other names, split by a comma and a space."""
-        ours = files("groundtell.metrics").joinpath("chair_synonyms.txt")
-        text = read_text(synonyms) if synonyms else ours.read_text("utf-8")
-        lines = [line.strip().split(", ") for line in text.splitlines() if line.strip()]
-        self.classes = {name: names[0] for names in lines for name in names}
-        self._pairs = {name: name for name in self.classes if name.count(" ") == 1} | _PAIRS
-        if dead := [n for n in self.classes if n != n.strip().lower() or n.count(" ") > 1]:
+        ours = _classes(
+            files("groundtell.metrics").joinpath("chair_synonyms.txt").read_text("utf-8")
+        )
+        self.classes = _classes(read_text(synonyms)) if synonyms else ours
+        self.is_variant = self.classes == ours
+        self.has_official_list = digest(self.classes) == _OFFICIAL_LIST
+        self._pairs = {name: name for name in self.classes if len(name.split()) == 2} | _PAIRS
+        dead = [
+            name for name in self.classes if name != name.strip().lower() or name.count(" ") > 1
+        ]
+        if dead and not self.has_official_list:
             log.warning(
                 "%s: %s never match, as in the official scorer. A name needs small letters, at "
                 "most two words and no stray space.",
@@ -41,8 +53,11 @@ class Chair:
 
     def mentions(self, caption: str) -> list[str]:
         """The classes that a caption names, with repeats."""
-        typed = split_words(caption)
-        words = [lemma(w) if w not in self.classes and is_plural(w) else w for w in typed]
+        if self.is_variant:
+            typed = split_words(caption)
+            words = [lemma(w) if w not in self.classes and is_plural(w) else w for w in typed]
+        else:
+            typed = words = official_words(caption)
         joined, at = [], 0
         while at < len(words):
             spellings = (
@@ -63,3 +78,9 @@ class Chair:
         present.update(name for reference in references for name in self.mentions(reference))
         named = self.mentions(caption)
         return [name for name in named if name not in present], len(named)
+
+
+def _classes(text: str) -> dict[str, str]:
+    """Each name's class."""
+    lines = [line.strip().split(", ") for line in text.splitlines() if line.strip()]
+    return {name: names[0] for names in lines for name in names}

@@ -1,17 +1,20 @@
 """task=score for single words: box accuracy and F1."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
 from groundtell.data.info import Reference
 from groundtell.datamodules.readers.captions.references import References
-from groundtell.datamodules.readers.predictions.formats import PointedSentence, Predictions
+from groundtell.datamodules.readers.predictions.boxed import PointedSentence
+from groundtell.datamodules.readers.predictions.formats import Predictions
 from groundtell.errors import InputError, examples
 from groundtell.metrics.base import percent
 from groundtell.metrics.grounding import BoxAccuracy, Entry, GroundingF1
 from groundtell.tasks.score.results import Scored
+from groundtell.tasks.score.settings import Settings
 from groundtell.text import split_words
+from groundtell.text.lemmas import ClassMatcher
 from groundtell.text.words import word_at
 
 log = logging.getLogger(__name__)
@@ -23,7 +26,7 @@ def score_entries(
     truth: Mapping[str, Sequence[Reference]],
     entries: Mapping[str, list[Entry]],
 ) -> bool:
-    """False if the references have no annotated word."""
+    """Adds box accuracy for `given` sentences, or else F1. False if no word is annotated."""
     metric = (BoxAccuracy if given else GroundingF1)(truth)
     metric.update(list(entries), list(entries.values()))
     scored.scores |= (scores := percent(metric.compute()))
@@ -32,15 +35,42 @@ def score_entries(
     return bool(scores)
 
 
-def score_groundings(
-    scored: Scored, predictions: Predictions, references: References, config: dict[str, Any]
+def named_words(
+    boxed: Iterable[tuple[int, str, Sequence[float]]], match: ClassMatcher, classes: Sequence[str]
+) -> Entry:
+    """From a generated sentence's words with their places and boxes: those that name a class."""
+    named = [(at, kind, box) for at, word, box in boxed if (kind := match(word)) >= 0]
+    return Entry(
+        clss=[classes[kind] for _, kind, _ in named],
+        idx_in_sent=[at for at, _, _ in named],
+        bbox=[list(box) for _, _, box in named],
+    )
+
+
+def score_pointed_captions(
+    scored: Scored, predictions: Predictions, references: References, settings: Settings
 ) -> None:
-    scope = scored.keys
-    path, truth = config["predictions"], {references.ids[k]: references.captions[k] for k in scope}
-    submitted, mode = predictions.groundings, config["mode"]
+    """F1 for the output of task=caption."""
+    match, entries = ClassMatcher(references.classes), {}
+    for key in scored.keys:
+        words, boxes = predictions.pointed_captions.get(key, ([], []))
+        boxed = zip(range(len(words)), words, boxes, strict=True)
+        entries[references.ids[key]] = [named_words(boxed, match, references.classes)]
+    truth = {references.ids[key]: references.captions[key] for key in scored.keys}
+    if not score_entries(scored, False, truth, entries):
+        log.warning("No F1: %s has no boxed words with classes.", settings.references)
+
+
+def score_groundings(
+    scored: Scored, predictions: Predictions, references: References, settings: Settings
+) -> None:
+    """The official submission, or the output of task=ground."""
+    path, scope = settings.predictions, scored.keys
+    truth = {references.ids[key]: references.captions[key] for key in scope}
+    submitted, mode = predictions.groundings, settings.mode
     if predictions.sentences:
-        submitted, mode = _given_sentences(predictions, references, scope, config), "given"
-    entries = {references.ids[k]: submitted[k] for k in scope if k in predictions.ids}
+        submitted, mode = _given_sentences(predictions, references, scope, settings), "given"
+    entries = {references.ids[key]: submitted[key] for key in scope if key in predictions.ids}
     if mode == "auto":
         if all(len(truth[image]) == 1 for image in entries):
             raise InputError(
@@ -51,27 +81,30 @@ def score_groundings(
         mode = "generated" if 2 * single > len(entries) else "given"
     for image, sentences in entries.items():
         for entry in sentences:
-            needed, key = (
-                (entry["idx_in_sent"], "idx_in_sent")
-                if mode == "given"
-                else (entry["clss"], "clss")
-            )
-            if len(needed) != len(entry["bbox"]):
-                raise InputError(f"{path}, image {image}: {mode} sentences need {key}. Add it.")
-
+            _check_entry(entry, mode, f"{path}, image {image}")
     try:
         annotated = score_entries(scored, mode == "given", truth, entries)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if not annotated:
         raise InputError(
-            f"{config['references']}: has no annotated words for these images. Give official "
+            f"{settings.references}: has no annotated words for these images. Give official "
             "grounding references, or a corpus prepared with boxes."
         )
 
 
+def _check_entry(entry: Entry, mode: str, place: str) -> None:
+    key: Literal["idx_in_sent", "clss"] = "idx_in_sent" if mode == "given" else "clss"
+    if len(entry[key]) != len(entry["bbox"]):
+        raise InputError(f"{place}: {mode} sentences need {key}. Add it.")
+    boxes: dict[int, list[float]] = {}
+    for at, box in zip(entry["idx_in_sent"], entry["bbox"], strict=False):
+        if mode == "given" and boxes.setdefault(at, box) != box:
+            raise InputError(f"{place}: word {at} of a sentence has two boxes. Keep one.")
+
+
 def _given_sentences(
-    predictions: Predictions, references: References, scope: Sequence[str], config: dict[str, Any]
+    predictions: Predictions, references: References, scope: Sequence[str], settings: Settings
 ) -> dict[str, list[Entry]]:
     """The output of task=ground, as an entry for each reference caption."""
     keys = [key for key in scope if key in predictions.sentences]
@@ -85,11 +118,11 @@ def _given_sentences(
         if caption.annotations
     ]
     absent = [caption.text for caption, entry in annotated if not entry["bbox"]]
-    if len(absent) == len(annotated) or config["mode"] == "generated":
+    if len(absent) == len(annotated) or settings.mode == "generated":
         raise InputError(
-            f"{config['predictions']}: is the output of task=ground, whose sentences were given, "
+            f"{settings.predictions}: is the output of task=ground, whose sentences were given, "
             "so it has no caption scores. Its boxes are scored with mode=given, against "
-            "references that have true boxes for the same sentences."
+            "references that have ground-truth boxes for the same sentences."
         )
     if absent:
         log.warning(
@@ -100,14 +133,14 @@ def _given_sentences(
     return found
 
 
-def _pointed(caption: Reference, sentences: Sequence[PointedSentence]) -> Entry:
+def _pointed(caption: Reference, sentences: Mapping[str, PointedSentence]) -> Entry:
     for tokenizer in ("ptb", "neuraltalk"):
         words = split_words(caption.text, tokenizer)
-        if own := next((sentence for sentence in sentences if sentence.words == words), None):
+        if own := sentences.get(" ".join(words)):
             places = (
                 (w, word_at(caption.text, w.position, tokenizer)) for w in caption.annotations
             )
-            boxed = [(word, own.boxes[at]) for word, at in places if at < len(words)]
+            boxed = [(word, own.boxes[at]) for word, at in places if at < len(own.boxes)]
             return Entry(
                 clss=[word.name for word, _ in boxed],
                 idx_in_sent=[word.position for word, _ in boxed],

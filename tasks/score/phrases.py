@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from groundtell.data.info import Box, Phrase, Reference
 from groundtell.data.phrases import end_of, find_phrases
@@ -14,8 +14,9 @@ from groundtell.errors import InputError, examples
 from groundtell.metrics.boxes.misses import Judge, JudgedImage
 from groundtell.metrics.grounding import Entry
 from groundtell.metrics.phrases import TruePhrases, padded_boxes
-from groundtell.tasks.score.groundings import score_entries
+from groundtell.tasks.score.groundings import named_words, score_entries
 from groundtell.tasks.score.results import Scored
+from groundtell.tasks.score.settings import Settings
 from groundtell.text import split_words
 from groundtell.text.lemmas import ClassMatcher
 
@@ -24,13 +25,13 @@ _IMAGES_AT_ONCE = 32
 _Boxes = Sequence[Sequence[float]]
 
 
-def _true_phrases(scored: Scored, references: References, path: str) -> dict[str, list[Phrase]]:
+def _boxed_phrases(scored: Scored, references: References, path: str) -> dict[str, list[Phrase]]:
     if references.phrases is None:
         raise InputError(f"{path}: is a corpus of version 1, without phrases. Prepare it again.")
     if not any((found := {key: references.phrases[key] for key in scored.keys}).values()):
         raise InputError(
-            f"{path}: has no true boxes for these images. Give Flickr30k Entities, or a corpus "
-            "prepared with boxes."
+            f"{path}: has no ground-truth boxes for these images. Give Flickr30k Entities, or a "
+            "corpus prepared with boxes."
         )
     return found
 
@@ -59,18 +60,18 @@ def _score(
 
 
 def score_ranked(
-    scored: Scored, predictions: Predictions, references: References, config: dict[str, Any]
+    scored: Scored, predictions: Predictions, references: References, settings: Settings
 ) -> None:
-    """MDETR compares its boxes with the true ones as their file writes them."""
-    phrases = _true_phrases(scored, references, config["references"])
+    """MDETR compares its boxes with the ground truth as its file writes it."""
+    phrases = _boxed_phrases(scored, references, settings.references)
     answers: dict[str, list[_Boxes]] = {}
     for key in scored.keys:
-        sentences = predictions.ranked[key]
+        sentences = predictions.ranked.get(key, {})
         for k in sorted({*sentences, *(phrase.caption for phrase in phrases[key])}):
             due = sum(phrase.caption == k for phrase in phrases[key])
             if len(sentences.get(k, ())) != due:
                 raise InputError(
-                    f"{config['predictions']}, image {references.ids[key]}, sentence {k}: has "
+                    f"{settings.predictions}, image {references.ids[key]}, sentence {k}: has "
                     f"boxes for {len(sentences.get(k, ()))} phrases, but the references box {due}. "
                     "Give a list for each boxed phrase, and count sentences from 0."
                 )
@@ -82,98 +83,109 @@ def score_ranked(
     _score(scored, references, phrases, answers)
 
 
-class _Placed:
-    """A system's sentence, with each phrase's boxes under the word at which the phrase ends."""
+class _Answer(NamedTuple):
+    """A system's phrase, placed among its sentence's words."""
 
-    def __init__(
-        self, sentence: BoxedSentence, convention: Convention, size: tuple[int, int] | None
-    ) -> None:
-        self.words, self.given = split_words(sentence.text), sentence.given
-        self.boxes: dict[int, list[Box]] = {}
-        ends = find_phrases([phrase.text for phrase in sentence.phrases], self.words, "ptb")
-        with Problems(for_scoring=True).at(sentence.place):
-            for (text, start, boxes), end in zip(sentence.phrases, ends, strict=True):
-                if start is not None:
-                    there = sentence.text[start : start + len(text)].lower() == text.lower()
-                    end = len(split_words(sentence.text[: start + len(text)])) if there else None
-                if not end:
-                    raise InputError(
-                        f'the place of the phrase "{text[:60]}" in its caption is unclear. Copy it '
-                        "from the caption, and give its first character's number, from 0, as start."
-                    )
-                own = [convention.in_pixels(box, sentence.size or size) for box in boxes]
-                self.boxes.setdefault(end, own)
+    place: str  # in the file
+    start: int
+    stop: int
+    boxes: tuple[Box, ...]  # in pixels
+
+
+def _answers(
+    sentence: BoxedSentence, convention: Convention, size: tuple[int, int] | None
+) -> list[_Answer]:
+    found, words = [], split_words(sentence.text)
+    stops = find_phrases([phrase.text for phrase in sentence.phrases], words, "ptb")
+    with Problems(for_scoring=True).at(sentence.place):
+        for (text, start, boxes), stop in zip(sentence.phrases, stops, strict=True):
+            if start is not None:
+                there = sentence.text[start : start + len(text)].lower() == text.lower()
+                stop = len(split_words(sentence.text[: start + len(text)])) if there else None
+            if not stop:
+                raise InputError(
+                    f'the place of the phrase "{text[:60]}" in its caption is unclear. Copy it '
+                    "from the caption, and give its first character's number, from 0, as start."
+                )
+            own = tuple(convention.in_pixels(box, sentence.size or size) for box in boxes)
+            found.append(_Answer(sentence.place, stop - len(split_words(text)), stop, own))
+    return found
+
+
+def _boxes_of(answers: Sequence[_Answer], start: int | None, stop: int) -> tuple[Box, ...]:
+    """Those of the phrase that ends at `stop`. If several do, of the one that begins at `start`."""
+    fitting = [answer for answer in answers if answer.stop == stop]
+    fitting = [answer for answer in fitting if answer.start == start] or fitting
+    if other := next((answer for answer in fitting if answer.boxes != fitting[0].boxes), None):
+        raise InputError(
+            f"{other.place}: has a second answer for the phrase that ends at word {stop} of its "
+            "caption, with other boxes. Keep one, and rank several boxes under `boxes`."
+        )
+    return fitting[0].boxes if fitting else ()
 
 
 def score_boxed(
-    scored: Scored, predictions: Predictions, references: References, config: dict[str, Any]
+    scored: Scored, predictions: Predictions, references: References, settings: Settings
 ) -> None:
-    convention = Convention(config["box_format"], config["box_scale"])
-    if convention.takes_shares_for_more(s for key in scored.keys for s in predictions.boxed[key]):
+    """The plain format: F1 for generated captions, and recall and box accuracy for given ones."""
+    assert settings.box_format
+    convention = Convention(settings.box_format, settings.box_scale)
+    sentences = [(key, own) for key in scored.keys for own in predictions.boxed.get(key, ())]
+    if convention.takes_shares_for_more(sentence for _, sentence in sentences):
         raise InputError(
-            f"{config['predictions']}: all its boxes lie between 0 and 1, which as "
+            f"{settings.predictions}: all its boxes lie between 0 and 1, which as "
             f"box_scale={convention.scale} is a picture's corner. Give box_scale=1."
         )
-    placed = {
-        key: [_Placed(s, convention, references.sizes.get(key)) for s in predictions.boxed[key]]
-        for key in scored.keys
-    }
+    match, written = ClassMatcher(references.classes), dict[str, list[Entry]]()
+    given: dict[tuple[str, str], list[_Answer]] = {}  # by the image's key and the caption's words
+    for key, sentence in sentences:
+        answers = _answers(sentence, convention, references.sizes.get(key))
+        words = split_words(sentence.text)
+        if sentence.given:
+            given.setdefault((key, " ".join(words)), []).extend(answers)
+        else:  # a phrase stands for its last word
+            stops = sorted({answer.stop for answer in answers})
+            boxed = [
+                (s - 1, words[s - 1], b[0]) for s in stops if (b := _boxes_of(answers, None, s))
+            ]
+            written[references.ids[key]] = [named_words(boxed, match, references.classes)]
+
     truth = {references.ids[key]: references.captions[key] for key in scored.keys}
-    match, scores = ClassMatcher(references.classes), []
-    written = {
-        references.ids[key]: [_named(sentence, match, references.classes)]
-        for key, own in placed.items()
-        for sentence in own
-        if not sentence.given
-    }
-    if written:
-        scores.append(score_entries(scored, False, truth, written))
-    if any(sentence.given for own in placed.values() for sentence in own):
-        entries = _score_given(scored, references, placed, config)
-        scores.append(score_entries(scored, True, truth, entries))
-    if not all(scores):
+    annotated = not written or score_entries(scored, False, truth, written)
+    if given:
+        entries = _score_given(scored, references, given, settings)
+        annotated &= score_entries(scored, True, truth, entries)
+    if not annotated:
         log.warning(
             "No box accuracy or F1: %s has no boxed words with classes. A corpus has them.",
-            config["references"],
+            settings.references,
         )
-
-
-def _named(sentence: _Placed, match: ClassMatcher, classes: Sequence[str]) -> Entry:
-    """A phrase stands for its last word, and counts if that names a class."""
-    named = [(stop - 1, boxes[0]) for stop, boxes in sorted(sentence.boxes.items()) if boxes]
-    named = [(at, box) for at, box in named if match(sentence.words[at]) >= 0]
-    return Entry(
-        clss=[classes[match(sentence.words[at])] for at, _ in named],
-        idx_in_sent=[at for at, _ in named],
-        bbox=[list(box) for _, box in named],
-    )
 
 
 def _score_given(
     scored: Scored,
     references: References,
-    placed: Mapping[str, list[_Placed]],
-    config: dict[str, Any],
+    given: Mapping[tuple[str, str], list[_Answer]],
+    settings: Settings,
 ) -> dict[str, list[Entry]]:
     """Scores the phrases, and returns the annotated words' boxes."""
-    phrases = _true_phrases(scored, references, config["references"])
-    answers, entries, absent = dict[str, list[_Boxes]](), {}, []
-    for key, sentences in placed.items():
+    phrases = _boxed_phrases(scored, references, settings.references)
+    answers, entries, absent = dict[str, list[_Boxes]](), dict[str, list[Entry]](), []
+    for key, image in zip(scored.keys, scored.ids, strict=True):
         captions = references.captions[key]
-        given = {tuple(s.words): s for s in reversed(sentences) if s.given}
-        own = [given.get(tuple(split_words(caption.text))) for caption in captions]
-        answers[key] = [
-            _boxes_at(own[p.caption], captions[p.caption], p.stop) for p in phrases[key]
+        own = [given.get((key, " ".join(split_words(caption.text))), []) for caption in captions]
+        answers[key] = []
+        for k, start, stop, *_ in phrases[key]:
+            answers[key].append(boxes := _boxes_at(own[k], captions[k], start, stop))
+            if not boxes:
+                absent.append(" ".join(captions[k].tokens[start:stop]))
+        entries[image] = [
+            _entry(own[k], caption, {p.stop: p.start for p in phrases[key] if p.caption == k})
+            for k, caption in enumerate(captions)
         ]
-        absent += [
-            " ".join(captions[p.caption].tokens[p.start : p.stop])
-            for p, found in zip(phrases[key], answers[key], strict=True)
-            if not found
-        ]
-        entries[references.ids[key]] = [*map(_entry, own, captions)]
-    if not any(found for own_answers in answers.values() for found in own_answers):
+    if not any(boxes for own_answers in answers.values() for boxes in own_answers):
         raise InputError(
-            f"{config['predictions']}: answers none of the references' phrases. A given caption "
+            f"{settings.predictions}: answers none of the references' phrases. A given caption "
             "must have the words of a reference; leave out `given` for one that the system wrote."
         )
     if absent:
@@ -184,11 +196,18 @@ def _score_given(
     return entries
 
 
-def _boxes_at(sentence: _Placed | None, caption: Reference, stop: int) -> list[Box]:
-    return sentence.boxes.get(end_of(caption.text, stop, "ptb"), []) if sentence else []
+def _boxes_at(
+    answers: Sequence[_Answer], caption: Reference, start: int, stop: int
+) -> tuple[Box, ...]:
+    """`start` and `stop` count the reference's tokens, punctuation included."""
+    return _boxes_of(answers, end_of(caption.text, start, "ptb"), end_of(caption.text, stop, "ptb"))
 
 
-def _entry(sentence: _Placed | None, caption: Reference) -> Entry:
-    found = {w.position: _boxes_at(sentence, caption, w.position + 1) for w in caption.annotations}
-    boxed = {position: list(boxes[0]) for position, boxes in found.items() if boxes}
+def _entry(answers: Sequence[_Answer], caption: Reference, starts: Mapping[int, int]) -> Entry:
+    """`starts` says where the phrase begins that has each `stop`."""
+    boxed = {
+        at: list(boxes[0])
+        for at, *_ in caption.annotations
+        if (boxes := _boxes_at(answers, caption, starts.get(at + 1, at), at + 1))
+    }
     return Entry(clss=[], idx_in_sent=[*boxed], bbox=[*boxed.values()])

@@ -115,12 +115,14 @@ def test_real_captions_get_the_official_scores(shared, coco):
     assert found == pytest.approx({name: official[name] for name in CaptionScores.names}, abs=1e-9)
 
 
+@pytest.mark.exhaustive
 @needs_java
 def test_real_captions_get_the_official_meteor(shared, coco):
     found = scores(Meteor(coco[0]), coco[1], list(coco[1].values()))
     assert found["meteor"] == pytest.approx(read(shared / "oracle/values.json")["meteor"], abs=1e-9)
 
 
+@pytest.mark.exhaustive
 @needs_java
 def test_meteor_keeps_awkward_captions_with_their_images():
     references = {f"odd{i}": [text] for i, text in enumerate(AWKWARD)} | REFERENCES

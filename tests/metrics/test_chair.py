@@ -26,6 +26,25 @@ def test_mentions_follow_the_rules(caption, classes):
     assert Chair().mentions(caption) == classes
 
 
+@pytest.mark.parametrize(
+    ("caption", "classes"),
+    [
+        ("a bus and two buses", ["bus"]),
+        ("ties, bow ties and a tie", ["tie", "tie"]),
+        ("hot, dog. A hot dog's bun", ["dog", "hot dog"]),
+        ("a dog/cat, a dog-like cat and (cats).", ["cat", "cat"]),
+        ("wine glasses and a wine glass", ["wine glass", "wine glass"]),
+        ("puppies, doggies, knives, mice and scissors", ["dog", "knife", "mouse", "scissors"]),
+        ("policemen and people", ["person", "person"]),
+    ],
+)
+def test_a_given_list_is_read_with_the_official_scorers_faults(caption, classes, tmp_path):
+    """The expected classes are those that NLTK 3.2.5's and pattern 3.6's rules give."""
+    lines = "bus|tie, bow|dog, puppy, doggy|hot dog|cat|wine glass|knife|mouse|scissors"
+    (path := tmp_path / "names.txt").write_text("\n".join([*lines.split("|"), "person, policeman"]))
+    assert Chair(path).mentions(caption) == classes
+
+
 def test_our_list_has_cocos_classes_and_no_name_that_cannot_match():
     chair = Chair()
     assert set(chair.classes.values()) == set(COCO_NAMES) - {""}
@@ -52,13 +71,15 @@ def command(cli):
 def test_mentions_are_pooled_and_captions_counted(cli, command):
     cli(*command)
     scores = read("scored/metrics.json")
-    assert (scores["chair_i"], scores["chair_s"]) == pytest.approx((100 * 2 / 5, 100 / 3))
+    found = {name: value for name, value in scores.items() if "chair" in name}
+    assert found == pytest.approx({"chair_i_unofficial": 40, "chair_s_unofficial": 100 / 3})
     assert read("scored/invented.json") == {"1": ["cat", "cat"]}
 
 
-def test_the_official_list_keeps_its_faults_and_other_files_must_fit(cli, command):
+def test_a_given_list_keeps_its_faults_and_other_files_must_fit(cli, command):
     Path("names.txt").write_bytes(b"dog,  puppy\r\ncat\r\nbed\r\n")
-    assert "' puppy' never match" in cli(*command, "synonyms=names.txt")
+    output = cli(*command, "synonyms=names.txt")
+    assert "' puppy' never match" in output and "custom word list" in output
     assert read("scored/metrics.json")["chair_i"] == 75
     Path("names.txt").write_text("cat\n")
     assert "dog have no line" in cli.refuses(*command, "synonyms=names.txt")

@@ -1,6 +1,6 @@
 """References to score against: a corpus, or any caption file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from groundtell.datamodules.readers.captions.formats import read_captions
 from groundtell.datamodules.readers.captions.rows import BY_CONTENT, CaptionOptions
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
+from groundtell.provenance.conditions import conditions
+from groundtell.provenance.record import Digests
 from groundtell.storage.streamed import OnDemand
 
 
@@ -24,13 +26,22 @@ class References:
     names: Names = field(default_factory=dict)
     scored_against: dict[str, list[str]] = field(default_factory=dict)  # a corpus may have others
     phrases: Mapping[str, list[Phrase]] | None = None  # None for a corpus of version 1
-    sizes: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
+    sizes: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)  # never guessed
     classes: list[str] = field(default_factory=list)
-    first_pixel: int = 0  # of the file that the true boxes came from
+    lists_classes: bool = True  # or else `classes` are only those that it annotates
+    first_pixel: int = 0  # of the file that the ground-truth boxes came from
 
     def texts(self, key: str) -> list[str]:
         """What a caption of the image is scored against."""
         return self.scored_against.get(key) or [caption.text for caption in self.captions[key]]
+
+    def conditions(self, keys: Sequence[str], scorer: str) -> Digests:
+        """The conditions of scoring on these images."""
+        images = {self.ids[key]: key for key in keys}
+        captions = {image: self.captions[key] for image, key in images.items()}
+        texts = {image: self.texts(key) for image, key in images.items()}
+        phrases = self.phrases and {image: self.phrases[key] for image, key in images.items()}
+        return conditions(captions, texts, phrases, self.classes, scorer)
 
 
 def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> References:
@@ -49,7 +60,9 @@ def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> Referen
         if (stored := corpus.phrases()) is not None:
             found.phrases = OnDemand(found.ids, lambda key: stored[found.ids[key]])
             found.first_pixel = stored.first_pixel
-        found.sizes = OnDemand(found.ids, lambda key: corpus.size(corpus.positions[found.ids[key]]))
+        found.sizes = OnDemand(
+            found.ids, lambda key: corpus.known_size(corpus.positions[found.ids[key]])
+        )
         found.classes = corpus.info.classes
         return found
     written = read_captions(path, Problems(for_scoring=True), options=options)
@@ -66,6 +79,7 @@ def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> Referen
         raise InputError(f"{path}: holds no captions. Give the references' own file.")
     names = {w.name for own in found.captions.values() for c in own for w in c.annotations}
     found.classes, found.first_pixel = written.classes or sorted(names), written.first_pixel
+    found.lists_classes = bool(written.classes)
     phrases = {key: own for key, image in written.images.items() if (own := image.phrases())}
     found.phrases = OnDemand(found.ids, lambda key: phrases.get(key, []))
     found.sizes = {key: image.size for key, image in written.images.items() if image.size}

@@ -1,4 +1,4 @@
-"""Rows of predictions with boxes: MDETR's, and the plain format for any system."""
+"""Rows of predictions with boxes: MDETR's, groundtell's own, and the plain format."""
 
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
@@ -7,12 +7,18 @@ from groundtell.data.info import Box
 from groundtell.datamodules.readers.boxes.columns import corners
 from groundtell.datamodules.readers.containers.columns import Record
 from groundtell.datamodules.readers.containers.documents import field, is_box, size_of, whole_number
+from groundtell.datamodules.readers.predictions.unread_boxes import (
+    key_of_boxes,
+    unread,
+)
 from groundtell.errors import InputError
 from groundtell.metrics.phrases import DEPTHS
 
 BoxOrder = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
 Ranked = list[list[float]]  # a phrase's boxes, the best first
 _SLACK = 0.5  # of the picture's side, by which a box may pass its edge
+_BOX_KEYS = ("boxes", "box", "bbox")  # of a phrase
+_SIZE_KEYS = ("size", "imagesize", "imgsize", "inputsize", "resizedsize")
 
 
 class BoxedPhrase(NamedTuple):
@@ -29,6 +35,23 @@ class BoxedSentence(NamedTuple):
     size: tuple[int, int] | None
 
 
+class PointedSentence(NamedTuple):
+    """A sentence as task=ground and task=caption write it, with a box for each word."""
+
+    words: list[str]
+    boxes: list[list[float]]
+
+
+class StatedSize(NamedTuple):
+    """What a row says of the picture that its boxes were drawn on."""
+
+    place: str
+    size: tuple[int, int]
+    # `picture`: its width and height. `pixels`: another size, in either order, that boxes in
+    # pixels may refer to. `model`: groundtell's own, which may be the extent of the regions.
+    kind: Literal["picture", "pixels", "model"]
+
+
 class Convention(NamedTuple):
     order: BoxOrder
     scale: Literal["pixels"] | float  # the coordinate of a picture's last pixel
@@ -39,8 +62,8 @@ class Convention(NamedTuple):
         if self.scale != "pixels":
             if size is None:
                 raise InputError(
-                    "its picture's size is unknown. Add width and height, or give a corpus as "
-                    "references=."
+                    "its picture's size is unknown, so its boxes cannot be scaled. Add the "
+                    "picture's width and height to the row, or give boxes in pixels."
                 )
             x, y = ((side - 1) / self.scale for side in size)
             box = box[0] * x, box[1] * y, box[2] * x, box[3] * y
@@ -78,24 +101,55 @@ def ranked_row(row: Record) -> tuple[int, list[Ranked]]:
     return whole_number(row.get("sentenceid"), "sentence_id"), [*map(_ranked, phrases)]
 
 
+def is_own_row(row: Record) -> bool:
+    """Whether task=ground or task=caption wrote it."""
+    return {"alignment", "words"} <= set(row.columns)
+
+
+def own_row(row: Record) -> PointedSentence:
+    words = row.get("words")
+    if not isinstance(words, list) or not all(isinstance(word, dict) for word in words):
+        raise InputError("its words are no list of objects. Give groundtell's file unchanged.")
+    boxes = [word["box"] for word in words if word.get("box") is not None]
+    if len(boxes) not in (0, len(words)) or not all(map(is_box, boxes)):
+        raise InputError("each of its words needs a box. Give groundtell's file unchanged.")
+    return PointedSentence([str(word.get("word")) for word in words], boxes)
+
+
 def is_boxed_row(row: Record) -> bool:
     phrases = row.get("phrases")
     listed = phrases if isinstance(phrases, list) else []
-    return any(isinstance(phrase, dict) and phrase.keys() & {"box", "boxes"} for phrase in listed)
+    return any(isinstance(phrase, dict) and phrase.keys() & _BOX_KEYS for phrase in listed)
 
 
-def boxed_row(row: Record, given: bool) -> BoxedSentence:
-    values = {key: row.get(key) for key in ("caption", "phrases", "given", "width", "height")}
-    phrases = []
-    for phrase in field(values, "phrases", list):
-        text, (box, boxes) = field(phrase, "phrase", str), map(phrase.get, ("box", "boxes"))
-        start = None if phrase.get("start") is None else whole_number(phrase["start"], "start")
-        ranked = _ranked(boxes if boxes is not None else [box] if box else [])
-        phrases.append(BoxedPhrase(text, start, ranked))
+def boxed_row(row: Record, column: str, given: bool) -> BoxedSentence:
+    """Its caption is in `column`. `given` holds unless the row says otherwise."""
+    values = {key: row.get(key) for key in (column, "phrases", "given", "width", "height")}
+    phrases = [*map(_phrase, field(values, "phrases", list))]
     given = given if values["given"] is None else field(values, "given", bool)
-    text = (
-        ""
-        if "caption" in row.columns and values["caption"] is None
-        else field(values, "caption", str)
-    )
+    is_empty = column in row.columns and values[column] is None
+    text = "" if is_empty else field(values, column, str)
     return BoxedSentence(row.place, text, given, phrases, size_of(values))
+
+
+def _phrase(phrase: Any) -> BoxedPhrase:
+    text = field(phrase, "phrase", str)
+    start = None if phrase.get("start") is None else whole_number(phrase["start"], "start")
+    key = next((key for key in _BOX_KEYS if phrase.get(key)), None)
+    if key is None and (other := key_of_boxes(phrase)):
+        raise InputError(unread(f"phrases.{other}"))
+    boxes = [] if key is None else phrase[key] if key == "boxes" else [phrase[key]]
+    return BoxedPhrase(text, start, _ranked(boxes))
+
+
+def stated_sizes(row: Record) -> list[StatedSize]:
+    found = []
+    for start in (column[:-5] for column in row.columns if column.endswith("width")):
+        sides = {side: row.get(start + side) for side in ("width", "height")}
+        if size := size_of(sides):
+            found.append(StatedSize(row.place, size, "pixels" if start else "picture"))
+    for pair in map(row.get, _SIZE_KEYS):
+        if isinstance(pair, list) and len(pair) == 2:
+            size = whole_number(pair[0], "size"), whole_number(pair[1], "size")
+            found.append(StatedSize(row.place, size, "model" if is_own_row(row) else "pixels"))
+    return found

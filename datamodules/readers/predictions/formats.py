@@ -1,108 +1,127 @@
 """Anyone's predictions: captions, with or without boxes, the official grounding submission,
-MDETR's ranked boxes, or task=ground's output."""
+MDETR's ranked boxes, or the output of task=caption or task=ground."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from groundtell.data.identity import Roster
 from groundtell.datamodules.readers.captions.json_rows import document_rows
 from groundtell.datamodules.readers.containers.columns import Record, image_names
 from groundtell.datamodules.readers.containers.documents import is_box
-from groundtell.datamodules.readers.containers.rows import pairs_of, read_rows, unwrapped
-from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS
+from groundtell.datamodules.readers.containers.rows import pairs_of, read_rows, record, unwrapped
+from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS, column_name
 from groundtell.datamodules.readers.predictions.boxed import (
     BoxedSentence,
+    PointedSentence,
     Ranked,
+    StatedSize,
     boxed_row,
     is_boxed_row,
+    is_own_row,
     is_ranked_row,
+    own_row,
     ranked_row,
+    stated_sizes,
 )
+from groundtell.datamodules.readers.predictions.captions import (
+    TEXT_COLUMNS,
+    caption_column,
+    caption_text,
+    other_columns,
+)
+from groundtell.datamodules.readers.predictions.unread_boxes import require_no_boxes
 from groundtell.datamodules.records import Problems
-from groundtell.errors import InputError
+from groundtell.errors import InputError, examples
 from groundtell.metrics.grounding import Entry
+from groundtell.provenance.record import digest
 
-# Never a column of references: they would score perfectly against themselves.
-_TEXT_COLUMNS = (
-    "prediction", "predictedcaption", "generatedcaption", "pred", "hypothesis", "caption",
-    "captions", "answer", "text",
-)  # fmt: skip
-
-
-class PointedSentence(NamedTuple):
-    """A given sentence as task=ground writes it."""
-
-    words: list[str]
-    boxes: list[list[float]]
+K = TypeVar("K")
+V = TypeVar("V")
+_CHAIR_WRAPPERS = ("sentences", "imgToEval")  # of its results, and of its input
+_TABLES = ("captions", "groundings", "ranked", "boxed", "sentences", "pointed_captions")
 
 
 @dataclass
 class Predictions:
-    """By the images' keys."""
+    """The tables go by the images' keys."""
 
-    captions: dict[str, str] = field(default_factory=dict)
-    groundings: dict[str, list[Entry]] = field(default_factory=dict)
     ids: dict[str, str] = field(default_factory=dict)
-    repeated: list[str] = field(default_factory=list)  # an image's first prediction counts
-    sentences: dict[str, list[PointedSentence]] = field(default_factory=dict)
-    roster: Roster = field(default_factory=Roster, compare=False, repr=False)
-    ranked: dict[str, dict[int, list[Ranked]]] = field(default_factory=dict)  # by sentence
-    boxed: dict[str, list[BoxedSentence]] = field(default_factory=dict)
+    captions: dict[str, str] = field(default_factory=dict)
+    groundings: dict[str, list[Entry]] = field(default_factory=dict)  # the official submission
+    ranked: dict[str, dict[int, list[Ranked]]] = field(default_factory=dict)  # MDETR's, by sentence
+    boxed: dict[str, list[BoxedSentence]] = field(default_factory=dict)  # the plain format
+    sentences: dict[str, dict[str, PointedSentence]] = field(default_factory=dict)  # task=ground's
+    pointed_captions: dict[str, PointedSentence] = field(default_factory=dict)  # task=caption's
+    sizes: dict[str, list[StatedSize]] = field(default_factory=dict)
+    repeated: list[str] = field(default_factory=list)  # ids that have the same prediction twice
+    said_to_be_generated: bool = False  # by every row that has a caption
+    other_columns: list[str] = field(default_factory=list)  # that could hold a system's output
+    roster: Roster = field(default_factory=Roster, repr=False)
 
-    def is_new(self, name: object, kind: str = "id", **others: object) -> bool:
-        if (key := self.roster.add(name, kind, **others)) in self.ids:
-            self.repeated.append(self.roster.id(key))
-            return False
+    def image(self, name: object, kind: str = "id", **others: object) -> str:
+        """The key of an image, which is added if it is new."""
+        key = self.roster.add(name, kind, **others)
         self.ids[key] = self.roster.id(key)
-        return True
+        return key
+
+    def put(self, table: dict[K, V], at: K, value: V, key: str) -> None:
+        """Of two different predictions, the order of the rows must not choose one."""
+        if at in table:
+            if table[at] != value:
+                raise InputError(
+                    f"is a second prediction for image {self.ids[key]}, and differs from the "
+                    "first. Keep the one that is to be scored."
+                )
+            self.repeated.append(self.ids[key])
+        table[at] = value
+
+    def digest(self) -> str:
+        """Of what was read, since a pipe cannot be read again."""
+        tables = {name: getattr(self, name) for name in _TABLES}
+        without_places = {k: [own[1:] for own in rows] for k, rows in self.boxed.items()}
+        return digest(tables | {"boxed": without_places})
 
     def rekeyed(self, keys: Mapping[str, str]) -> "Predictions":
         """Under the references' keys. An image that has none there gets one that they lack."""
-
-        def moved(table: dict[str, Any]) -> dict[str, Any]:
-            return {keys.get(key, f"{key}//"): value for key, value in table.items()}
-
-        captions, groundings, ids = moved(self.captions), moved(self.groundings), moved(self.ids)
-        boxes = {"ranked": moved(self.ranked), "boxed": moved(self.boxed)}
-        return Predictions(
-            captions, groundings, ids, self.repeated, moved(self.sentences), Roster(), **boxes
-        )
+        moved: dict[str, Any] = {
+            name: {keys.get(key, f"{key}//"): value for key, value in getattr(self, name).items()}
+            for name in ("ids", "sizes", *_TABLES)
+        }
+        return replace(self, roster=Roster(), **moved)
 
 
-def read_predictions(path: Path, given: bool = False) -> Predictions:
-    """`given` is for captions with boxes that do not say whether they are references."""
+def read_predictions(path: Path, given: bool = False, column: str | None = None) -> Predictions:
+    """`given` says that the captions are references that the system was given, where a row does
+    not say. `column` holds the captions; by default it is found by its name."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder. Join its predictions into one file, and give that.")
     problems, found = Problems(for_scoring=True), Predictions()
-    content = read_rows(path, problems, IMAGE_COLUMNS, _TEXT_COLUMNS) or []
-    if isinstance(content, dict) and _is_submission(results := unwrapped(content)):
-        for image, entries in pairs_of(results):
-            place = f"{path}, image {image}"
-            if not isinstance(entries, list):
-                raise InputError(f"{place}: give a list with an entry per sentence.")
-            checked = [_entry(e, f"{place}, entry {k}") for k, e in enumerate(entries, 1)]
-            with problems.at(place):
-                if found.is_new(image):
-                    found.groundings[found.roster.add(image)] = checked
-    else:
-        rows = list(document_rows(content, path)) if isinstance(content, dict) else content
-        add: Callable[[Predictions, Record], None] = _add_caption
-        if _is_from_ground(rows, path):
-            add = _add_sentence
-        elif any(map(is_boxed_row, rows)):
-            add = partial(_add_boxed, given=given)
-        elif rows and is_ranked_row(rows[0]):
-            add = _add_ranked
-        for row in rows:
-            with problems.at(row.place):
-                add(found, row)
+    texts = TEXT_COLUMNS if column is None else [column_name(column)]
+    content = read_rows(path, problems, IMAGE_COLUMNS, texts) or []
+    if isinstance(content, dict):
+        content = next((content[key] for key in _CHAIR_WRAPPERS if _wraps(content, key)), content)
+        if _is_submission(results := unwrapped(content)):
+            _add_submission(found, results, path, problems)
+        else:
+            _add_rows(found, [*document_rows(content, path)], path, given, column)
+    elif content:
+        _add_rows(found, content, path, given, column)
     if not found.ids:
         raise InputError(
             f"{path}: holds no predictions. Give a list of {{image_id, caption}}, or "
-            '{"results": {image id: [{clss, idx_in_sent, bbox}]}}.'
+            '{"results": {image id: [{clss, idx_in_sent, bbox}]}}. For a table, name the column '
+            "of captions with prediction_column=."
         )
     return found
+
+
+def _wraps(document: dict[str, Any], key: str) -> bool:
+    inner = document.get(key)
+    rows = [*inner.values()] if isinstance(inner, dict) else inner
+    return isinstance(rows, list) and bool(rows) and all(isinstance(row, dict) for row in rows)
 
 
 def _is_submission(results: Any) -> bool:
@@ -117,68 +136,17 @@ def _is_submission(results: Any) -> bool:
     )
 
 
-def _is_from_ground(rows: list[Record], path: Path) -> bool:
-    """Its rows say so. Older files have task=caption's rows, but their own name or repeated ids."""
-    if not rows or not {"alignment", "words"} <= set(rows[0].columns):
-        return False
-    repeated = len({str(row.get("imageid")) for row in rows}) < len(rows)
-    given = rows[0].get("given")
-    return repeated or path.name.startswith("groundings") if given is None else bool(given)
-
-
-def _add_caption(found: Predictions, row: Record) -> None:
-    name, kind, others = image_names(row)
-    present = [column for column in _TEXT_COLUMNS if column in row.columns]
-    if "caption" in present[1:]:
-        raise InputError(f"has both {present[0]} and caption. Keep only the one to be scored.")
-    caption = row.values[row.columns.index(present[0])] if present else None
-    if isinstance(caption, list) and len(caption) == 1:  # as pycocoevalcap's scorers take it
-        caption = caption[0].get("caption") if isinstance(caption[0], dict) else caption[0]
-    if type(name) not in (int, str, float) or not isinstance(caption, str):
-        raise InputError(
-            "needs an image_id and a caption that is a string. "
-            'Write {"image_id": 42, "caption": "a dog"}.'
-        )
-    if found.is_new(name, kind, **others):
-        found.captions[found.roster.add(name, kind)] = caption
-
-
-def _image_of(found: Predictions, row: Record) -> str:
-    """The key of an image that may have several rows."""
-    name, kind, others = image_names(row)
-    if name is None:
-        raise InputError("has no image_id. Add it.")
-    key = found.roster.add(name, kind, **others)
-    found.ids[key] = found.roster.id(key)
-    return key
-
-
-def _add_ranked(found: Predictions, row: Record) -> None:
-    key, (sentence, boxes) = _image_of(found, row), ranked_row(row)
-    if found.ranked.setdefault(key, {}).setdefault(sentence, boxes) is not boxes:
-        found.repeated.append(found.ids[key])
-
-
-def _add_boxed(found: Predictions, row: Record, given: bool) -> None:
-    key, sentence = _image_of(found, row), boxed_row(row, given)
-    if not sentence.given and key in found.captions:
-        raise InputError(
-            f"is a second caption of image {found.ids[key]}. Keep one, or if they are the "
-            "references, add mode=given."
-        )
-    found.boxed.setdefault(key, []).append(sentence)
-    if not sentence.given:
-        found.captions[key] = sentence.text
-
-
-def _add_sentence(found: Predictions, row: Record) -> None:
-    key, words = _image_of(found, row), row.get("words")
-    if not isinstance(words, list) or not all(
-        isinstance(w, dict) and is_box(w.get("box")) for w in words
-    ):
-        raise InputError("each of its words needs a box. Give task=ground's file unchanged.")
-    sentence = PointedSentence([str(w.get("word")) for w in words], [w["box"] for w in words])
-    found.sentences.setdefault(key, []).append(sentence)
+def _add_submission(
+    found: Predictions, results: dict[str, Any], path: Path, problems: Problems
+) -> None:
+    for image, entries in pairs_of(results):
+        place = f"{path}, image {image}"
+        if not isinstance(entries, list):
+            raise InputError(f"{place}: give a list with an entry per sentence.")
+        checked = [_entry(entry, f"{place}, entry {k}") for k, entry in enumerate(entries, 1)]
+        with problems.at(place):
+            key = found.image(image)
+            found.put(found.groundings, key, checked, key)
 
 
 def _entry(entry: Any, place: str) -> Entry:
@@ -194,3 +162,107 @@ def _entry(entry: Any, place: str) -> Entry:
     return Entry(
         clss=entry.get("clss") or [], idx_in_sent=entry.get("idx_in_sent") or [], bbox=boxes
     )
+
+
+def _add_rows(
+    found: Predictions, rows: list[Record], path: Path, given: bool, named: str | None
+) -> None:
+    if not rows:
+        return
+    problems, rows = Problems(for_scoring=True), [*map(_unnested, rows)]
+    add: Callable[[Predictions, str, Record], None]
+    if is_own_row(rows[0]):
+        add = _add_sentence if _is_from_ground(rows, path) else _add_own_caption
+        rows = rows if add is _add_sentence else _best_of_each_image(rows)
+    elif is_ranked_row(rows[0]):
+        add = _add_ranked
+    else:
+        with problems.at(str(path)):
+            column = caption_column(rows, named)
+        found.other_columns = [*other_columns(rows, column).values()]
+        if any(map(is_boxed_row, rows)):
+            require_no_boxes((row for row in rows if not is_boxed_row(row)), read=[column])
+            add = partial(_add_boxed, column=column, given=given)
+        else:
+            require_no_boxes(rows, read=[column])
+            add = partial(_add_caption, column=column, given=given)
+    for row in rows:
+        with problems.at(row.place):
+            name, kind, others = image_names(row)
+            if name is None:
+                raise InputError(
+                    f"names no image. Add image_id, or rename one of its keys "
+                    f"({examples(row.written or row.columns, 12)})."
+                )
+            add(found, key := found.image(name, kind, **others), row)
+            if key not in found.captions or key in found.boxed or key in found.pointed_captions:
+                found.sizes.setdefault(key, []).extend(stated_sizes(row))
+    found.said_to_be_generated = all(row.get("given") is not None for row in rows)
+
+
+def _unnested(row: Record) -> Record:
+    """pycocoevalcap's scorers take `{image: [{"caption": ...}]}`."""
+    inner = row.get("caption")
+    if not (isinstance(inner, list) and len(inner) == 1 and isinstance(inner[0], dict)):
+        return row
+    outer = dict(zip(row.written or row.columns, row.values, strict=True))
+    return record(row.place, inner[0] | {k: v for k, v in outer.items() if v is not inner})
+
+
+def _is_from_ground(rows: list[Record], path: Path) -> bool:
+    """Its rows say so. Older files have task=caption's rows, but their own name or repeated ids."""
+    repeated = len({str(row.get("imageid")) for row in rows}) < len(rows)
+    given = rows[0].get("given")
+    return repeated or path.name.startswith("groundings") if given is None else bool(given)
+
+
+def _best_of_each_image(rows: list[Record]) -> list[Record]:
+    """task=caption's `n_best` captions are ranked by their score."""
+    if not all(type(row.get("score")) in (int, float) for row in rows):
+        return rows
+    ranked = sorted(rows, key=lambda row: (row.get("score"), str(row.get("caption"))))
+    return list({str(row.get("imageid")): row for row in ranked}.values())
+
+
+def _add_caption(found: Predictions, key: str, row: Record, column: str, given: bool) -> None:
+    said = row.get("given")
+    if given if said is None else str(said).lower() in ("true", "1"):
+        raise InputError(
+            "is a caption that the system was given, so it gets no caption scores, and it has no "
+            "boxes to score. Add its phrases and boxes in the plain format of docs/comparing.md."
+        )
+    found.put(found.captions, key, caption_text(row, column), key)
+
+
+def _add_own_caption(found: Predictions, key: str, row: Record) -> None:
+    _add_caption(found, key, row, "caption", given=False)
+    if (sentence := own_row(row)).boxes:
+        found.put(found.pointed_captions, key, sentence, key)
+
+
+def _add_sentence(found: Predictions, key: str, row: Record) -> None:
+    if not (sentence := own_row(row)).boxes:
+        raise InputError("each of its words needs a box. Give task=ground's file unchanged.")
+    own = found.sentences.setdefault(key, {})
+    if own.get(text := " ".join(sentence.words)) != sentence:  # references may repeat a sentence
+        found.put(own, text, sentence, key)
+
+
+def _add_ranked(found: Predictions, key: str, row: Record) -> None:
+    found.put(found.ranked.setdefault(key, {}), *ranked_row(row), key)
+
+
+def _add_boxed(found: Predictions, key: str, row: Record, column: str, given: bool) -> None:
+    sentence, own = boxed_row(row, column, given), found.boxed.setdefault(key, [])
+    if sentence.given:
+        own.append(sentence)
+    elif key not in found.captions:
+        own.append(sentence)
+        found.captions[key] = caption_text(row, column) if sentence.text else ""
+    elif any(sentence._replace(place=other.place) == other for other in own):
+        found.repeated.append(found.ids[key])
+    else:
+        raise InputError(
+            f"is a second caption of image {found.ids[key]}. Keep one, or if they are the "
+            "references, add mode=given."
+        )

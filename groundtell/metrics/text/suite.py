@@ -19,6 +19,7 @@ class CaptionResults:
     overall: dict[str, float] = field(default_factory=dict)
     per_image: dict[str, dict[str, float]] = field(default_factory=dict)  # metric → id → score
     missing: list[str] = field(default_factory=list)  # a line for each absent score
+    scorer: Scorer = "groundtell"  # the one that did give BLEU, ROUGE-L and CIDEr
 
 
 @dataclass
@@ -50,7 +51,9 @@ class CaptionSuite:
             return True
 
         fallback = "BLEU, ROUGE-L and CIDEr come from scorer=groundtell, not pycocoevalcap"
-        if not (official and attempt(OfficialScores(references, java, **alone), fallback)):
+        if official and attempt(OfficialScores(references, java, **alone), fallback):
+            results.scorer = "pycocoevalcap"
+        else:
             attempt(CaptionScores(references, **alone), "")
         due = ("always", "final") if final else ("always",)
         if self.meteor in due:

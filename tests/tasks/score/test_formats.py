@@ -1,18 +1,14 @@
+"""The formats of predictions that task=score reads."""
+
 import json
 from pathlib import Path
 
 import pytest
 
-from tests.support import NO_JAVA, PLAIN, read, write
+from tests.support import read, write
+from tests.tasks.score.support import SCORE, TEXTS
 
-TEXTS = {
-    1: "a dog runs on grass",
-    2: "a cat sits on a mat",
-    3: "two men ride bikes",
-    4: "a red bus",
-}
 COCO = {"annotations": [{"image_id": i, "caption": text} for i, text in TEXTS.items()]}
-SCORE = ("task=score", *NO_JAVA, "out=scored")
 
 
 @pytest.mark.parametrize("kind", ["given", "generated"])
@@ -30,41 +26,6 @@ def test_groundings_get_the_official_values(kind, cli, shared):
     assert "count as misses" in output
 
 
-def test_missing_extra_and_repeated_images_are_reported(cli):
-    rows = [
-        ("2", TEXTS[2]),
-        ("COCO_val2014_000000000001.jpg", TEXTS[1]),
-        (2, "wrong"),
-        (9, "extra"),
-        (3, ""),
-    ]
-    write("p.json", [{"image_id": i, "caption": text} for i, text in rows])
-    output = cli(*SCORE, "predictions=p.json", f"references={write('r.json', COCO)}")
-    assert read("scored/coverage.json") == {
-        "missing": ["4"],
-        "extra": ["9"],
-        "repeated": ["2"],
-        "empty": ["3"],
-    }
-    assert all(f"1 {kind} images" in output for kind in ("missing", "extra", "repeated"))
-    assert read("scored/per_image.json")["rouge_l"] == {"1": 100, "2": 100, "3": 0}
-
-
-def test_karpathy_references_narrow_to_the_predicted_split(cli):
-    images = [
-        {
-            "filename": f"{i}.jpg",
-            "split": "test" if i < 4 else "restval",
-            "sentences": [{"raw": text}],
-        }
-        for i, text in TEXTS.items()
-    ]
-    write("p.json", COCO["annotations"][:1])
-    output = cli(*SCORE, "predictions=p.json", f"references={write('r.json', {'images': images})}")
-    assert read("scored/coverage.json")["missing"] == ["2", "3"]
-    assert "meaningless" in output
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -75,6 +36,7 @@ def test_karpathy_references_narrow_to_the_predicted_split(cli):
         ('{"results": {"1": [{"bbox": [[1, 2, 3]]}]}}', "p.json, image 1, entry 1"),
         ('{"results": {"1": [{"bbox": [[1, 2, 3, NaN]]}]}}', "p.json, image 1, entry 1"),
         ('{"results": {"1": [{"bbox": []}]}}', "mode=given"),
+        ('[{"question_id": 1, "text": "a dog"}]', "(question_id, text)"),
     ],
 )
 def test_bad_predictions_are_refused(content, message, cli):
@@ -136,35 +98,7 @@ def test_given_sentences_score_as_groundings_and_never_as_captions(cli, quick_ru
     assert not Path("a").exists()
 
 
-def test_evaluate_repeats_a_runs_scores_and_takes_any_split_and_beam(cli, quick_run):
-    evaluate = (
-        "task=evaluate",
-        *PLAIN,
-        f"checkpoint={quick_run}/best.ckpt",
-        "data.eval_batch_images=4",
-    )
-    cli(*evaluate, "out=again")
-    run = read(quick_run / "metrics.json")
-    assert read("again/metrics.json") == pytest.approx(
-        {k: v for k, v in run.items() if k.startswith("test/")}
-    )
-    cli(
-        *evaluate,
-        "split=train",
-        "beam_size=3",
-        "data=demo",
-        "data.train_images=5",
-        "data.val_images=1",
-        "data.test_images=1",
-        "out=beam",
-    )
-    assert len(read("beam/captions_train.json")) == 5
-    assert "train/box_acc" in read("beam/metrics.json")
-    assert "holds a training run" in cli.refuses(*evaluate, f"out={quick_run}")
-
-
-def test_a_damaged_checkpoint_is_refused(cli, quick_run):
-    Path("cut.ckpt").write_bytes((quick_run / "best.ckpt").read_bytes()[:5000])
-    assert "cut.ckpt: not a groundtell checkpoint" in cli.refuses(
-        "task=evaluate", "checkpoint=cut.ckpt"
-    )
+def test_the_official_scorer_is_not_replaced_by_ours(cli):
+    write("p.json", TEXTS)
+    keys = f"references={write('r.json', COCO)}", "scorer=pycocoevalcap", "scoring.java=absent"
+    assert "no Java was found" in cli.refuses(*SCORE, *keys)

@@ -1,0 +1,103 @@
+"""Which column of a row holds the system's caption, and that caption's text."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from groundtell.data.ids import is_picture_name
+from groundtell.datamodules.readers.containers.columns import Record, is_blank
+from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS, column_name
+from groundtell.datamodules.readers.predictions.unread_boxes import BOX_MARKUP, NOT_OUTPUT
+from groundtell.errors import InputError, examples
+
+_OUTPUT_COLUMNS = (
+    "prediction", "predictedcaption", "generatedcaption", "generatedtext", "pred", "hypothesis",
+)  # fmt: skip
+_GENERAL_COLUMNS = ("caption", "captions", "answer", "text")  # a data set's rows have these too
+TEXT_COLUMNS = _OUTPUT_COLUMNS + _GENERAL_COLUMNS
+_END = re.compile(
+    r"</s>|<(?:end|eos|end_of_utterance|end_of_turn)>|<\|(?:endoftext|im_end|eot_id|end)\|>"
+    r"|\[(?:sep|eos|end)\]|\bendseq\b",
+    re.IGNORECASE,
+)
+_START_OR_PADDING = re.compile(
+    r"<(?:s|start|pad|[bs]os)>|<\|(?:startoftext|begin_of_text)\|>|\[(?:cls|pad|[bs]os|start)\]"
+    r"|\bstartseq\b",
+    re.IGNORECASE,
+)
+_MARKUP = re.compile(r"</\w+>|<\|\w+\|>|\[SEG\]")  # a lone <unk> or <PERSON> is a word
+
+
+def caption_column(rows: Sequence[Record], named: str | None) -> str:
+    """The column that the user `named`, or else the only one that can be the system's caption."""
+    written = _written(rows)
+    if named is not None:
+        if column_name(named) not in written:
+            raise InputError(
+                f"has no column {named}. Give one of {examples(written.values(), 12)} as "
+                "prediction_column=."
+            )
+        return column_name(named)
+    candidates = [column for column in _OUTPUT_COLUMNS if column in written]
+    if candidates:
+        candidates += ["caption"] if "caption" in written else []
+    elif candidates := [column for column in _GENERAL_COLUMNS if column in written][:1]:
+        candidates += [c for c in other_columns(rows, candidates[0]) if _has_sentences(rows, c)]
+    else:
+        raise InputError(
+            f"none of its columns ({examples(written.values(), 12)}) is known to hold a caption. "
+            "Name the one that does with prediction_column=."
+        )
+    first, *others = candidates
+    for other in others:
+        if any(row.get(other) != row.get(first) for row in rows):
+            raise InputError(
+                f"has both {written[first]} and {written[other]}, and either could be the "
+                "system's caption. Name it with prediction_column=."
+            )
+    return first
+
+
+def other_columns(rows: Sequence[Record], chosen: str) -> dict[str, str]:
+    """Those beside `chosen` that could hold a system's output, as the file spells them."""
+    return {
+        column: name
+        for column, name in _written(rows).items()
+        if column not in (chosen, *IMAGE_COLUMNS) and not NOT_OUTPUT.fullmatch(column)
+    }
+
+
+def _written(rows: Sequence[Record]) -> dict[str, str]:
+    layouts = dict.fromkeys((row.columns, row.written) for row in rows)
+    return {c: name for own, names in layouts for c, name in zip(own, names or own, strict=True)}
+
+
+def _has_sentences(rows: Sequence[Record], column: str) -> bool:
+    """A setting or a fixed prompt is the same in every row, and a name has no several words."""
+    values = [_alone(row.get(column)) for row in rows]
+    texts = [value for value in values if isinstance(value, str) and not is_picture_name(value)]
+    sentences = [text for text in texts if len(re.findall(r"[^\W\d]\s+[^\W\d]", text)) >= 2]
+    return len(set(sentences)) >= min(2, len(rows))
+
+
+def _alone(value: Any) -> Any:
+    """pycocoevalcap's scorers, and many decoders, keep a caption in a list of one."""
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def caption_text(row: Record, column: str) -> str:
+    """Without the decoder's start and end markers, and whatever it wrote after the end."""
+    value = _alone(row.values[row.columns.index(column)]) if column in row.columns else None
+    if not isinstance(value, str):
+        raise InputError(
+            f"needs one text as its {column}. If the system wrote nothing, give an empty one."
+        )
+    # BART begins with its end marker.
+    parts = _END.split(_START_OR_PADDING.sub(" ", value))
+    text = next((part for part in parts if not is_blank(part)), "")
+    if found := BOX_MARKUP.search(text) or _MARKUP.search(text):
+        raise InputError(
+            f"its caption holds markup or coordinates ({found[0]}), which would be scored as "
+            "words. Take them out, and give any boxes in the plain format of docs/comparing.md."
+        )
+    return text.strip()

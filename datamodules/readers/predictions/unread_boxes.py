@@ -1,0 +1,73 @@
+"""Refuses boxes under a key that is not read, so that none is dropped from a score in silence."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from groundtell.datamodules.readers.boxes.columns import box_columns
+from groundtell.datamodules.readers.containers.columns import Record
+from groundtell.datamodules.readers.containers.tables import column_name
+from groundtell.errors import InputError
+
+# Columns that hold what the system was given, or what it is scored against.
+NOT_OUTPUT = re.compile(
+    r"(gt|gold|groundtruth|true|truth|human|ref(erence|s|cap|$)|target|label$).*"
+    r"|.*(gt|references?|prompt|question|instruction|input|query)"
+)
+_NUMBER = r"\s*-?\d+(?:\.\d*)?\s*"
+BOX_MARKUP = re.compile(
+    rf"<(?:loc_?|patch_index_|bin_)?\d+>|<\|?(?:box|point)[^>]*>"
+    rf"|[\[(](?:{_NUMBER},){{3}}{_NUMBER}[\]);]|\({_NUMBER},{_NUMBER}\),\s*\({_NUMBER},{_NUMBER}\)"
+)
+_BOX_KEY = re.compile(r"box|rect(s|angles?)?$|coord|corners|xyxy|xywh|polygon|nounchunks")
+# Four numbers under one of these are no box.
+_OTHER_NUMBERS = re.compile(
+    r"bleu|score|prob|logit|conf|idx|index|indices|ids$|token|weight|att|shape|time"
+)
+
+
+def require_no_boxes(rows: Iterable[Record], read: Sequence[str] = ()) -> None:
+    """But for those in the columns that are `read`."""
+    for row in rows:
+        pairs = zip(row.written or row.columns, row.columns, row.values, strict=False)
+        if key := key_of_boxes({name: value for name, own, value in pairs if own not in read}):
+            raise InputError(f"{row.place}: {unread(key)}")
+
+
+def unread(key: str) -> str:
+    return (
+        f"has boxes under {key}, which task=score cannot read. Write them in the plain format of "
+        "docs/comparing.md. To score the captions alone, remove them."
+    )
+
+
+def key_of_boxes(fields: dict[str, Any]) -> str | None:
+    """The path to the first key, at any depth, that holds a box."""
+    if corners := box_columns(columns := tuple(map(_column, fields))):
+        return ", ".join(corners)
+    for (name, value), column in zip(fields.items(), columns, strict=True):
+        if not NOT_OUTPUT.fullmatch(column) and (inner := _within(value, column)) is not None:
+            return f"{name}{inner}"
+    return None
+
+
+_column = lru_cache(maxsize=1024)(column_name)
+
+
+def _within(value: Any, column: str) -> str | None:
+    """The rest of the path to a box, which is empty if `value` holds the box itself."""
+    if _BOX_KEY.search(column) and len(re.findall(r"\d+(?:\.\d+)?", str(value))) >= 4:
+        return ""
+    if isinstance(value, dict):
+        key = key_of_boxes(value)
+        return key and f".{key}"
+    if _OTHER_NUMBERS.search(column):
+        return None
+    if isinstance(value, str):
+        return "" if BOX_MARKUP.search(value) else None
+    if not isinstance(value, list):
+        return None
+    if len(value) == 4 and all(type(number) in (int, float) for number in value):
+        return ""
+    return next((path for item in value if (path := _within(item, column)) is not None), None)

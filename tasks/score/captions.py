@@ -1,0 +1,86 @@
+"""task=score for generated captions: the caption metrics and CHAIR."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from groundtell.datamodules.readers.boxes.instances import read_instance_classes
+from groundtell.datamodules.readers.captions.references import References
+from groundtell.datamodules.readers.predictions.formats import Predictions
+from groundtell.errors import InputError, examples
+from groundtell.metrics.base import percent
+from groundtell.metrics.captions import ReferenceSet
+from groundtell.metrics.chair import Chair
+from groundtell.metrics.text.suite import CaptionSuite
+from groundtell.provenance.conditions import chair_conditions
+from groundtell.storage.files import existing
+from groundtell.tasks.score.results import Scored
+from groundtell.tasks.score.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def score_captions(
+    scored: Scored, predictions: Predictions, references: References, settings: Settings
+) -> None:
+    texts = ReferenceSet({references.ids[key]: references.texts(key) for key in scored.keys})
+    captions = {references.ids[key]: predictions.captions[key] for key in scored.keys}
+    results = CaptionSuite(settings.scorer, **settings.scoring).score(texts, captions)
+    if results.scorer != settings.scorer:
+        reason = results.missing[0].partition(": ")[2]
+        raise InputError(f"scorer={settings.scorer} gave no scores: {reason} Or leave scorer= out.")
+    for line in results.missing:
+        log.warning(line)
+    if len(captions) == 1:  # CIDEr would be 0, whatever the caption
+        del results.overall["cider"], results.per_image["cider"]
+    scored.scores = percent(results.overall) | scored.scores
+    scored.per_image = results.per_image
+    scored.bleu_counts = dict(zip(captions, texts.bleu_counts([*captions.values()]), strict=True))
+
+
+def score_chair(
+    scored: Scored, predictions: Predictions, references: References, settings: Settings
+) -> None:
+    assert settings.instances
+    chair = Chair(existing(settings.synonyms, "synonyms") if settings.synonyms else None)
+    shown = _instances(existing(settings.instances, "instances"), scored, references, settings)
+    if unknown := {name for own in shown.values() for name in own} - chair.classes.keys():
+        raise InputError(
+            f"{settings.instances}: its classes {examples(sorted(unknown))} have no line of "
+            "synonyms. Give synonyms=FILE, with a line such as `dog, puppy` for each class."
+        )
+    end = "_unofficial" if chair.is_variant else ""
+    scored.invented = {}
+    for key, image in zip(scored.keys, scored.ids, strict=True):
+        texts = [caption.text for caption in references.captions[key]] or references.texts(key)
+        invented, named = chair.invented(predictions.captions[key], shown[image], texts)
+        counts = {f"chair_i{end}": [len(invented), named], f"chair_s{end}": [bool(invented), 1]}
+        scored.ratios.set([image], {name: np.c_[own] for name, own in counts.items()})
+        if invented:
+            scored.invented[image] = invented
+    scored.scores |= scored.ratios.scores()
+    scored.conditions |= chair_conditions(chair.classes, shown)
+    if not (chair.is_variant or chair.has_official_list):
+        scored.described = [
+            replace(score, label=f"{score.label}, custom word list", note="custom word list")
+            if score.name in ("chair_i", "chair_s")
+            else score
+            for score in scored.described
+        ]
+    if f"chair_i{end}" not in scored.scores:
+        log.warning("No chair_i%s: no caption names an object.", end)
+
+
+def _instances(
+    path: Path, scored: Scored, references: References, settings: Settings
+) -> dict[str, set[str]]:
+    """The classes that each scored image shows, by its id."""
+    shown = read_instance_classes(path, settings.problems(), references.names)
+    if absent := [references.ids[key] for key in scored.keys if key not in shown]:
+        raise InputError(
+            f"{path}: lacks {len(absent)} of the captioned images ({examples(absent)}). Give the "
+            "instances of the same split."
+        )
+    return {references.ids[key]: shown[key] for key in scored.keys}

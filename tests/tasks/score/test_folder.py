@@ -1,0 +1,75 @@
+"""task=score replaces only its own files, and records what it scored against."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from groundtell.datamodules.demo.module import write_demo_corpus
+from tests.support import read, write
+from tests.tasks.score.support import PIXELS, SCORE, TEXTS, WRITTEN, answer, boxed_references, rows
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def record(folder):
+    return yaml.safe_load(Path(folder, "config.yaml").read_text())["provenance"]
+
+
+@pytest.fixture
+def captions(cli):
+    write("r.json", TEXTS)
+    write("p.json", rows())
+
+
+@pytest.mark.parametrize("name", ["metrics.json", "per_class.json"])
+def test_a_users_file_of_the_same_name_stays(name, cli, captions):
+    Path("scored").mkdir()
+    write(f"scored/{name}", {"mine": 1})
+    assert name in cli.refuses(*SCORE)
+    assert [*files("scored").values()] == [b'{"mine": 1}']
+
+
+def test_scoring_again_replaces_its_own_files_alone(cli, captions):
+    cli(*SCORE)
+    mine = write("scored/details/per_image_notes.json", "mine")
+    boxed_references()
+    write("p.json", [answer(image) for image in (1, 2, 3)])
+    cli(*SCORE, *PIXELS)
+    assert Path(mine).exists() and not Path("scored/per_image.json").exists()
+
+
+def test_another_tasks_scores_stay(cli, captions, quick_run):
+    shutil.copytree(quick_run, "scored", ignore=shutil.ignore_patterns("*.ckpt", "wandb"))
+    before = read("scored/metrics.json")
+    assert "Choose another out=" in cli.refuses(*SCORE)
+    assert read("scored/metrics.json") == before
+
+
+def test_the_record_knows_its_inputs_by_content(cli, captions):
+    cli(*SCORE)
+    first = record("scored")
+    assert "groundtell.metrics.captions" in first["code"]["scores"]
+    respelled = {f"{image:03}.jpg": f"{text.title()}." for image, text in reversed(TEXTS.items())}
+    cli(*SCORE, f"references={write('other.json', respelled)}")
+    assert all(record("scored")[part] == first[part] for part in ("inputs", "conditions"))
+
+    write("r.json", TEXTS | {4: "a blue bus"})
+    write("p.json", rows(WRITTEN | {4: "a bus"}))
+    cli(*SCORE)
+    then, now = first["conditions"]["test"], record("scored")["conditions"]["test"]
+    assert [name for name in then if then[name] != now[name]] == ["reference captions"]
+    assert record("scored")["inputs"]["predictions"] != first["inputs"]["predictions"]
+
+
+def test_a_runs_data_gives_the_runs_conditions(cli, quick_run):
+    write_demo_corpus(Path("demo.h5"), {"train": 40, "val": 9, "test": 7})
+    run = record(quick_run)["conditions"]["test"]
+    command = (*SCORE, f"predictions={quick_run}/grounding_test_generated.json")
+    cli(*command, "references=demo.h5")
+    assert record("scored")["conditions"] == {"test": run} and len(run) == 6
+    cli(*command, f"references={quick_run}/details/references_test.json")
+    assert record("scored")["conditions"]["test"].items() <= run.items()
