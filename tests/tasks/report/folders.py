@@ -37,7 +37,8 @@ def copy_run(run, folder, seed=None, edit=None):
     slow = shutil.ignore_patterns("logs", "phrases_*", "gallery_*", "*.ckpt")
     shutil.copytree(run, folder, ignore=slow)
     config = yaml.safe_load((path := Path(folder, "config.yaml")).read_text("utf-8"))
-    config["seed"] = seed or config["seed"]
+    if seed:
+        config["seed"] = seed
     if edit:
         edit(config)
     path.write_text(yaml.safe_dump(config, sort_keys=False))
