@@ -69,7 +69,8 @@ def test_weights_are_not_loaded_under_code_that_reads_them_otherwise(corpus, tmp
     stored = fitted(CaptionerModule(data.info, network_class=UpDown, **SIZES), data, path)
     stored["groundtell"]["network_code"] = {"groundtell.networks.updown": "as it was"}
     torch.save(stored, path)
-    assert CaptionerModule.load_from_checkpoint(path).initialised
+    unchanged = CaptionerModule.load_from_checkpoint(path).state_dict()
+    torch.testing.assert_close(unchanged, stored["state_dict"])
     monkeypatch.setattr(UpDown, "embed", lambda self, words: -self.embedding(words))
     with pytest.raises(InputError, match="model.ckpt"):
         CaptionerModule.load_from_checkpoint(path)

@@ -7,9 +7,9 @@ import h5py
 import pytest
 import torch
 import yaml
-from filelock import FileLock
 
 from groundtell.datamodules.corpus import Corpus
+from groundtell.storage.outputs import claim
 from tests.models import EXHAUSTIVE
 from tests.support import (
     QUICK,
@@ -97,7 +97,7 @@ def test_another_runs_folder_is_refused_and_left_alone(cli, corpus):
     cli(*on(corpus), "evaluate_on=[]", "out=run")
     before = {path: path.read_bytes() for path in Path("run").glob("[a-z]*.*")}
     assert "seed was 1, is 2" in cli.refuses(*on(corpus), "seed=2", "out=run")
-    with FileLock("run/.lock"):
+    with claim(Path("run"), "train", []):
         assert "using it now" in cli.refuses(*on(corpus), "out=run")
     assert {path: path.read_bytes() for path in before} == before
 
