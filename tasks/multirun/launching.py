@@ -101,7 +101,7 @@ def _for_search(composed: Composed, arguments: Sequence[Argument]) -> list[Argum
     sweeper.direction = direction
     # Optuna names each setting as it is written here.
     own = [
-        a._replace(prefix="") if a.is_value and has(settings.config, a.key) else a
+        a._replace(prefix="") if a.is_sweep() and has(settings.config, a.key) else a
         for a in arguments
     ]
     return [*(a for a in own if a.key != "evaluate_on"), Argument("evaluate_on", "[val]", "++")]
