@@ -7,11 +7,13 @@ from groundtell.provenance.record import record_in
 from groundtell.reports.about import weights_digest
 from groundtell.reports.model_card import model_card, scores_belong
 from groundtell.reports.runs import Run
-from groundtell.settings import RequiredPath
+from groundtell.settings import Node, RequiredPath
+from groundtell.settings.dotted import get
 from groundtell.storage.checkpoint import KEY, header, load_trained, read_checkpoint, weights_file
 from groundtell.storage.exports import CARD, FILES, is_export, read_export, write_export
 from groundtell.storage.files import read_text
 from groundtell.storage.outputs import Output, claim
+from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.settings import CheckpointSettings
 from groundtell.tasks.training.lineage import Lineage
 
@@ -46,7 +48,7 @@ def run(settings: Settings) -> None:
             network.state_dict(),
         )
 
-        run, is_best = Run(file.parent), file.name == "best.ckpt"
+        run, is_best = Run(file.parent), _is_best_of_its_folder(file, stored)
         card = model_card(network, info, record, run, is_best)
         # An export has its scores in its card alone.
         if source.is_dir() and (source / CARD).is_file():
@@ -56,6 +58,14 @@ def run(settings: Settings) -> None:
         write_export(folder, described, weights, card)
     size = sum((folder / name).stat().st_size for name in FILES)
     print(f"Saved: {folder} ({size / 1e6:.1f} MB)")
+
+
+def _is_best_of_its_folder(file: Path, config: Node) -> bool:
+    """It may have been copied there from another run."""
+    if file.name != "best.ckpt" or not (file.parent / "metrics.json").is_file():
+        return False
+    run = stored_config(file.parent)
+    return all(get(run, key) == get(config, key) for key in ("seed", "model", "provenance.inputs"))
 
 
 def _holds(output: Output, weights: str) -> bool:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from importlib import import_module
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
@@ -64,7 +64,7 @@ class Setting:
     annotation: Any = Any
     default: Any = None
 
-    @property
+    @cached_property
     def marks(self) -> list[Any]:
         return [mark for _, marks in _options(self.annotation) for mark in marks]
 

@@ -56,6 +56,10 @@ def config(stored: Mapping[str, Any]) -> Node:
         node["_target_"] = _MOVED_CALLBACKS.get(node["_target_"], node["_target_"])
     if known["format"] == 1 and new.get("task") == "train":
         new = {"optimizer": {"_target_": "torch.optim.Adam"}, "stages": _stages(new)} | new
+    if known["format"] == 1 and "callbacks" in new:  # it adds scores and changes none
+        new["callbacks"].setdefault(
+            "phrases", {"_target_": "groundtell.callbacks.phrases.PhraseEvaluation"}
+        )
     repeats = known.pop("repeats", _REPEATS_IN_FORMAT_1).items()
     known["interpolations"] = {
         key: f"${{{source}}}"

@@ -3,6 +3,7 @@
 import re
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from hydra._internal.utils import get_args_parser
@@ -44,10 +45,7 @@ class Argument(NamedTuple):
 
     def parsed(self) -> Override | None:
         """None where Hydra's grammar has no reading of it."""
-        try:
-            return OverridesParser.create().parse_overrides([str(self)])[0]
-        except HydraException:
-            return None
+        return _parsed(str(self))
 
     def is_sweep(self) -> bool:
         return (parsed := self.parsed()) is not None and parsed.is_sweep_override()
@@ -71,6 +69,14 @@ class Argument(NamedTuple):
 
     def as_text(self) -> "Argument":
         return self._replace(text=quoted(self.text or ""))
+
+
+@cache
+def _parsed(override: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except HydraException:
+        return None
 
 
 def quoted(text: str) -> str:

@@ -1,6 +1,5 @@
 """Composes a config with Hydra, from arguments or from a stored run."""
 
-import copy
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from importlib.resources import files
 from pathlib import Path
 
 from hydra import version
@@ -18,7 +18,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
 
 from groundtell.errors import InputError, nearest
@@ -28,11 +28,12 @@ from groundtell.settings.schema import Schema
 from groundtell.storage.files import existing
 from groundtell.storage.run_folder import read_config
 from groundtell.tasks.cli.arguments import Argument
-from groundtell.tasks.cli.interpolations import TABLES, escaped, plain, referrers, unresolved
+from groundtell.tasks.cli.interpolations import escaped, plain, referrers, unresolved
 from groundtell.tasks.settings import SweepChoice, TaskSettings
 
 STORED = "stored"  # the option of the group `task` that from_config= stands for
 _REPLACEABLE = ("logger", "losses", "optimizer", "scheduler")  # groups that fill one root key
+_USERS_FOLDERS = ("command-line", "hydra.searchpath")  # as Hydra names their providers
 _REMOVABLE = ("callbacks", "trainer", "metrics")
 
 
@@ -70,11 +71,11 @@ class Composer:
         version.setbase("1.3")
         setup_globals()
         path = create_config_search_path("pkg://groundtell.conf")
-        self._groups = ConfigLoaderImpl(path).list_groups("")
         if config_dir:
             place = f"file://{existing(config_dir, '--config-dir').resolve()}"
             path.prepend("command-line", place, SearchPathQuery(provider="schema"))
         self.loader, self.config_name = ConfigLoaderImpl(path), config_name
+        self._groups = self.loader.list_groups("")
 
     def options(self, group: str) -> list[str]:
         return [name for name in self.loader.get_group_options(group) if name != STORED]
@@ -87,12 +88,14 @@ class Composer:
         if argument.prefix == "~" or argument.is_hydras:
             return argument
         group = argument.key.partition("@")[0]
-        if "." in group or str(argument.text).startswith("{") or not self.options(group):
+        is_group = group.partition("/")[0] in self._groups and self.options(group)
+        if not is_group or str(argument.text).startswith("{"):
             return argument._replace(prefix="++")
         if argument.is_sweep() and not re.match(r"glob\(|.*/", str(argument.text)):
             for option in {*map(str, argument.values())} - {"null", *self.options(group)}:
                 raise _no_such_option(group, option, self.options(group))  # before any job starts
-        return argument._replace(prefix="") if argument.key in self._groups else argument
+        is_ours = files("groundtell.conf").joinpath(argument.key).is_dir()  # so in the defaults
+        return argument._replace(prefix="") if is_ours else argument
 
     def compose(self, *arguments: str | Argument) -> "Composed":
         """An `Argument` is normalised already. One with several values is not applied."""
@@ -109,8 +112,9 @@ class Composer:
                 self.config_name, [*map(str, readable)], RunMode.MULTIRUN
             )
         composed = Composed(self, config, readable, config.hydra.runtime.choices)
+        values = plain(config, False)
         for place, argument in enumerate(arguments):
-            if argument.is_value and not argument.is_plain() and _is_text(argument, config):
+            if argument.is_value and not argument.is_plain() and _is_text(argument, values):
                 composed.arguments[place] = argument.as_text()
                 OmegaConf.update(
                     config, argument.key, escaped(argument.text), merge=False, force_add=True
@@ -132,9 +136,9 @@ class Composer:
         return Argument("task", STORED)
 
 
-def _is_text(argument: Argument, config: DictConfig) -> bool:
+def _is_text(argument: Argument, values: Node) -> bool:
     """Whether what was typed is a path, whatever Hydra's grammar makes of its characters."""
-    is_path, text = _is_path(argument.key, config), argument.text or ""
+    is_path, text = _is_path(argument.key, values), argument.text or ""
     if is_path and not text:
         raise InputError(f"{argument.key}= is empty. Give a path.")
     if is_path is False and not argument.parsed():
@@ -147,10 +151,7 @@ def _is_text(argument: Argument, config: DictConfig) -> bool:
     return is_path
 
 
-def _is_path(name: str, config: DictConfig) -> bool | None:
-    values = plain(
-        OmegaConf.masked_copy(config, [str(k) for k in config if k not in TABLES]), False
-    )
+def _is_path(name: str, values: Node) -> bool | None:
     if name.partition(".")[0] in SweepChoice.model_fields:
         return name != "rows"
     names = [name, *referrers(values).get(name, [])]
@@ -178,12 +179,6 @@ class Composed:
         for argument in filter(Argument.is_sweep, self.arguments):
             raise InputError(f"{argument.key}={argument.text} gives several values. {remedy}.")
 
-    def task_config(self, *without: str) -> DictConfig:
-        """A copy without Hydra's own keys."""
-        keys = [str(key) for key in self.config if key not in ("hydra", "provenance", *without)]
-        with open_dict(own := copy.deepcopy(OmegaConf.masked_copy(self.config, keys))):
-            return own
-
     @cached_property
     def files(self) -> list[tuple[str, bool, Node]]:
         """Each file behind the config: its name, whether it is a user's, and its dotted keys."""
@@ -199,7 +194,7 @@ class Composed:
             file = repository.load_config(name := str(entry.config_path))
             assert file is not None
             keys = dict(leaves(OmegaConf.to_container(file.config), entry.package or ""))
-            found.append((name, file.path.startswith("file://"), keys))
+            found.append((name, file.provider.startswith(_USERS_FOLDERS), keys))
         return found
 
     @property

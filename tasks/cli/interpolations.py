@@ -1,7 +1,7 @@
 """Resolves a config, and keeps its interpolations, such as `${seed}`, for when a key changes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -25,8 +25,12 @@ def escaped(value: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
-def plain(config: DictConfig, resolve: bool) -> Node:
-    values = OmegaConf.to_container(config, resolve=resolve)
+def plain(config: DictConfig, resolve: bool, without: Collection[str] = ()) -> Node:
+    """As dicts and lists, without the tables."""
+    own = OmegaConf.masked_copy(
+        config, [str(key) for key in config if key not in ("hydra", *without)]
+    )
+    values = OmegaConf.to_container(own, resolve=resolve)
     assert isinstance(values, dict)
     return {str(key): value for key, value in values.items() if key not in TABLES}
 
@@ -50,15 +54,15 @@ def referrers(unresolved: Node) -> dict[str, list[str]]:
     return found
 
 
-def resolved(config: DictConfig, provenance: Node) -> Node:
+def resolved(config: DictConfig, provenance: Node, without: Collection[str] = ()) -> Node:
     """Its `provenance` has the interpolations that refer to nothing but the result's own keys."""
     try:
-        values = plain(config, True)
+        values = plain(config, True, without)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}. Correct it.") from None
     kept = {
         key: value
-        for key, value in leaves(plain(config, False))
+        for key, value in leaves(plain(config, False, without))
         if (names := names_in(value, key)) and all(has(values, name) for name in names)
     }
     return values | {"provenance": provenance | {"interpolations": kept}}

@@ -4,8 +4,6 @@ range are refused before any work."""
 from collections.abc import Collection, Sequence
 from typing import NoReturn
 
-from omegaconf import OmegaConf
-
 from groundtell.errors import InputError, nearest
 from groundtell.settings import Node
 from groundtell.settings.dotted import leaves, within
@@ -25,14 +23,12 @@ class UnreadKey(InputError):
 
 def validated(composed: Composed, without: Collection[str] = ()) -> TaskSettings:
     """`without` are root keys that have been dealt with."""
-    config = composed.task_config(*without)
-    chosen = {g: composed.choices[g] for g in ("model", "data", "size") if composed.choices.get(g)}
-    stored = composed.config.get("provenance", OmegaConf.create()) if composed.is_stored else {}
-    known = {"chosen": chosen} | {
-        k: v for k, v in plain(OmegaConf.create(stored), True).items() if v
-    }
-    values = resolved(config, known)
-    keys = _Check(composed, values, referrers(plain(config, False))).keys()
+    config, choices = composed.config, composed.choices
+    known: Node = {"chosen": {g: choices[g] for g in ("model", "data", "size") if choices.get(g)}}
+    if composed.is_stored:
+        known |= {key: value for key, value in plain(config.provenance, True).items() if value}
+    values = resolved(config, known, without)
+    keys = _Check(composed, values, referrers(plain(config, False, without))).keys()
     for part in (key.part for key in keys if hasattr(key.part, "check_config")):
         part.check_config(values)  # what only several keys together show
     return settings_class(values["task"]).validated(values, keys)

@@ -69,10 +69,8 @@ def _listed(composed: Composed, key: str) -> list[object] | None:
 
 
 def _choice(composed: Composed) -> SweepChoice:
-    own = plain(
-        composed.task_config(*(str(k) for k in composed.config if k not in ("sweep", "corpora"))),
-        True,
-    )
+    others = [str(key) for key in composed.config if key not in ("sweep", "corpora")]
+    own = plain(composed.config, True, others)
     if isinstance(own["sweep"], list):
         own["sweep"] = ",".join(own["sweep"])
     return SweepChoice.of(own | {"rows": _listed(composed, "rows")})
