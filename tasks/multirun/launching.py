@@ -19,7 +19,7 @@ from groundtell.storage.outputs import Output
 from groundtell.tasks.cli.arguments import Argument, quoted
 from groundtell.tasks.cli.composing import Composed, refusals_of_hydra
 from groundtell.tasks.cli.console import plain_errors
-from groundtell.tasks.cli.interpolations import escaped, plain
+from groundtell.tasks.cli.interpolations import escaped
 from groundtell.tasks.cli.validation import validated
 from groundtell.tasks.multirun import launchers
 from groundtell.tasks.multirun.folder import HYDRAS_FILES, claimed, failed_jobs_reported
@@ -109,15 +109,13 @@ def _for_search(composed: Composed, arguments: Sequence[Argument]) -> list[Argum
 
 def _trainers(composed: Composed) -> list[Node]:
     """The trainer settings among a multirun's jobs, as far as a launcher needs them."""
-    trainer = plain(composed.config.trainer, True)
-    swept = [
-        a
-        for a in composed.arguments
-        if a.key in ("trainer.devices", "trainer.num_nodes") and a.is_sweep()
-    ]
-    for argument in swept:
-        trainer[argument.key.partition(".")[2]] = argument.values()[0]
-    return [trainer, *(trainer | {a.key.partition(".")[2]: v} for a in swept for v in a.values())]
+    typed = {argument.key: argument for argument in composed.arguments if argument.is_sweep()}
+
+    def counts(key: str) -> list[object]:
+        swept = typed.get(f"trainer.{key}")
+        return swept.values() if swept else [composed.config.trainer.get(key, 1)]
+
+    return [{"devices": d, "num_nodes": n} for d in counts("devices") for n in counts("num_nodes")]
 
 
 @contextmanager

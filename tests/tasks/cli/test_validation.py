@@ -36,7 +36,10 @@ from groundtell.tasks.cli.composing import Composer
         ("optim.lr=nan", "above 0"),
         ("monitor=test/cider", "validation or training metric"),
         ("monitor=val/cidr", "val/cider"),
-        ("trainer.accelerator=abacus", "abacus"),
+        (
+            "trainer.accelerator=abacus data.train_images=2 data.val_images=2 data.test_images=1",
+            "abacus",
+        ),
         ("data=corpus", "data.path is required"),
         ("data.path=x.h5", "Add data=corpus"),
         ("data=coco data.path=x.h5", "x.h5: no such file"),

@@ -121,7 +121,7 @@ def test_a_sweep_outlives_a_failure_then_finishes_only_what_is_left(cli, corpus,
     scores = [read(f"my runs, é/elbo-seed{s}/metrics.json")["val/box_acc/prior"] for s in (1, 2)]
     assert float(found["ELBO (λ = 1, β = 1)", "Prior"]["mean"]) == pytest.approx(sum(scores) / 2)
     assert found["ELBO (λ = 1, β = 1)", "Prior"]["published_on_other_data"] == "True"
-    assert found["Baseline: largest region", "Prior"]["mean"]
+    assert found["Training-free: largest region", "Prior"]["mean"]
 
     before = Path("my runs, é/sweeps.json").read_bytes()
     assert "optim.lr was 0.003" in cli.refuses(*run, "seed=1,3", "optim.lr=0.1")

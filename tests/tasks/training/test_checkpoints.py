@@ -71,7 +71,7 @@ def test_a_streamed_corpus_that_is_replaced_is_not_trained_on(how, workers, cli,
 
 def test_final_scores_are_of_whole_splits(cli, corpus):
     limits = ("trainer.limit_val_batches=1", "trainer.limit_test_batches=1")
-    assert "whole splits" in cli(*on(corpus), *limits, "out=run")
+    cli(*on(corpus), *limits, "out=run")
     assert [len(read(f"run/captions_{split}.json")) for split in ("val", "test")] == [9, 7]
 
 

@@ -43,7 +43,7 @@ def test_the_offline_files_hold_what_the_dashboard_reads(cli, corpus):
             assert any({key, panel.x} <= row.keys() for row in first.history + second.history), key
 
     (rows,) = table.files.glob("media/table/table*.json")
-    assert "Baseline: label match" in json.dumps(read(rows))
+    assert "Training-free: label match" in json.dumps(read(rows))
     (captions,) = map(json.loads, first.artifact_texts("captions.table"))
     (entry, _), (row, _) = read("runs/a-seed1/details/gallery_test.json"), captions["data"]
     word = next(word for word in entry["given"]["posterior"] if word["groundable"])
