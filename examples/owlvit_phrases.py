@@ -2,8 +2,9 @@
 
     python owlvit_phrases.py corpus.h5 owlvit.jsonl
 
-The detector is told each phrase, and never its true box. Its boxes are centres and sides, as shares
-of the picture: score them with box_format=cxcywh box_scale=1.
+The detector is told each phrase, and never its ground-truth box. Its boxes are centres and sides,
+as shares of the picture: score them with box_format=cxcywh box_scale=1. An image whose picture the
+corpus lacks gets no rows, and task=score then needs partial=true.
 """
 
 import json

@@ -11,7 +11,7 @@ from typing import Any
 from groundtell.metrics.captions import BLEU_NAMES, CaptionScores, ReferenceSet, Scored, regroup
 from groundtell.metrics.text.java import Java, ScorerUnavailable, jar_folder, one_line
 from groundtell.metrics.text.spice_models import find_spice_models
-from groundtell.text.ptb import tokenize_all
+from groundtell.text.ptb import officially_broken, tokenize_all
 
 SPICE_JAVA_VERSIONS = range(8, 15)  # it needs the JavaScript engine that Java 15 dropped
 
@@ -19,6 +19,10 @@ SPICE_JAVA_VERSIONS = range(8, 15)  # it needs the JavaScript engine that Java 1
 def java_tokenize(captions: Sequence[str], java: Java) -> list[str]:
     from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS, STANFORD_CORENLP_3_4_1_JAR
 
+    if word := officially_broken(captions):
+        raise ScorerUnavailable(
+            f"Java's tokeniser would cut {word} into fragments. Use scorer=groundtell."
+        )
     jar = jar_folder("tokenizer") / STANFORD_CORENLP_3_4_1_JAR
     with tempfile.TemporaryDirectory(prefix="groundtell-") as scratch:
         path = Path(scratch, "captions.txt")

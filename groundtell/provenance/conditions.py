@@ -36,7 +36,7 @@ _DEPENDENCIES = {
 
 
 class ScoredData(Protocol):
-    """A datamodule. Its `scoring_references(split)` and `phrases()` count too, if it has them."""
+    """A datamodule. Its `scoring_references`, `phrases` and `scoring_info` are optional."""
 
     info: CorpusInfo
 
@@ -62,7 +62,8 @@ def conditions_of(
         references = {image: references[image] for image in images}
     texts = data.scoring_references(split) if hasattr(data, "scoring_references") else {}
     phrases = data.phrases() if hasattr(data, "phrases") else None
-    return conditions(references, texts, phrases, data.info.classes, scorer)
+    classes = getattr(data, "scoring_info", data.info).classes
+    return conditions(references, texts, phrases, classes, scorer)
 
 
 def conditions(

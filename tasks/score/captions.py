@@ -30,7 +30,7 @@ def score_captions(
     results = CaptionSuite(settings.scorer, **settings.scoring).score(texts, captions)
     if results.scorer != settings.scorer:
         reason = results.missing[0].partition(": ")[2]
-        raise InputError(f"scorer={settings.scorer} gave no scores: {reason} Or leave scorer= out.")
+        raise InputError(f"scorer={settings.scorer} gave no scores: {reason}")
     for line in results.missing:
         log.warning(line)
     if len(captions) == 1:  # CIDEr would be 0, whatever the caption

@@ -8,6 +8,7 @@ from groundtell.datamodules.readers.predictions.formats import Predictions
 from groundtell.errors import InputError, examples
 from groundtell.tasks.score.settings import Settings
 from groundtell.text import split_words
+from groundtell.text.words import require_spaced
 
 _COPIED_SHARE = 0.9  # no captioner repeats a reference so often
 _BEYOND_CHANCE = 20  # images; a few captions may all equal a reference
@@ -41,6 +42,8 @@ def require_generated_captions(
             f"of its images ({examples(lacking)}). Add a row for each, if need be with an empty "
             "caption, or score the two kinds of row as two files."
         )
+    require_spaced(captions.values(), settings.predictions)
+    require_spaced([t for key in captions for t in references.texts(key)], settings.references)
     if predictions.said_to_be_generated or settings.prediction_column:
         return
     copies = sum(

@@ -35,7 +35,7 @@ def read_inputs(settings: Settings) -> tuple[Predictions, References]:
         settings.prediction_column,
     )
     references = read_references(
-        existing(settings.references, "references"), CaptionOptions.of(dict(settings))
+        existing(settings.references, "references"), CaptionOptions.of(settings)
     )
     if settings.splits:
         listed, splits = read_split_lists(existing(settings.splits, "splits"), problems)
@@ -46,7 +46,7 @@ def read_inputs(settings: Settings) -> tuple[Predictions, References]:
         for split in ([settings.split] if settings.split else SPLITS)
     )
     joined = problems.join(
-        references.names, predictions.roster.names, settings.predictions, "predictions", wholes
+        references.names, predictions.id_index.names, settings.predictions, "predictions", wholes
     )
     return predictions.rekeyed(joined.pairs), references
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from groundtell.data.identity import Names, Roster
+from groundtell.data.identity import IdIndex, Names
 from groundtell.datamodules.readers.containers.documents import field, optional_list, whole_number
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
@@ -11,7 +11,7 @@ from groundtell.storage.files import read_json
 
 def read_instance_classes(path: Path, problems: Problems, names: Names) -> dict[str, set[str]]:
     """By the keys of `names`."""
-    document, roster, found = read_json(path), Roster(), dict[str, set[str]]()
+    document, index, found = read_json(path), IdIndex(), dict[str, set[str]]()
     with problems.at(str(path)):
         records, listed = (field(document, key, list) for key in ("annotations", "categories"))
         classes = {
@@ -19,11 +19,11 @@ def read_instance_classes(path: Path, problems: Problems, names: Names) -> dict[
         }
     for number, image in enumerate(optional_list(document, "images", path), 1):
         with problems.at(f"{path}, image {number}"):
-            found[roster.add(field(image, "id"), file_name=image.get("file_name"))] = set()
+            found[index.add(field(image, "id"), file_name=image.get("file_name"))] = set()
     for number, record in enumerate(records, 1):
         with problems.at(f"{path}, annotation {number}"):
             if (kind := whole_number(field(record, "category_id"), "category_id")) not in classes:
                 raise InputError(f"category {kind} has no name. Add it to categories.")
-            found.setdefault(roster.add(field(record, "image_id")), set()).add(classes[kind])
-    pairs = problems.join(names, roster.names, path, "instances").pairs
+            found.setdefault(index.add(field(record, "image_id")), set()).add(classes[kind])
+    pairs = problems.join(names, index.names, path, "instances").pairs
     return {pairs[key]: own for key, own in found.items() if key in pairs}

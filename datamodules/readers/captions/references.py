@@ -63,10 +63,10 @@ def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> Referen
         found.sizes = OnDemand(
             found.ids, lambda key: corpus.known_size(corpus.positions[found.ids[key]])
         )
-        found.classes = corpus.info.classes
+        found.classes = corpus.classes
         return found
     written = read_captions(path, Problems(for_scoring=True), options=options)
-    found = References({}, {}, {}, written.roster.names)
+    found = References({}, {}, {}, written.id_index.names)
     for key, image in written.images.items():
         if image.split:
             found.splits[key] = image.split

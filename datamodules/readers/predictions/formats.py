@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from groundtell.data.identity import Roster
+from groundtell.data.identity import IdIndex
 from groundtell.datamodules.readers.captions.json_rows import document_rows
 from groundtell.datamodules.readers.containers.columns import Record, image_names
 from groundtell.datamodules.readers.containers.documents import is_box
@@ -59,12 +59,12 @@ class Predictions:
     repeated: list[str] = field(default_factory=list)  # ids that have the same prediction twice
     said_to_be_generated: bool = False  # by every row that has a caption
     other_columns: list[str] = field(default_factory=list)  # that could hold a system's output
-    roster: Roster = field(default_factory=Roster, repr=False)
+    id_index: IdIndex = field(default_factory=IdIndex, repr=False)
 
     def image(self, name: object, kind: str = "id", **others: object) -> str:
         """The key of an image, which is added if it is new."""
-        key = self.roster.add(name, kind, **others)
-        self.ids[key] = self.roster.id(key)
+        key = self.id_index.add(name, kind, **others)
+        self.ids[key] = self.id_index.id(key)
         return key
 
     def put(self, table: dict[K, V], at: K, value: V, key: str) -> None:
@@ -90,7 +90,7 @@ class Predictions:
             name: {keys.get(key, f"{key}//"): value for key, value in getattr(self, name).items()}
             for name in ("ids", "sizes", *_TABLES)
         }
-        return replace(self, roster=Roster(), **moved)
+        return replace(self, id_index=IdIndex(), **moved)
 
 
 def read_predictions(path: Path, given: bool = False, column: str | None = None) -> Predictions:

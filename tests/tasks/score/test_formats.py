@@ -102,3 +102,11 @@ def test_the_official_scorer_is_not_replaced_by_ours(cli):
     write("p.json", TEXTS)
     keys = f"references={write('r.json', COCO)}", "scorer=pycocoevalcap", "scoring.java=absent"
     assert "no Java was found" in cli.refuses(*SCORE, *keys)
+
+
+def test_text_that_a_tokeniser_cannot_split_is_refused(cli):
+    write("r.json", {1: "一只 狗 在 草地 上 跑", 2: "ನಾಯಿ ಓಡುತ್ತಿದೆ"})
+    write("p.json", {1: "一只狗在草地上跑", 2: "ನಾಯಿ"})
+    assert "p.json: 1 of 2 captions have no spaces" in cli.refuses(*SCORE)
+    write("p.json", {1: "一只 狗", 2: "ನಾಯಿ"})
+    assert "into fragments" in cli.refuses(*SCORE, "scorer=pycocoevalcap")
