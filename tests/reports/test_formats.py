@@ -76,6 +76,7 @@ def test_the_page_works_in_a_browser(report):
     assert events == [address]
 
 
+@pytest.mark.exhaustive
 def test_damaged_scores_count_as_a_failed_run(report, cli):
     shutil.copytree(report, "copy")
     Path("copy/cvae-seed1/metrics.json").write_text('{"test/cider": 1')

@@ -21,10 +21,11 @@ def other_rate(config):
     config["optim"]["lr"] = 0.123
 
 
+EXHAUSTIVE = pytest.mark.exhaustive
 CHANGES = [
     (other_loss, "code=", "the code of groundtell.objectives.variational"),
-    (other_corpus, "corpus=012345", "the content of the corpus"),
-    (other_rate, "optim.lr=0.123", "optim.lr"),
+    pytest.param(other_corpus, "corpus=012345", "the content of the corpus", marks=EXHAUSTIVE),
+    pytest.param(other_rate, "optim.lr=0.123", "optim.lr", marks=EXHAUSTIVE),
 ]
 
 

@@ -80,6 +80,7 @@ def test_misses_are_counted_by_class_and_figures_come_in_three_formats(compared)
             assert (compared / f"report/figures/{name}.{kind}").read_bytes().startswith(start)
 
 
+@pytest.mark.exhaustive
 def test_sentences_are_chosen_by_image_or_by_kind(cli, compared, quick_run):
     shutil.copytree(quick_run, "run", ignore=shutil.ignore_patterns("logs"))
     command = ("task=report", "runs=run", f"pictures={compared}/demo.h5", "logger=csv")

@@ -19,6 +19,7 @@ def test_other_references_are_refused_though_the_images_are_the_same(cli):
     assert not Path("runs").exists()
 
 
+@pytest.mark.exhaustive
 def test_other_chair_lists_are_refused_only_where_chair_is_shown(cli):
     instances = {
         "images": [{"id": image} for image in CAPTIONS],
@@ -90,6 +91,7 @@ def older(cli):
         archive.extractall(filter="data")
 
 
+@pytest.mark.exhaustive
 def test_older_folders_are_compared_with_new_ones_and_shown_as_unknown(cli, older):
     for name, file in (("captions", "captions_val"), ("boxes", "grounding_val_prior")):
         given = f"predictions=evaluation/{file}.json", "references=corpus.h5", *NO_JAVA

@@ -3,9 +3,11 @@
 import shutil
 from pathlib import Path
 
+import pytest
 import torch
 
-from tests.support import NO_JAVA, QUICK, read, write
+from groundtell.datamodules.corpus_module import CorpusModule
+from tests.support import NO_JAVA, QUICK, on, read, write
 from tests.tasks.report.folders import REPORT, column, copy_run, rows_of, score_captions
 
 REASON = "trained on ground-truth boxes"
@@ -61,3 +63,16 @@ def test_a_model_card_has_only_the_scores_of_its_own_weights(cli, quick_run):
     torch.save(checkpoint, "run/best.ckpt")
     cli("task=export", "checkpoint=run", "out=other")
     assert "plain/cider" not in text("other/README.md")
+
+
+class FewerImages(CorpusModule):
+    def __init__(self, path, **loading):
+        super().__init__(path, **loading)
+        self.corpus.splits[self.corpus.images("test")[4:]] = -1
+
+
+@pytest.mark.exhaustive
+def test_a_datamodule_that_serves_part_of_a_split_is_marked(cli, corpus):
+    own = f"data._target_={__name__}.FewerImages", "evaluate_on=[test]"
+    assert "only 4 of the test split's 7 images" in cli(*on(corpus), *own, "out=run")
+    assert "only 4 of the test split" in text("run/report.html")

@@ -37,6 +37,7 @@ def test_other_files_stay_and_an_edited_report_is_the_users(cli, quick_run):
     assert Path("report.tex").read_text() == "polished"
 
 
+@pytest.mark.exhaustive
 def test_a_report_leaves_nothing_of_an_earlier_one(cli, quick_run):
     cli(*REPORT, f"runs={quick_run}", "examples=0", "out=out")
     written = {path for path in contents("out") if ".groundtell" not in path.parts}
