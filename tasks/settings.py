@@ -46,14 +46,14 @@ class TaskSettings(Section):
         """From a resolved config, and its `keys` if they are listed already."""
         settings = cls.of(config | {"config": config})
         identity = cls.identify(config, Schema(config, cls).keys() if keys is None else keys)
-        (settings := settings.model_copy(update={"identity": identity})).check()
+        (settings := settings.model_copy(update={"identity": identity})).require_buildable()
         return settings
 
     @classmethod
     def identify(cls, config: Node, keys: Iterable[Key]) -> Identity:
         return Identity(keys)
 
-    def check(self) -> None:
+    def require_buildable(self) -> None:
         """Refuses what only building the parts can show."""
 
 

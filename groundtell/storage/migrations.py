@@ -178,8 +178,12 @@ def _recognised(folder: Path, task: str, found: Sequence[str]) -> list[str]:
     if task == "report" and begins("report.csv", "sweep,table,split,", "\ufeffsweep,table,"):
         tables = ("captions.csv", "misses.csv")
         return apart_from(*(n for n in tables if not begins(n, "image,by,caption", "sweep,row,by")))
-    if task in ("bench", "check") and read_json(folder / f"{task}.json"):
-        return [*found] if f"{task}.txt" in found else []
+    if task in ("bench", "check"):
+        return (
+            [*found]
+            if {"hardware", "torch", "config"} <= read_json(folder / f"{task}.json").keys()
+            else []
+        )
     if task == "multirun" and found:
         record = "sweeps.json" in found and has(read_json(folder / "sweeps.json"), "sweeps")
         hydras = "multirun.yaml" in found and "app_name: groundtell" in read_text(

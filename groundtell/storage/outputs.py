@@ -7,10 +7,11 @@ task may write there. Each other line has a file that it wrote, with a digest of
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -25,40 +26,75 @@ _WITHOUT_DIGEST = re.compile(r".*\.(ckpt|h5|hdf5)|config\.yaml")
 _PARTIAL = re.compile(r"\.(.+)\.\d+\.partial")
 
 
+class _Listed(NamedTuple):
+    names: list[str]
+    digests: dict[str, set[str | None]]  # of each file's versions; None stands for any content
+
+
+def _read_list(path: Path) -> _Listed:
+    digests: dict[str, set[str | None]] = {}
+    try:
+        # A kill may have cut the last line short.
+        head, *lines = (json.loads(line) for line in files.read_text(path).split("\n")[:-1])
+        if not (newer := head["format"] > VERSION):
+            for line in lines:
+                digests.setdefault(line["file"], set()).add(line["digest"])
+            if not any(".." in Path(name).parts or Path(name).is_absolute() for name in digests):
+                return _Listed([*map(str, head["names"])], digests)
+    except (ValueError, KeyError, TypeError):
+        newer = False
+    if newer:
+        raise InputError(f"{path}: written by a newer groundtell. Upgrade groundtell.")
+    raise InputError(f"{path}: this list of written files is damaged. Choose another out=.")
+
+
+def _is_held(listing: Path) -> bool:
+    try:
+        with FileLock(listing.with_suffix(".lock"), timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
 class Output:
     """A task's files in a folder. `names` are glob patterns for all that it may write there."""
 
     def __init__(self, folder: Path, task: str, names: Sequence[str]) -> None:
         self.folder, self.task, self.names = folder.expanduser().resolve(), task, [*names]
-        self.list = self.folder / LISTS / f"{task}.jsonl"
+        self.listing = self.folder / LISTS / f"{task}.jsonl"
         self.written: set[str] = set()
-        self._digests: dict[str, set[str | None]] = {}  # None stands for any content
+        self._digests: dict[str, set[str | None]] = {}
 
     def require_free(self) -> None:
         """Refuses if anything that is not the task's own is in its way."""
-        for place in (self.folder, *self.folder.parents):
-            if place.exists() and not place.is_dir():
-                raise InputError(f"{place}: is a file, which stays. Give out= a folder.")
-        found = sorted({path for name in self.names for path in self.folder.glob(name)})
-        self._digests = self._read([*map(self._name, found)])
-        for other in self.list.parent.glob("*.jsonl"):
-            if other != self.list and {*_lines(other)[0]["names"]} & {*self.names}:
+        for place in self.listing.parents:
+            if os.path.lexists(place) and not place.is_dir():
+                raise InputError(f"{place}: is a file, which stays. Give out= another folder.")
+        for other in {*self.listing.parent.glob("*.jsonl")} - {self.listing}:
+            names, theirs = _read_list(other)
+            remains = any((self.folder / name).exists() for name in theirs)
+            if {*names} & {*self.names} and (remains or _is_held(other)):
                 raise InputError(
                     f"{self.folder}: holds the results of task={other.stem}, which stay. Choose "
                     "another out=."
                 )
-        folders = {above for name in self.names for above in Path(name).parents if above.name}
-        blocked = [p for f in folders for p in self.folder.glob(str(f)) if not p.is_dir()]
-        self._require_own([*blocked, *found])
+        found = self._matching(self.names)
+        if self.listing.is_file():
+            self._digests = _read_list(self.listing).digests
+        elif found:
+            own = written_before_lists(self.folder, self.task, [*map(self._name, found)])
+            self._digests = {name: {None} for name in own}
+        folders = {str(above) for name in self.names for above in Path(name).parents if above.name}
+        self._require_own(
+            [*(path for path in self._matching(folders) if not path.is_dir()), *found]
+        )
 
-    def _read(self, found: list[str]) -> dict[str, set[str | None]]:
-        if not self.list.is_file():
-            own = written_before_lists(self.folder, self.task, found) if found else []
-            return {name: {None} for name in own}
-        digests: dict[str, set[str | None]] = {}
-        for line in _lines(self.list)[1:]:
-            digests.setdefault(line["file"], set()).add(line["digest"])
-        return digests
+    def _matching(self, patterns: Iterable[str]) -> list[Path]:
+        """glob alone would pass over a link to nothing."""
+        found = {
+            path for name in patterns for path in (self.folder / name, *self.folder.glob(name))
+        }
+        return sorted(filter(os.path.lexists, found))
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
@@ -70,72 +106,56 @@ class Output:
 
     def _require_own(self, paths: Sequence[Path]) -> None:
         if foreign := [self._name(p) for p in paths if os.path.lexists(p) and not self._is_own(p)]:
-            why = "was changed since" if foreign[0] in self._digests else "was not written by"
-            command = f"task={self.task.split()[0]}" + (" wrote it" if "since" in why else "")
+            task = f"task={self.task.split()[0]}"
+            why = (
+                f"was changed since {task} wrote it"
+                if foreign[0] in self._digests
+                else f"was not written by {task}"
+            )
             raise InputError(
-                f"{self.folder}: {foreign[0]} {why} {command}, and so it stays. Choose another "
-                f"out=, or move away {examples(foreign)}."
+                f"{self.folder}: {foreign[0]} {why}, and so it stays. Choose another out=, or move "
+                f"away {examples(foreign)}."
             )
 
     def take(self, path: Path, content: Path | None = None) -> None:
         """Lists `path`, before `content` takes its place or another library writes it."""
+        if path == self.listing:
+            return
         self._require_own([path])
-        name = self._name(path)
+        self.written.add(name := self._name(path))
         digest = file_digest(content) if content and not _WITHOUT_DIGEST.fullmatch(name) else None
-        if not self.written:
-            self._save()
-        self.written.add(name)
         if digest not in self._digests.setdefault(name, set()):
             self._digests[name].add(digest)
-            with self.list.open("a") as file:
+            with self.listing.open("a") as file:
                 file.write(json.dumps({"file": name, "digest": digest}) + "\n")
 
     def own_files(self, patterns: Sequence[str]) -> list[Path]:
-        found = {path for pattern in patterns for path in self.folder.glob(pattern)}
-        return sorted(filter(self._is_own, found))
+        return [*filter(self._is_own, self._matching(patterns))]
 
     def remove(self, *paths: Path) -> None:
         """Deletes those of `paths` that are the task's own."""
         for path in filter(self._is_own, paths):
             path.unlink()
             del self._digests[self._name(path)]
-        if self.list.exists():
-            self._save()
-
-    def remove_earlier(self) -> None:
-        """Deletes what the task wrote here before, and has not written again."""
-        self.remove(*(self.folder / name for name in self._digests.keys() - self.written))
+        self._save()
 
     def _save(self) -> None:
         lines = [{"format": VERSION, "names": self.names}] + [
             {"file": name, "digest": digest}
             for name, digests in self._digests.items()
             for digest in digests
+            if (self.folder / name).exists()
         ]
-        files.write_text(self.list, "".join(json.dumps(line) + "\n" for line in lines))
+        files.write_text(self.listing, "".join(json.dumps(line) + "\n" for line in lines))
 
     def _remove_partial_files(self) -> None:
         """Those that a killed command left."""
-        for folder in {self.folder, *(self.folder / Path(name).parent for name in self._digests)}:
-            for path in folder.glob(".*.partial"):
-                meant = _PARTIAL.fullmatch(path.name)
-                if meant and any(map(path.with_name(meant[1]).match, self.names)):
-                    path.unlink()
-
-
-def _lines(path: Path) -> list[dict[str, str]]:
-    try:
-        # A kill may have cut the last line short.
-        head, *lines = (json.loads(line) for line in files.read_text(path).split("\n")[:-1])
-        newer, _ = head["format"] > VERSION, head["names"]
-        inside = all(".." not in Path(line["file"]).parts for line in lines if line["digest"] != "")
-    except (ValueError, KeyError, TypeError):
-        newer = inside = False
-    if newer:
-        raise InputError(f"{path}: written by a newer groundtell. Upgrade groundtell.")
-    if not inside or any(Path(line["file"]).is_absolute() for line in lines):
-        raise InputError(f"{path}: this list of written files is damaged. Choose another out=.")
-    return [head, *lines]
+        for path in self._matching(
+            {str(Path(name).with_name(".*.partial")) for name in self.names}
+        ):
+            meant = _PARTIAL.fullmatch(path.name)
+            if meant and any(map(path.with_name(meant[1]).match, self.names)):
+                path.unlink()
 
 
 @contextmanager
@@ -149,9 +169,8 @@ def claim(
     the task's earlier files that were not written again are deleted once the command succeeds.
     """
     output = Output(folder, task, names)
-    lock = FileLock(output.list.with_suffix(".lock"), timeout=-1 if wait else 0)
-    new_folders = list(takewhile(lambda place: not place.exists(), output.list.parents))
-    if new_folders:
+    lock = FileLock(output.listing.with_suffix(".lock"), timeout=-1 if wait else 0)
+    if new_folders := list(takewhile(lambda place: not place.is_dir(), output.listing.parents)):
         output.require_free()
     try:
         lock.acquire()
@@ -159,23 +178,23 @@ def claim(
         raise InputError(
             f"{output.folder}: another command is using it now. Wait, or choose another out=."
         ) from None
+    was_listed = output.listing.exists()
     try:
-        output.require_free()
-        output._remove_partial_files()
-        with files.watched(output.folder, lambda path, content: _take(output, path, content)):
+        with files.watched(output.folder, output.take):
+            output.require_free()
+            output._save()
+            output.require_free()  # another task may have begun at the same moment
+            output._remove_partial_files()
             yield output
-        if replaces:
-            output.remove_earlier()
+            if replaces:
+                output.remove(*(output.folder / n for n in output._digests.keys() - output.written))
     finally:
-        if output.written and not output._digests:
-            output.list.unlink(missing_ok=True)
-        if not output.list.exists():  # with nothing written, nothing stays
-            for remove in (Path(lock.lock_file).unlink, *(place.rmdir for place in new_folders)):
+        if not (was_listed or output.written & output._digests.keys()):  # so it leaves no trace
+            for remove in (
+                output.listing.unlink,
+                Path(lock.lock_file).unlink,
+                *(place.rmdir for place in new_folders),
+            ):
                 with suppress(OSError):
                     remove()
         lock.release()
-
-
-def _take(output: Output, path: Path, content: Path) -> None:
-    if path != output.list:
-        output.take(path, content)

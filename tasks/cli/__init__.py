@@ -61,7 +61,7 @@ def _run_once(composed: Composed) -> None:
             task = import_module(f"groundtell.tasks.{settings.task}")
             if hasattr(task, "placed"):  # its folder depends on what is stored
                 settings = task.placed(settings, composed)
-            task.run(settings if "settings" in task.run.__annotations__ else settings.config)
+            task.run(settings)
 
     config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
     callbacks.on_run_start(config=config)

@@ -64,8 +64,8 @@ class Argument(NamedTuple):
         text, parsed = self.text or "", self.parsed()
         if parsed is None or not text:
             return False
-        value = parsed.value()
-        return text == "null" or isinstance(value, QuotedString) or value == text == escaped(text)
+        is_quoted = text[0] == text[-1] and text[0] in "'\"" and not parsed.is_sweep_override()
+        return text == "null" or is_quoted or parsed.value() == text == escaped(text)
 
     def as_text(self) -> "Argument":
         return self._replace(text=quoted(self.text or ""))

@@ -74,7 +74,7 @@ class Settings(EvaluationSettings, Training):
         identity.extendable.add(f"stages.{last}.epochs")
         return identity
 
-    def check(self) -> None:
+    def require_buildable(self) -> None:
         if "_target_" not in self.data:
             raise InputError(
                 "data=stored needs a checkpoint. Train with data=corpus data.path=FILE."
