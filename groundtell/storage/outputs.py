@@ -144,7 +144,7 @@ class Output:
             {"file": name, "digest": digest}
             for name, digests in self._digests.items()
             for digest in digests
-            if (self.folder / name).exists()
+            if digest is None or (self.folder / name).exists()
         ]
         files.write_text(self.listing, "".join(json.dumps(line) + "\n" for line in lines))
 
