@@ -1,5 +1,6 @@
 """What readers hand to the corpus builder, whatever the file's format."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -15,6 +16,9 @@ from groundtell.datamodules.corpus import RegionSupervision
 from groundtell.errors import InputError
 from groundtell.text import checked_words, split_words
 from groundtell.text.words import composed
+
+# How Shikra, Kosmos-2, Florence-2, PaliGemma and Qwen-VL mark phrases and boxes inside a sentence.
+_MARKER = re.compile(r"</?(?:ph_st|ph_ed|phrase|ref|box|(?:loc|patch_index)_?\d+|\|\w+\|)>")
 
 
 class Problems:
@@ -109,6 +113,11 @@ class Caption:
             raise InputError(f"the caption is {str(text)[:40]}, not text. Write it as a string.")
         if for_scoring:
             return cls(text)
+        if marker := "<" in text and _MARKER.search(text):
+            raise InputError(
+                f"the caption has the marker {marker[0]}, which would become a word. Remove the "
+                "markers, and give the boxes as annotations=."
+            )
         line = storable(text)
         return cls(line, _split=(line, tokenizer, checked_words(line, tokenizer)))
 

@@ -17,7 +17,7 @@ from groundtell.data.info import NO_LABEL
 from groundtell.data.phrases import find_phrases
 from groundtell.data.pictures import PictureSource, open_picture
 from groundtell.data.regions import ImageRegions, check_boxes, stack_regions
-from groundtell.decoding.captions import write
+from groundtell.decoding.captions import generate
 from groundtell.decoding.grounded import GroundedPhrase, GroundedSentence
 from groundtell.decoding.pointing import Pointed, Pointer, PointingOptions
 from groundtell.decoding.prediction import Pointing
@@ -175,7 +175,7 @@ class Model:
         encoded, name = self.network.encode(regions), self.network.generated_alignment
         found: list[list[GroundedSentence]] = [[] for _ in images]
         wanted = beam_size, longest, bonus, options, n_best
-        for candidates, sentences, alignment in write(self.network, encoded, regions, *wanted):
+        for candidates, sentences, alignment in generate(self.network, encoded, regions, *wanted):
             pointed = self._pointer(self.pointing, alignment, regions, sentences.words)
             for b, own in enumerate(candidates):
                 for k, (ids, log_p, score) in enumerate(own):

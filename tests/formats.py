@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from PIL import Image
 
 from groundtell.datamodules.corpus import Corpus
 from groundtell.tasks import prepare
@@ -287,3 +288,29 @@ def gvd_bundle():
             [float(COUNTS[image]) for image in SHUFFLED],
         )
     return root
+
+
+def own_features(number):
+    """Three regions that no other number has."""
+    return np.random.default_rng(number).normal(size=(3, 5)).astype(np.float32)
+
+
+def collection(features, captions=None, sizes=True):
+    """The captions= and features= of any images. Both arguments are by the images' names."""
+    Path("collection.h5").unlink(missing_ok=True)  # a refusal's traceback may hold it open
+    with h5py.File("collection.h5", "w") as file:
+        file["image_ids"], file["features"] = [*map(str, features)], [*features.values()]
+        file["boxes"] = [BOXES[101] // 2] * len(features)
+        if sizes:
+            file["image_sizes"] = [SIZE if sizes is True else sizes] * len(features)
+    rows = captions or {name: f"a dog called {name}" for name in features}
+    return {"captions": write("collection.json", rows), "features": "collection.h5"}
+
+
+def splits_of(corpus):
+    names = ("train", "val", "test")
+    return {name: names[split] for name, split in zip(corpus.ids, corpus.splits, strict=True)}
+
+
+def noise(seed, size=SIZE):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 255, (*size[::-1], 3), np.uint8))

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from groundtell.acceleration.kernels import without_tf32
-from groundtell.acceleration.precision import Precision, round_linears, warn_if_emulated
+from groundtell.acceleration.precision import Precision, quantise_linears, warn_if_emulated
 from groundtell.data.info import CorpusInfo
 from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectors
@@ -92,8 +92,8 @@ class OwlVitExtractor(Extractor):
             raise InputError(f"extractor.projection must take {self.model}'s {width} values.")
         if torch.device(self.device).type == "cpu":
             warn_if_emulated(self.precision)
-        round_linears(network.float().owlvit.vision_model, self.precision)
-        round_linears(network.owlvit.text_model, "float32")
+        quantise_linears(network.float().owlvit.vision_model, self.precision)
+        quantise_linears(network.owlvit.text_model, "float32")
         return network.eval().to(self.device)
 
     @torch.no_grad()

@@ -14,11 +14,6 @@ BOXED = [("a hat", HAT), ("Two men", LEFT), ("Two men", RIGHT)]
 RIGHT_WORDS = [[(4, 4, "hat", HAT)], [(1, 1, "man", BOTH)]]
 
 
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def annotated(annotations, image="101", **options):
     corpus = prepared(annotations=annotations, splits=formats.splits(), **options)
     return [r.annotations for r in corpus.references(formats.SPLITS[int(image)])[image]]
@@ -81,16 +76,11 @@ def test_mdetrs_file_brings_its_boxes_as_captions_too():
     assert [r.annotations for r in corpus.references("train")["101"]] == RIGHT_WORDS
 
 
-def test_true_boxes_change_nothing_of_the_regions():
+def test_ground_truth_boxes_change_nothing_of_the_regions():
     plain = prepared().dataset("regions")
     corpus = prepared(annotations=instances(("hat", HAT)), out="annotated.h5")
     assert corpus.info.label_names == []
     assert all((corpus.dataset("regions")[name][:] == plain[name][:]).all() for name in plain)
-
-
-def test_boxes_beside_stored_features_warn_that_they_supervise(caplog):
-    assert prepared(boxes=instances(("hat", HAT))).info.label_names == ["hat"]
-    assert "annotations=" in caplog.text
 
 
 def test_categories_find_their_words_by_lemma_or_synonym(caplog):

@@ -1,6 +1,7 @@
 """Bad input names its file and row, and never costs an existing corpus."""
 
 import pickle
+import re
 import signal
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from groundtell.datamodules.corpus import Corpus
 from groundtell.errors import InputError
 from tests import formats
-from tests.formats import FEATURES, text, tsv_row
+from tests.formats import FEATURES, prepared, text, tsv_row
 
 NAN, HUGE = (np.full((1, 5), value, np.float32) for value in (np.nan, 1e6))
 BAD_ROWS = {
@@ -38,7 +39,7 @@ def good(cli):
         f"features={formats.hdf5()}",
         "min_count=1",
     )
-    cli(*arguments)
+    prepared()
     before = Path("corpus.h5").read_bytes()
     yield arguments
     assert Path("corpus.h5").read_bytes() == before
@@ -46,12 +47,11 @@ def good(cli):
 
 
 @pytest.mark.parametrize("problem", BAD_ROWS)
-def test_a_bad_feature_row_is_named_or_skipped(problem, cli, good):
+def test_a_bad_feature_row_is_named_or_skipped(problem, good):
     text("f.tsv", tsv_row(101) + BAD_ROWS[problem] + tsv_row(303) + tsv_row(404))
-    message = cli.refuses(*good, "features=f.tsv")
-    assert message.startswith("f.tsv, row 2")
-    assert problem in message
-    assert "f.tsv, row 2" in cli(*good, "features=f.tsv", "skip_bad=true", "out=rest.h5")
+    with pytest.raises(InputError, match=f"^f.tsv, row 2.*{re.escape(problem)}"):
+        prepared(features="f.tsv")
+    prepared(features="f.tsv", skip_bad=True, out="rest.h5")
     assert problem in Path("rest.h5.skipped.txt").read_text()
     assert Corpus("rest.h5").ids == ["101", "303", "404"]
 
@@ -123,9 +123,10 @@ def test_a_bad_feature_row_is_named_or_skipped(problem, cli, good):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_file_is_named(key, content, message, cli, good):
+def test_a_bad_file_is_named(key, content, message, good):
     Path("bad").write_bytes(content if isinstance(content, bytes) else content.encode())
-    assert message in cli.refuses(*good, f"{key}=bad")
+    with pytest.raises(InputError, match=re.escape(message)):
+        prepared(**{key: "bad"})
 
 
 @pytest.mark.parametrize(
@@ -141,8 +142,9 @@ def test_a_bad_file_is_named(key, content, message, cli, good):
         (None, formats.xml_object([1], ("left", 1, 3, 3)), "<xmin> is 'left'"),
     ],
 )
-def test_bad_entities_files(marked, objects, message, cli, good):
-    assert message in cli.refuses(*good, f"captions={formats.entities(marked, objects)}")
+def test_bad_entities_files(marked, objects, message, good):
+    with pytest.raises(InputError, match=re.escape(message)):
+        prepared(captions=formats.entities(marked, objects))
 
 
 class Trap:
@@ -160,6 +162,19 @@ def test_pickles_are_never_loaded(cli, good):
 
 def test_out_never_replaces_an_input(cli, good):
     assert "is no corpus" in cli.refuses(*good, "out=features.h5")
+
+
+def test_a_users_list_beside_the_corpus_stays(cli, good):
+    text("new.h5.skipped.txt", "my notes")
+    assert "new.h5.skipped.txt" in cli.refuses(*good, "out=new.h5")
+    assert Path("new.h5.skipped.txt").read_text() == "my notes"
+
+
+def test_the_list_of_skipped_rows_goes_once_nothing_is_skipped():
+    prepared(features=text("f.tsv", tsv_row(101) + "202\t64\t48\t1\n"), skip_bad=True)
+    assert Path("corpus.h5.skipped.txt").exists()
+    prepared()
+    assert not Path("corpus.h5.skipped.txt").exists()
 
 
 @pytest.mark.parametrize("room", [100, 3000, 12_000])

@@ -39,6 +39,7 @@ def last_box(model, scene, regions, worn):
     return model.ground(regions, f"a {scene.person.name} is wearing a {worn.name}").words[-1].box
 
 
+@pytest.mark.exhaustive
 def test_the_posterior_tells_hat_from_jacket(runs):
     model = groundtell.load(runs / "gvd_cvae")
     right = [
@@ -48,6 +49,7 @@ def test_the_posterior_tells_hat_from_jacket(runs):
     assert sum(right) > 0.9 * len(right) > 20
 
 
+@pytest.mark.exhaustive
 def test_soft_attention_cannot(runs):
     model = groundtell.load(runs / "soft_attention")
     assert {len({last_box(model, s, r, worn) for worn in s.worn}) for s, r in dressed_people()} == {
@@ -55,6 +57,7 @@ def test_soft_attention_cannot(runs):
     }
 
 
+@pytest.mark.exhaustive
 def test_the_posterior_grounds_better_than_the_prior_and_is_no_code(runs):
     scores = read(runs / "gvd_cvae/metrics.json")
     assert scores["val/box_acc/posterior"] > scores["val/box_acc/prior"] + 10
@@ -65,4 +68,4 @@ def test_the_seed_decides_the_set(tmp_path):
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
         write_demo_corpus(tmp_path / name, {"train": 4, "val": 2}, seed)
     a, b, c = (Corpus(tmp_path / name).fingerprint for name in "abc")
-    assert a == b != c
+    assert a == b == "e9d049f0e28a9136" != c  # stored runs go on by it

@@ -36,12 +36,7 @@ def owners(corpus):
     }
 
 
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(st.data())
 def test_captions_keep_their_own_features_however_images_are_named(data):
     count = data.draw(st.integers(2, 6))

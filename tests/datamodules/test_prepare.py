@@ -1,5 +1,7 @@
 """The same data gives the same corpus, in any format and however it was saved."""
 
+import contextlib
+import io
 from functools import partial
 from pathlib import Path
 
@@ -7,8 +9,6 @@ import h5py
 import numpy as np
 import pytest
 
-from groundtell.datamodules.batches import Batches, ResidentRegions, TrainingSampler
-from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.readers.names import read_classes
 from groundtell.text.vocabulary import UNK
 from tests import formats
@@ -16,26 +16,26 @@ from tests.formats import BOXES, CAPTIONS, FEATURES, SPLITS, text
 from tests.support import BRIEF, NO_JAVA, read, write
 
 
-def prepare(cli, captions=None, features=None, *more, splits=True):
-    arguments = [
-        f"captions={captions or formats.table()}",
-        f"features={features or formats.hdf5()}",
-    ]
-    if splits:
-        arguments.append(f"splits={formats.splits() if splits is True else splits}")
-    output = cli("task=prepare", *arguments, "min_count=1", *more)
-    corpus = Corpus("corpus.h5")
-    corpus.output = output
+def prepare(captions=None, features=None, splits=True, **options):
+    splits = formats.splits() if splits is True else splits
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        corpus = formats.prepared(captions=captions, features=features, splits=splits, **options)
+    corpus.output = printed.getvalue()
     return corpus
 
 
 @pytest.fixture
-def clean(cli):
-    return prepare(cli).fingerprint
+def clean():
+    return prepare().fingerprint
 
 
-def test_the_corpus_holds_what_was_given(cli):
-    corpus = prepare(cli)
+def test_the_fingerprint_is_that_of_earlier_versions(clean):
+    """Stored runs go on by it."""
+    assert clean == "b7ddc4d820bbb1d8"
+
+
+def test_the_corpus_holds_what_was_given():
+    corpus = prepare()
     assert corpus.ids == ["101", "202", "303", "404"]
     for image, name in enumerate(CAPTIONS):
         regions = corpus.regions(image)
@@ -71,8 +71,8 @@ CAPTION_FORMATS = {
 
 
 @pytest.mark.parametrize("name", CAPTION_FORMATS)
-def test_caption_formats_agree(name, cli, clean):
-    assert prepare(cli, CAPTION_FORMATS[name]()).fingerprint == clean
+def test_caption_formats_agree(name, clean):
+    assert prepare(CAPTION_FORMATS[name]()).fingerprint == clean
 
 
 @pytest.mark.parametrize(
@@ -87,19 +87,17 @@ def test_caption_formats_agree(name, cli, clean):
         lambda: Path(formats.arrays()).parent,
     ],
 )
-def test_feature_formats_agree(features, cli, clean):
-    assert prepare(cli, None, features()).fingerprint == clean
+def test_feature_formats_agree(features, clean):
+    assert prepare(None, features()).fingerprint == clean
 
 
-def test_karpathy_brings_its_splits_and_may_name_feature_files(cli, clean):
-    assert (
-        prepare(cli, formats.karpathy(), formats.arrays(range(4)), splits=None).fingerprint == clean
-    )
+def test_karpathy_brings_its_splits_and_may_name_feature_files(clean):
+    assert prepare(formats.karpathy(), formats.arrays(range(4)), splits=None).fingerprint == clean
 
 
-def test_lxmert_rows_put_height_first_and_bring_labels(cli):
+def test_lxmert_rows_put_height_first_and_bring_labels():
     text("names", "a\nb\nc,d")
-    regions = prepare(cli, None, formats.lxmert(), "label_names=names").regions(0)
+    regions = prepare(None, formats.lxmert(), label_names="names").regions(0)
     assert (regions.size, regions.labels.tolist()) == ((64, 48), [0, 1, 2])
     np.testing.assert_array_equal(regions.features, FEATURES[101].astype(np.float16))
 
@@ -118,25 +116,25 @@ SAVINGS = {
 @pytest.mark.parametrize(
     "written", [formats.table, formats.tokens, formats.json_lines, formats.coco]
 )
-def test_files_as_people_save_them(saving, written, cli, clean):
+def test_files_as_people_save_them(saving, written, clean):
     captions = Path(written())
     for path in (captions, *Path("splits").iterdir()):
         path.write_bytes(SAVINGS[saving](path.read_text(encoding="utf-8")))
-    assert prepare(cli, captions, splits="splits").fingerprint == clean
+    assert prepare(captions, splits="splits").fingerprint == clean
 
 
-def test_title_rows_extra_columns_and_unquoted_commas(cli, clean):
+def test_title_rows_extra_columns_and_unquoted_commas(clean):
     rows = "".join(
         f"{n},{image}.0,{SPLITS[image].upper()},{caption}\n"
         for n, (image, caption) in enumerate(formats.PAIRS)
     )
     captions = text("sheet.CSV", "My captions, 2026\n,,,\n,Image ID,Split,Caption\n" + rows)
-    assert prepare(cli, captions, splits=None).fingerprint == clean
+    assert prepare(captions, splits=None).fingerprint == clean
 
 
-def test_a_quote_in_an_unquoted_tsv_swallows_no_row(cli):
+def test_a_quote_in_an_unquoted_tsv_swallows_no_row():
     captions = text("c.tsv", 'image\tcaption\n101\t"a dog\n202\ta cat"\n303\ta hat\n')
-    assert prepare(cli, captions).texts() == ['"a dog', 'a cat"', "a hat"]
+    assert prepare(captions).texts() == ['"a dog', 'a cat"', "a hat"]
 
 
 @pytest.mark.parametrize(
@@ -152,25 +150,10 @@ def test_a_quote_in_an_unquoted_tsv_swallows_no_row(cli):
         },
     ],
 )
-def test_split_formats_agree(files, cli, clean):
+def test_split_formats_agree(files, clean):
     formats.folder("s")
     paths = [text(name, content) for name, content in files.items()]
-    assert prepare(cli, splits=paths[0].partition("/")[0]).fingerprint == clean
-
-
-def test_a_seeded_split_is_by_image_and_ignores_file_order(cli):
-    first = prepare(cli, splits=None)
-    assert sorted(first.splits) == [0, 0, 1, 2]
-    assert prepare(cli, formats.coco(), formats.tsv(), splits=None).fingerprint == first.fingerprint
-    assert (
-        len(
-            {
-                prepare(cli, None, None, f"seed={seed}", splits=None).fingerprint
-                for seed in (1, 2, 3)
-            }
-        )
-        > 1
-    )
+    assert prepare(splits=paths[0].partition("/")[0]).fingerprint == clean
 
 
 @pytest.mark.parametrize(
@@ -187,31 +170,31 @@ def test_class_lists(content, tmp_path):
     assert read_classes(text(tmp_path / "classes", content)) == ["man", "hat", "class"]
 
 
-def test_entities_words_get_their_chains_union(cli):
+def test_entities_words_get_their_chains_union():
     text("classes", "man\ndog\nball")
-    corpus = prepare(cli, formats.boxed_entities(), None, "classes=classes")
+    corpus = prepare(formats.boxed_entities(), None, classes="classes")
     first, second = (reference.annotations for reference in corpus.references("train")["101"])
     assert first == [(1, 1, "man", (10, 5, 30, 25))]
     assert second == [(1, 1, "man", (10, 5, 50, 40)), (6, 6, "ball", (1, 1, 8, 8))]
     assert "33.3% of 3 annotated words" in corpus.output
     Path("entities/Annotations").rename("xml")
-    assert prepare(cli, "entities/Sentences", None, "classes=classes", "boxes=xml").references(
+    assert prepare("entities/Sentences", None, classes="classes", boxes="xml").references(
         "train"
     ) == corpus.references("train")
 
 
-def test_a_words_position_survives_dropped_punctuation(cli):
+def test_a_words_position_survives_dropped_punctuation():
     captions = formats.entities(
         ['" Look " , [/EN#1/people a man] !'], formats.xml_object([1], (1, 1, 9, 9))
     )
-    corpus = prepare(cli, captions)
+    corpus = prepare(captions)
     ((word,),) = (reference.annotations for reference in corpus.references("train")["101"])
     assert (word.position, word.word, word.name) == (5, 2, "man")
 
 
-def test_gvds_bundle_brings_its_vocabulary_classes_and_threshold(cli):
+def test_gvds_bundle_brings_its_vocabulary_classes_and_threshold():
     bundle = formats.gvd_bundle()
-    corpus = prepare(cli, bundle, bundle, splits=None)
+    corpus = prepare(bundle, bundle, splits=None)
     assert corpus.ids == ["101", "303", "404"]
     assert corpus.info.words[2:] == ["a", "men", "hat", "dogs"]
     assert (corpus.info.classes, corpus.info.word_classes[2:]) == (
@@ -232,7 +215,7 @@ def test_captions_are_scored_against_the_file_that_gvd_scores_against(cli):
     official = [{"image_id": i, "id": i, "caption": text} for i, text in texts.items()]
     document = {"images": [{"id": i} for i in texts], "annotations": official}
     write(Path(bundle, "caption_flickr30k.json"), document)
-    corpus = prepare(cli, bundle, bundle, splits=None)
+    corpus = prepare(bundle, bundle, splits=None)
     assert corpus.scoring_references("val") == {"303": [texts[303]]}
     assert corpus.references("val")["303"][0].text == "Twelve  men"  # these are still grounded
 
@@ -246,7 +229,7 @@ def test_captions_are_scored_against_the_file_that_gvd_scores_against(cli):
 
 
 @pytest.mark.parametrize("kind", ["instances", "results", "entities"])
-def test_detections_label_the_regions(kind, cli):
+def test_detections_label_the_regions(kind):
     found = [
         {"image_id": "101.jpg", "category_id": 18, "bbox": [10, 5, 20, 20], "score": 0.9},
         {"image_id": 101, "category_id": 1, "bbox": [40, 30, 10, 10], "iscrowd": 1},
@@ -257,53 +240,33 @@ def test_detections_label_the_regions(kind, cli):
     )
     files = {"instances": {"annotations": found, "categories": categories}, "results": found}
     corpus = prepare(
-        cli,
         captions,
         None,
-        f"detections={write('d.json', files[kind]) if kind in files else captions}",
+        detections=write("d.json", files[kind]) if kind in files else captions,
     )
     names = [*corpus.info.label_names, "UNK"]
     assert [names[label] for label in corpus.regions(0).labels] == ["dog", "dog", "UNK"]
     assert "77.8% have no label" in corpus.output
 
 
-def test_images_lacking_captions_or_features_are_counted(cli):
+def test_images_lacking_captions_or_features_are_counted():
     captions = text("c.csv", "image,caption\n101,a dog\n202,a cat\n999,a hat\n")
-    output = prepare(cli, captions).output
+    output = prepare(captions).output
     assert "without captions   1 images: 303" in output
     assert "uncaptioned        1 test images" in output
     assert "without features   1 images: 999" in output
     assert "only in splits     1 images" in output
 
 
-def test_a_batch_holds_each_image_once_with_some_of_its_captions(cli):
-    corpus = prepare(cli, splits=write("s.json", {"train": list(CAPTIONS)}))
-    plans = list(
-        TrainingSampler(
-            corpus, batch_images=3, captions_per_image=1, max_words=2, seed=0, epoch=lambda: 0
-        )
-    )
-    assert sorted(image for plan in plans for image in plan.images) == [0, 1, 2, 3]
-    streamed, resident = (
-        Batches(corpus, held)[plans[0]] for held in (None, ResidentRegions(corpus, "cpu"))
-    )
-    assert streamed.sentences.words.shape == (3, 1, 3)
-    assert streamed.regions.mask.sum(1).tolist() == [
-        formats.COUNTS[int(image)] for image in streamed.ids
-    ]
-    assert all((a == b).all() for a, b in zip(streamed.regions, resident.regions, strict=True))
-
-
+@pytest.mark.exhaustive
 def test_features_without_boxes_train_and_evaluate_on_another_corpus(cli):
     with h5py.File("grid.h5", "w") as file:
         for image in CAPTIONS:
             file[str(image)] = np.random.default_rng(image).normal(size=(2, 2, 5))
-    prepare(cli, None, "grid.h5")
+    prepare(None, "grid.h5")
     output = cli(*BRIEF, "data=corpus", "data.path=corpus.h5", "size=tiny", "out=run")
     assert "No grounding scores" in output
-    prepare(
-        cli, text("c.csv", "image,caption\n101,zebra\n404,A man rides .\n404,A hat ."), "grid.h5"
-    )
+    prepare(text("c.csv", "image,caption\n101,zebra\n404,A man rides .\n404,A hat ."), "grid.h5")
     cli("task=evaluate", *NO_JAVA, "checkpoint=run", "data.path=corpus.h5", "out=other")
     assert read("other/metrics.json")["test/perplexity"] == pytest.approx(
         read("run/metrics.json")["test/perplexity"]

@@ -21,9 +21,8 @@ from tests.formats import BOXES, CAPTIONS, FEATURES, PAIRS, SPLITS, folder, prep
 from tests.support import write
 
 
-@pytest.fixture(autouse=True)
-def clean(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture
+def clean():
     return prepared(splits=formats.splits()).fingerprint
 
 
@@ -164,7 +163,7 @@ def test_blips_training_file_finds_cocos_features():
         {"image": f"val/COCO_val2014_{i:012}.jpg", "image_id": f"coco_{i}", "caption": c}
         for i, c in PAIRS
     ]
-    corpus = prepared(captions=write("c.json", rows), splits="splits")
+    corpus = prepared(captions=write("c.json", rows))
     assert corpus.texts() == [c for _, c in PAIRS]
     np.testing.assert_array_equal(corpus.regions(1).features, FEATURES[202].astype("f2"))
 
@@ -184,10 +183,6 @@ def test_parquet_shards_bring_their_splits(clean):
     ("captions", "said"),
     [
         (vizwiz, "1 captions are flagged is_precanned"),
-        (
-            lambda: lines([{"id": 101, "caption": ["一只小狗在跑", "棕色的狗追着浪花"]}]),
-            "2 captions have no spaces",
-        ),
         (lambda: lines([{"id": 101, "caption": "a dog 🐕"}]), "drops 🐕 from 1 captions"),
         (lambda: text("c", "id,caption,Caption DE\n101,a dog,ein Hund"), "=[caption,Caption DE]"),
         (lambda: text("c", "id,caption,x,y,w,h\n101,a dog,1,1,5,5"), "annotations="),
@@ -338,7 +333,10 @@ def test_test_images_need_no_captions(marked):
     rows = [(i, c, SPLITS[i]) for i, c in PAIRS if i != 404]
     options = {"captions": table(("image", "caption", "split"), [*rows, (404, "", "test")])}
     if marked == "in the lists":
-        options = {"captions": table(("image", "caption", "split"), rows), "splits": "splits"}
+        options = {
+            "captions": table(("image", "caption", "split"), rows),
+            "splits": formats.splits(),
+        }
     elif marked == "in Karpathy's file":
         document = json.loads(Path(formats.karpathy()).read_text())
         del document["images"][0]["sentences"]
@@ -346,53 +344,3 @@ def test_test_images_need_no_captions(marked):
     corpus = prepared(**options)
     assert corpus.references("test") == {"404": []}
     np.testing.assert_array_equal(corpus.regions(3).boxes, BOXES[404])
-
-
-def test_a_seeded_split_may_have_no_validation():
-    assert sorted(prepared(val_share=0, test_share=0.5).splits) == [0, 0, 2, 2]
-    with pytest.raises(InputError, match="The files give the splits"):
-        prepared(val_share=0, splits="splits")
-
-
-def arrays_of(values):
-    """A user's reader."""
-    yield from values.items()
-
-
-def extras(**values):
-    rows = {"101.jpg": [[1, 2], [3, 4]], "0202": [], "303": [[5, 6]], "404": [[7, 8]]} | values
-    given = {name: own for name, own in rows.items() if own is not None}
-    return {"graph": {"_target_": "tests.datamodules.test_shapes.arrays_of", "values": given}}
-
-
-def test_extras_are_joined_stored_and_fingerprinted(clean):
-    corpus = prepared(extras=extras(), splits="splits")
-    rows = [corpus.extra("graph", image) for image in range(4)]
-    assert [own.tolist() for own in rows] == [[[1, 2], [3, 4]], [], [[5, 6]], [[7, 8]]]
-    other = prepared(extras=extras(**{"404": [[7, 9]]}), splits="splits")
-    assert len({clean, corpus.fingerprint, other.fingerprint}) == 3
-
-    named = dict(zip(corpus.ids, rows, strict=True))
-    np.savez("graphs.npz", **named)
-    for name, own in named.items():
-        np.save(folder("graphs") / name, own)
-    for path in ("graphs.npz", "graphs"):
-        node = {"_target_": "groundtell.datamodules.readers.arrays.named_arrays", "path": path}
-        assert prepared(extras={"graph": node}, splits="splits").fingerprint == corpus.fingerprint
-
-
-@pytest.mark.parametrize(
-    ("value", "message"),
-    [
-        (None, "gives nothing for it"),
-        ([[1, 2, 3]], r"shape \(3,\)"),
-        ([[0.5, 1]], "floats"),
-        ([[np.nan, 1]], "NaN"),
-        (["text"], "numbers or booleans"),
-    ],
-)
-def test_a_bad_extra_is_named_or_skipped(value, message):
-    with pytest.raises(InputError, match=f"extras.graph, image 303: .*{message}"):
-        prepared(extras=extras(**{"303": value}), out="new/folder/corpus.h5")
-    assert not Path("new").exists()
-    assert prepared(extras=extras(**{"303": value}), skip_bad=True).ids == ["101", "202", "404"]

@@ -1,0 +1,75 @@
+"""No picture is both trained on and held out, in one corpus or in its subsets."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from groundtell.errors import InputError
+from tests import formats
+from tests.formats import collection, own_features, prepared, splits_of
+from tests.support import write
+
+
+def seeded(numbers, **options):
+    return splits_of(prepared(**collection({n: own_features(n) for n in numbers}), **options))
+
+
+def test_an_image_keeps_its_split_in_any_subset():
+    whole = seeded(range(1, 401))
+    assert all(25 < Counter(whole.values())[split] < 55 for split in ("val", "test"))
+    for numbers in (range(1, 401, 2), range(300, 340), range(1, 8), range(390, 393)):
+        assert seeded(numbers).items() <= whole.items()
+    assert seeded(range(1, 401), seed=1) != whole
+
+
+def test_the_test_split_stays_when_the_validation_share_changes():
+    usual, without = seeded(range(1, 101)), seeded(range(1, 101), val_share=0)
+    assert without == {name: split.replace("val", "train") for name, split in usual.items()}
+    with pytest.raises(InputError, match="The files give the splits"):
+        prepared(val_share=0, splits=formats.splits())
+
+
+def test_an_empty_split_is_named_with_a_seed_that_fills_it(capsys):
+    assert set(splits_of(prepared()).values()) == {"train"}
+    (seed,) = re.findall(r"No image is in the val or test .* seed=(\d+)", capsys.readouterr().out)
+    assert set(splits_of(prepared(seed=int(seed))).values()) == {"train", "val", "test"}
+
+
+@pytest.mark.parametrize("copies", [1, 11])
+def test_images_with_the_same_features_share_a_split(copies):
+    originals = {str(n): own_features(n) for n in range(1, 61)}
+    again = {f"copy{k}_{n}": own[::-1] for n, own in originals.items() for k in range(copies)}
+    found = splits_of(prepared(**collection(originals | again)))
+    assert [name for name in again if found[name] != found[name.partition("_")[2]]] == []
+    assert seeded(range(1, 61)).items() <= found.items()
+
+
+def test_pictures_with_the_same_pixels_share_a_split():
+    for n in range(1, 41):
+        formats.noise(n).save(formats.folder("album") / f"{n}.png")
+        formats.noise(n).save(f"album/{n + 100}.bmp")
+    found = seeded([*range(1, 41), *range(101, 141)], images="album")
+    assert [n for n in range(1, 41) if found[str(n)] != found[str(n + 100)]] == []
+
+
+def test_a_training_copy_of_a_held_out_picture_is_left_out_and_listed():
+    features = {n: own_features(n % 10) for n in (1, 2, 3, 4, 12, 13, 14, 24)}
+    captions = {n: "a zebra" if n in (12, 13) else "a dog" for n in features}
+    splits = write("s.json", {"train": [1, 12, 13], "val": [2, 4], "test": [3, 14, 24]})
+    corpus = prepared(**collection(features, captions), splits=splits)
+    assert corpus.ids == ["1", "2", "3", "4", "14", "24"]
+    assert "zebra" not in corpus.info.words
+    listed = Path("corpus.h5.skipped.txt").read_text()
+    assert "training image 13: is the same picture as test image 3" in listed
+
+
+@pytest.mark.parametrize(
+    ("placeholder", "count"), [(np.zeros((3, 5), "f4"), 2), (own_features(0), 14)]
+)
+def test_placeholder_features_make_no_copies(placeholder, count):
+    features = {n: placeholder if n <= count else own_features(n) for n in range(1, 41)}
+    splits = write("s.json", {"train": list(range(2, 41)), "test": [1]})
+    assert len(prepared(**collection(features), splits=splits).ids) == 40
