@@ -17,8 +17,6 @@ from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.random_corpus import write_random_downloads
 from groundtell.tasks import prepare
 from groundtell.tasks.bench.commands import run_python
-from groundtell.tasks.cli.composing import Composer
-from groundtell.tasks.cli.validation import validated
 
 _SMALL = {"regions": 4, "feature_size": 8}
 # Another checkout's task=prepare, timed as ours is: without its imports.
@@ -33,10 +31,9 @@ print(time.process_time() - start)
 
 
 def _settings(captions: Path, features: Path, out: Path) -> prepare.Settings:
-    paths = f"captions={captions}", f"features={features}", f"out={out}"
-    settings = validated(Composer().compose("task=prepare", "min_count=1", *paths))
-    assert isinstance(settings, prepare.Settings)
-    return settings
+    return prepare.Settings(
+        captions=str(captions), features=str(features), out=str(out), min_count=1
+    )
 
 
 def bench_prepare(folder: Path, workload: Workload, images: int) -> dict[str, float]:

@@ -12,7 +12,7 @@ from groundtell.bench.measuring import now, peak_megabytes
 from groundtell.bench.steps import StepTimer
 from groundtell.bench.workload import Workload
 from groundtell.data.batch import Batch
-from groundtell.datamodules.batches import Batches, TrainingPlans
+from groundtell.datamodules.batches import Batches, TrainingSampler
 from groundtell.lightning_modules.replayed import ReplayedSteps
 from groundtell.lightning_modules.trained import TrainedModule
 from groundtell.settings.parts import build
@@ -78,10 +78,10 @@ def bench_epoch(
         trainer.fit(module, datamodule=data)
         megabytes = peak()
 
-    plans = trainer.train_dataloader.sampler  # type: ignore[union-attr]
-    assert isinstance(plans, TrainingPlans)
-    plans.epoch = lambda: len(clock.epochs) - 1
-    batches = [Batches(data.corpus)[plan] for plan in plans]
+    sampler = trainer.train_dataloader.sampler  # type: ignore[union-attr]
+    assert isinstance(sampler, TrainingSampler)
+    sampler.epoch = lambda: len(clock.epochs) - 1
+    batches = [Batches(data.corpus)[indices] for indices in sampler]
     captions = sum(batch.sentence_share for batch in batches)
     return {
         "epoch": clock.epochs[-1] / captions,

@@ -122,7 +122,7 @@ def test_a_second_command_is_refused_or_waits(out):
         assert not (out / "b.txt").exists()
     second.join()
     with claim(out, "one", NAMES) as output:
-        assert {path.name for path in output.own_files()} == {"a.txt", "b.txt"}
+        assert {path.name for path in output.own_files(NAMES)} == {"a.txt", "b.txt"}
 
 
 def test_two_tasks_that_write_the_same_names_cannot_begin_at_once(out):
