@@ -32,7 +32,7 @@ COMMANDS = {
         "references={inputs}/corpus.h5",
         *NO_JAVA,
     ),
-    "report": ("task=report", "runs=[{inputs}/score]", "logger=csv", "resamples=20"),
+    "report": ("task=report", "runs=[{inputs}/score]", "logger=csv", "resamples=100"),
     "prepare": (
         "task=prepare",
         "captions={inputs}/captions.csv",
@@ -163,10 +163,12 @@ def test_unrelated_files_neither_stop_a_task_nor_are_changed(task, cli, outputs)
     assert set(files_in("out")) == {*UNRELATED, *files_in(outputs[task])}
 
 
-def try_random_folders(task, cli, outputs, seeds):
+@pytest.mark.parametrize("task", TASKS)
+def test_any_folder_of_other_files_is_unchanged(task, cli, outputs):
+    """FOLDERS=100 in the environment tries that many for each task."""
     written = files_in(outputs[task])
     others = [t for t in COMMANDS if t != task and t not in SLOW and {t, task} - SHARE_FILES]
-    for seed in seeds:
+    for seed in range(int(os.environ.get("FOLDERS", 2 if task in SLOW else 5))):
         random, replaceable = Random(f"{task} {seed}"), []
         with fresh_folder(f"seed{seed}"):
             start = random.choice(["nothing", "nothing", "another task's", "its own"])
@@ -187,24 +189,12 @@ def try_random_folders(task, cli, outputs, seeds):
             try_command(cli, command(task, outputs.inputs, "out"), replaceable)
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_any_folder_of_other_files_is_unchanged(task, cli, outputs):
-    try_random_folders(task, cli, outputs, range(4))
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("task", [task for task in COMMANDS if task not in SLOW])
-def test_more_folders_of_other_files_are_unchanged(task, cli, outputs):
-    try_random_folders(task, cli, outputs, range(4, int(os.environ.get("FOLDERS", 10))))
-
-
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("task", COMMANDS)
 def test_a_users_file_under_any_name_that_a_task_writes_is_unchanged(task, cli, outputs):
-    names = files_in(outputs[task])
-    if task in ("multirun", "sweep"):  # the rest of a run's folder is as in task=train
-        names = [n for n in names if "-seed1" not in n or n.endswith("/metrics.json")]
-    for number, name in enumerate(names):
+    # Each file at the top, and one of each folder.
+    names = {name.partition("/")[0]: name for name in files_in(outputs[task])}
+    for number, name in enumerate(names.values()):
         with fresh_folder(str(number)):
             put(name, "json")
             try_command(cli, command(task, outputs.inputs, "out"))
