@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from pytorch_lightning import Trainer
 
 import groundtell
 from groundtell.acceleration import GpuTuning, Kernel
 from groundtell.acceleration.devices import training_step
 from groundtell.datamodules.corpus import Corpus
+from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.extraction import RoiExtractor
 from groundtell.extraction.extractor import Boxes
@@ -18,16 +20,13 @@ from groundtell.storage.checkpoint import load_trained
 from tests import second_device
 from tests.conftest import call_main
 from tests.helpers import SABOTAGE
-from tests.models import EXHAUSTIVE, ONE_PER_NETWORK
+from tests.models import EXHAUSTIVE
+from tests.modules import MODULES, trained
 from tests.second_device import DEVICE, TRAINER, StepWaits
 from tests.support import NO_JAVA, TINY_CHECK, on, read
 
-STAGES = {
-    "cyclical": ["first_stage.epochs=1"],
-    "dpa": ["first_stage.epochs=1"],
-    "pos_scan": ["first_stage.epochs=1", "self_critical.epochs=1"],
-    "gvd_cvae_plus": ["self_critical.epochs=1"],
-}
+REWARDED = "pos_scan first_stage.epochs=1 self_critical.epochs=1"
+REWARDED_PLUS = "gvd_cvae_plus self_critical.epochs=1"
 OPTIONS = "gvd_cvae model.samples=2 model.inference=sentence scheduled_sampling.most=0.5 "
 OPTIONS += "scheduled_sampling.every=1 label_smoothing=0.1 trainer.max_epochs=2 "
 OPTIONS += "data.resident=false data.workers=0"
@@ -41,31 +40,51 @@ def few(tmp_path_factory):
     return path
 
 
+def watch_steps():
+    StepWaits.found, StepWaits.steps = [], 0
+    second_device.float64_products.clear()
+
+
+def assert_steps_neither_waited_nor_used_float64():
+    assert StepWaits.steps >= 2
+    assert StepWaits.found == []
+    assert [place for place in second_device.float64_products if "objectives" in place] == []
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_each_network_trains_without_waiting_and_predicts_as_on_the_cpu(name, few):
+    data = CorpusModule(few, batch_images=2, max_words=5)
+    there = {"accelerator": "second", "strategy": "second", "inference_mode": False}
+    watch_steps()
+    module, trainer = trained(name, data, callbacks=[StepWaits()], **there)
+    assert_steps_neither_waited_nor_used_float64()
+    (found,) = trainer.predict(module, datamodule=data)
+    (expected,) = Trainer(accelerator="cpu", barebones=True).predict(module, datamodule=data)
+    assert [image.words for image in found] == [image.words for image in expected]
+    assert [image.nll for image in found] == pytest.approx([image.nll for image in expected], 1e-4)
+
+
 @pytest.mark.parametrize(
     "model",
     [
-        *ONE_PER_NETWORK,
-        # The other configs that run code of their own.
-        *(pytest.param(m, marks=EXHAUSTIVE) for m in ("gvd_cvae_literal", "one_hot", OPTIONS)),
+        "gvd_cvae",
+        *(pytest.param(model, marks=EXHAUSTIVE) for model in (REWARDED, REWARDED_PLUS, OPTIONS)),
     ],
 )
-def test_a_model_trains_resumes_evaluates_and_captions(model, cli, few, monkeypatch):
+def test_a_run_trains_resumes_evaluates_and_captions(model, cli, few, monkeypatch):
     run = [*on(few), *TRAINER, "data.batch_images=2", "data.max_words=5", "evaluate_on=[test]"]
     run += [
         "trainer.log_every_n_steps=99",
         "callbacks.waits._target_=tests.second_device.StepWaits",
     ]
-    run += [*f"model={model}".split(), *STAGES.get(model, []), SABOTAGE, "out=run"]
-    StepWaits.found, StepWaits.steps = [], 0
-    second_device.float64_products.clear()
+    run += [*f"model={model}".split(), SABOTAGE, "out=run"]
+    watch_steps()
     with monkeypatch.context() as patch:
         patch.setenv("SABOTAGE", "SIGTERM:1")
         patch.setenv("SABOTAGE_ONLY", "run")
         assert call_main(*run) == 143
     assert "Resuming" in cli(*run)
-    assert StepWaits.steps >= 2
-    assert StepWaits.found == []
-    assert [place for place in second_device.float64_products if "objectives" in place] == []
+    assert_steps_neither_waited_nor_used_float64()
 
     corpus = Corpus(few)
     here, there = (

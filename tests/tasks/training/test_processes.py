@@ -10,32 +10,26 @@ from pathlib import Path
 import pytest
 import torch
 
+from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.tasks.multirun.jobs import claimed_gpus
+from tests.modules import MODULES, trained
 from tests.support import NO_JAVA, ROOT, assert_same_weights, logged, on, read, weights
 
-# One for each network class.
-MODELS = [
-    "gvd_cvae model.estimator=exact",
-    "gvd_cvae_plus",
-    "updown_cluster_perceptual",
-    "gvd_supervised",
-    "butd",
-    "cyclical first_stage.epochs=1",
-    "dpa first_stage.epochs=1",
-    "pos_scan first_stage.epochs=1",
-    "transformer model.region_dropout=0",
-    "latent_transformer model.region_dropout=0",
-    "sub_gc model.sub_graphs=1",
-]
+WATCHED, STAGED = "gvd_supervised", "pos_scan first_stage.epochs=1"
 SAMPLED = ["gvd_cvae model.samples=2 beta_target_kl=0.5", "gvd_cvae self_critical.epochs=1"]
-WATCHED = "gvd_supervised"
-# One pair of processes runs every command, which saves importing torch for each.
+# One pair of processes trains everything, which saves importing torch for each.
 _DRIVER = """
-import json, os, sys
+import json, os, sys, torch
+from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.tasks.cli import main
-for arguments in json.loads(sys.argv[1]):
+from tests.modules import MODULES, trained
+corpus, root, runs = sys.argv[1:]
+for arguments in json.loads(runs):
     os.environ["WORLD_SIZE"], sys.argv = "2", ["groundtell", *arguments]
     main()
+for name in MODULES:
+    module, trainer = trained(name, CorpusModule(corpus, max_words=8), num_nodes=2, strategy="ddp")
+    torch.save(module.state_dict(), f"{root}/{name}.{trainer.global_rank}.pt")
 """
 
 
@@ -48,20 +42,21 @@ def command(corpus, model):
 
 @pytest.fixture(scope="module")
 def two_nodes(corpus, tmp_path_factory):
-    """Each model's folder, trained by two processes that are started as two nodes would be."""
+    """Each command's folder, and as `modules` that of the modules' weights. The two processes are
+    started as two nodes would be."""
     root = tmp_path_factory.mktemp("nodes")
-    folders = {model: root / str(index) for index, model in enumerate(MODELS + SAMPLED)}
+    folders = {model: root / str(index) for index, model in enumerate([WATCHED, STAGED, *SAMPLED])}
     runs = [
         [*command(corpus, model), "trainer.num_nodes=2", "trainer.strategy=ddp", f"out={folder}"]
         for model, folder in folders.items()
     ]
-    runs[MODELS.index(WATCHED)] += ["callbacks.watch._target_=tests.helpers.Exchanges"]
+    runs[0] += ["callbacks.watch._target_=tests.helpers.Exchanges"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     shared = {**os.environ, **place, "LOCAL_RANK": "0", "OMP_NUM_THREADS": "1"}
     nodes = [
         subprocess.Popen(
-            [sys.executable, "-c", _DRIVER, json.dumps(runs)],
+            [sys.executable, "-c", _DRIVER, corpus, root, json.dumps(runs)],
             cwd=ROOT,
             env={**shared, "NODE_RANK": str(node), "RANK": str(node)},
             stdout=subprocess.DEVNULL,
@@ -73,19 +68,28 @@ def two_nodes(corpus, tmp_path_factory):
     finally:
         for node in nodes:
             node.kill()
-    return folders
+    return folders | {"modules": root}
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_two_processes_train_to_the_weights_of_one(model, two_nodes, cli, corpus):
-    """33 images: the last batch leaves one process without any."""
-    cli(*command(corpus, model), "out=one")
-    one, two = (
-        torch.cat([w.flatten() for w in weights(f"{folder}/last.ckpt").values()])
-        for folder in ("one", two_nodes[model])
-    )
+def assert_nearly_the_same(first, second):
+    one, two = (torch.cat([w.flatten() for w in state.values()]) for state in (first, second))
     # Adam turns the rounding of a gradient that should be zero into a whole step of 3e-3.
     assert ((one - two).abs() > 1e-4).float().mean() < 0.005
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_two_processes_train_each_network_to_the_weights_of_one(name, two_nodes, corpus):
+    """33 images: the last batch leaves one process without any."""
+    alone, _ = trained(name, CorpusModule(corpus, max_words=8))
+    for rank in range(2):
+        together = torch.load(two_nodes["modules"] / f"{name}.{rank}.pt", weights_only=True)
+        assert_nearly_the_same(alone.state_dict(), together)
+
+
+@pytest.mark.parametrize("model", [WATCHED, STAGED])
+def test_a_run_of_two_processes_trains_and_validates_as_one_does(model, two_nodes, cli, corpus):
+    cli(*command(corpus, model), "out=one")
+    assert_nearly_the_same(weights("one/last.ckpt"), weights(two_nodes[model] / "last.ckpt"))
     ours = logged(two_nodes[model], "val/perplexity")
     assert ours == pytest.approx(logged("one", "val/perplexity"), rel=1e-3)
 
