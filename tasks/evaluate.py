@@ -56,13 +56,9 @@ def run(settings: Settings) -> None:
                 raise InputError(
                     f"{folder}: holds other scores ({examples(differences)}). Choose another out=."
                 )
-        search = (
-            settings.beam_size,
-            data.max_words,
-            vars(settings.pointing),
-            settings.rare_bonus or 0,
-        )
-        module = EvaluatedModule(trained.network, *search, trained.info, settings.search)
+        decoding = settings.beam_size, data.max_words, vars(settings.pointing)
+        bonus = settings.rare_bonus or 0
+        module = EvaluatedModule(trained.network, *decoding, bonus, trained.info, settings.search)
         trainer = make_trainer(settings, folder)
         allow_tf32(False)
         final.evaluate_and_report(trainer, module, data, [split], record=record)

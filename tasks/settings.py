@@ -36,7 +36,7 @@ class TaskSettings(Section):
     task: str = ""
     from_config: Incidental[PathText | None] = None
     # What these settings were validated from, as config.yaml stores it.
-    config: Node = Field({}, exclude=True, repr=False)
+    config: Node = Field(default={}, exclude=True, repr=False)
     identity: InstanceOf[Identity] = Field(
         default_factory=lambda: Identity([]), exclude=True, repr=False
     )

@@ -55,7 +55,7 @@ class Record(Section):
     supervision: list[Supervision] | None = None  # how ground-truth boxes reached the weights
     conditions: dict[str, Digests] = {}  # of scoring, by split
     # The config's settings that decide weights or scores, for whoever has read them from it.
-    settings: dict[str, Any] = Field({}, exclude=True)
+    settings: dict[str, Any] = Field(default={}, exclude=True)
 
     @property
     def knows_code(self) -> bool:

@@ -60,8 +60,8 @@ def refusals_of_hydra() -> Iterator[None]:
         raise _no_such_option(group, option, error.options) from None
     except (HydraException, YAMLError) as error:
         # Hydra's own message for a group that the task lacks suggests a + that cannot help.
-        if group := re.search(r"override '([^']+)'\. No match in the defaults", str(error)):
-            raise InputError(f"Nothing reads {group[1]}= in this task. Leave it out.") from None
+        if absent := re.search(r"override '([^']+)'\. No match in the defaults", str(error)):
+            raise InputError(f"Nothing reads {absent[1]}= in this task. Leave it out.") from None
         raise InputError(f"{' '.join(str(error).split()).rstrip('.')}. Correct it.") from None
 
 

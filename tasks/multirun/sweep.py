@@ -39,6 +39,7 @@ def run(composed: Composed) -> None:
             if choice.rows is None or name in choice.rows
             for scenario in _scenarios(sweep, name, choice.corpora)
         ]
+        planner.require_comparable(rows)
         begun = {"begun_in": earlier[title].begun_in} if title in earlier else {}
         started[title] = Started(sweep=sweep, rows=rows, **begun)
     # Seed by seed, so that a sweep which is cut short has every row.

@@ -8,6 +8,7 @@ from pathlib import Path
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.errors import InputError, examples, nearest
 from groundtell.provenance import rules
+from groundtell.provenance.conditions import CAPTIONS, IMAGES
 from groundtell.provenance.record import Record
 from groundtell.reports.definition import Row, Started, Sweep, read_sweep
 from groundtell.settings.dotted import has, within
@@ -88,7 +89,7 @@ class Planner:
         if not seeds:
             raise InputError("This sweep has no run. Give at least one row and one seed.")
         try:
-            composed = self._composed(self._arguments(sweep.rows[name], name, scenario), seeds[0])
+            composed = self._composed(self._arguments(sweep, name, scenario), seeds[0])
             for key, text in (("group", title), ("job_type", label)):
                 if composed.config.logger.get(key, "") is None:
                     composed.config.logger[key] = escaped(text)
@@ -111,11 +112,25 @@ class Planner:
             folders={job.seed: job.folder.name for job in jobs},
         )
 
-    def _arguments(self, row: str, name: str, scenario: tuple[str, str] | None) -> list[Argument]:
-        own = [self.composer.normalised(Argument.of(word)) for word in shlex.split(row)]
+    def _arguments(
+        self, sweep: Sweep, name: str, scenario: tuple[str, str] | None
+    ) -> list[Argument]:
         typed = {setting.key for setting in self.settings}
+
+        def words(row: str) -> set[Argument]:
+            return {Argument.of(word)._replace(prefix="") for word in shlex.split(sweep.rows[row])}
+
+        for other in sweep.rows:
+            if (keys := {word.key for word in words(name) ^ words(other)}) and keys <= typed:
+                raise InputError(
+                    f"your {min(keys)} would make it the same run as row {other}, under another "
+                    "label. Leave it out, or write a sweep file with the rows that you want."
+                )
+        own = [
+            self.composer.normalised(Argument.of(word)) for word in shlex.split(sweep.rows[name])
+        ]
         if replaced := sorted(typed & {argument.key for argument in own}):
-            log.warning("Your %s replaces that of row %s.", ", ".join(replaced), name)
+            log.info("Your %s replaces that of row %s.", ", ".join(replaced), name)
         arguments = [argument for argument in own if argument.key not in typed] + self.settings
         if scenario:
             if self.command.choices["data"] == "demo":
@@ -162,6 +177,19 @@ class Planner:
             )
         settings = as_begun(settings, begun[0].config, composed) if begun else settings
         return settings.at(self.root / f"{label}-seed{settings.seed}")
+
+    def require_comparable(self, rows: list[Row]) -> None:
+        """Now, and not in the report after days of training."""
+        first: dict[str | None, tuple[str, Record]] = {}
+        for row in rows:
+            record = self._jobs[min(row.folders.values())][1]
+            name, other = first.setdefault(row.scenario, (row.name, record))
+            for split in record.conditions:
+                if parts := rules.why_not_compared(other, record, split, (IMAGES, CAPTIONS)):
+                    raise InputError(
+                        f"Rows {name} and {row.name} would be scored against other {parts[0]} in "
+                        f"the {split} split, and could not be compared. Give them the same."
+                    )
 
     def checked_jobs(self) -> list[Settings]:
         """Refuses a setting that no row reads, and runs that the report could not put together."""

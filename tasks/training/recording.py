@@ -67,9 +67,7 @@ def planned_record(settings: Settings) -> Record:
     modules, (score, selecting) = settings.identity.modules, settings.monitored()
     inputs = named_files(settings, Decides.WEIGHTS)
     if settings.data["_target_"] == f"{CorpusModule.__module__}.{CorpusModule.__name__}":
-        inputs["corpus"] = (
-            inputs.pop("data.path", None) or Corpus(settings.data["path"]).fingerprint
-        )
+        inputs["corpus"] = inputs.pop("data.path", "") or Corpus(settings.data["path"]).fingerprint
     for stage in settings.planned_stages:
         if (own := get(stage.changes, "data.path")) and Path(own).expanduser().exists():
             inputs[f"the corpus of stage {stage.name}"] = content_digest(Path(own).expanduser())

@@ -73,6 +73,7 @@ def test_each_scenario_runs_on_its_own_corpus(cli, corpus, planned):
         ("-m sweep=beta_clip rows=beta_02", "Did you mean beta_0.2"),
         ("-m sweep=beta_clip rows=beta_1 beta_clp=1", "nearest valid key is beta_clip"),
         ("-m sweep=beta_clip rows=beta_1 seed=-1", "out of range"),
+        ("-m sweep=beta_clip rows=beta_1 beta_clip=0.3", "the same run as row beta_0.1"),
         ("-m sweep=beta_clip model=gvd", "rows set model="),
         ("-m sweep=beta_clip optim.lr=0.1,0.2", "several values"),
         ("-m sweep=beta_clip corpora.cnn_ssd=x.h5", "takes one corpus"),
@@ -102,6 +103,13 @@ def test_refused_before_any_work(arguments, message, cli):
 def test_a_faulty_sweep_file_is_explained(text, message, cli):
     Path("mine.yaml").write_text(text)
     assert message in cli.refuses("-m", "sweep=mine.yaml")
+
+
+def test_rows_that_could_not_be_compared_are_refused_before_they_train(cli, corpus):
+    write_demo_corpus(Path("other.h5"), {"train": 2, "val": 1})
+    Path("mine.yaml").write_text(f"rows: {{a: data.path={corpus}, b: data.path=other.h5}}")
+    assert "other images" in cli.refuses("-m", "sweep=mine.yaml", "seed=1", "data=corpus")
+    assert not Path("runs").exists()
 
 
 def test_a_sweep_outlives_a_failure_then_finishes_only_what_is_left(cli, corpus, monkeypatch):
