@@ -69,6 +69,12 @@ class Evaluation(Callback):
         writes = self.final and self.trainer.is_global_zero
         return Path(self.trainer.default_root_dir) if writes else None
 
+    @property
+    def scoring_info(self) -> CorpusInfo:
+        """With the classes that only held-out annotations have, which no model may know of."""
+        found: CorpusInfo = getattr(self.data, "scoring_info", self.data.info)
+        return found
+
     def can_give(self, score: Score) -> bool:
         """Whether the split has what the score needs. If not, a note says so."""
         captions = [c for image in self.data.references(self.split).values() for c in image]

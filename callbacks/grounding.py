@@ -41,13 +41,12 @@ class GroundingEvaluation(Evaluation):
         self._active = self.can_give(replace(self.describes[0], label="grounding scores"))
         if not self._active:
             return
+        info = self.scoring_info
         if self._words.references is not (references := self.data.references(self.split)):
-            self._words = AnnotatedWords(references, self.data.info.classes)
-        self._outcomes = Outcomes(self._words, self.data.info.word_classes)
+            self._words = AnnotatedWords(references, info.classes)
+        self._outcomes = Outcomes(self._words, info.word_classes)
         self._baselines = (
-            TrainingFreeBaselines(self.data.info)
-            if self.final or not self._baseline_scores
-            else None
+            TrainingFreeBaselines(info) if self.final or not self._baseline_scores else None
         )
         self._own = self.pointing, self.rare_bonus
         self._options = {"": self._own}  # by the start of their scores' names

@@ -41,13 +41,13 @@ class PhraseEvaluation(Evaluation):
     def start(self) -> None:
         callbacks: Any = self.trainer.callbacks  # type: ignore[attr-defined]
         monitored = any("/phrase/" in str(getattr(c, "monitor", "")) for c in callbacks)
-        info, self._phrases = self.data.info, None
+        info, self._phrases = self.scoring_info, None
         if not ((self.final or monitored) and info.has_boxes and hasattr(self.data, "phrases")):
             return
         if (phrases := self.data.phrases()) is None:
             self.note("No phrase scores: the corpus is of version 1. Prepare it again for them.")
         self._phrases, self._done = phrases, Records[_Done]("the phrases' results")
-        self._pointer, self._judge = Pointer(info), Judge(info.classes)
+        self._pointer, self._judge = Pointer(self.data.info), Judge(info.classes)
         self._baselines = TrainingFreeBaselines(info)
         self._match, self._evidence = ClassMatcher(info.classes), self.baseline_evidence()
 

@@ -27,12 +27,12 @@ def test_a_search_follows_the_monitored_score_and_never_sees_the_test_split(type
     if typed:
         search = ("-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", f"optim.lr={SPACE}")
         search += ("hydra.sweeper.sampler.seed=1",)
-    cli(*search, *on(corpus), "model=butd", "trainer.max_epochs=3", "out=search")
+    cli(*search, *on(corpus), "model=butd", "monitor=val/box_acc", "out=search")
     trials = [read(path) for path in Path("search").glob("*/metrics.json")]
     found = yaml.safe_load(Path("search/optimization_results.yaml").read_text())
-    ciders = sorted(scores["val/cider"] for scores in trials)
-    assert (len(ciders), [*found["best_params"]]) == (3, ["optim.lr"])
-    assert found["best_value"] == ciders[-1] > ciders[0]
+    reached = sorted(scores["val/box_acc"] for scores in trials)
+    assert (len(reached), [*found["best_params"]]) == (3, ["optim.lr"])
+    assert found["best_value"] == reached[-1] > reached[0]
     assert not [key for scores in trials for key in scores if key.startswith("test/")]
     assert "Validation split" in Path("search/report.md").read_text("utf-8")
 
