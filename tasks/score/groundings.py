@@ -1,7 +1,7 @@
 """task=score for single words: box accuracy and F1."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 from groundtell.data.info import Reference
@@ -18,6 +18,7 @@ from groundtell.text.lemmas import ClassMatcher
 from groundtell.text.words import word_at
 
 log = logging.getLogger(__name__)
+_LEAST_CLASSES = 0.95  # the share of the split's classes that the submitted images must have
 
 
 def score_entries(
@@ -82,6 +83,8 @@ def score_groundings(
     for image, sentences in entries.items():
         for entry in sentences:
             _check_entry(entry, mode, f"{path}, image {image}")
+    if mode == "generated":
+        _require_the_splits_classes(truth, entries, path)
     try:
         annotated = score_entries(scored, mode == "given", truth, entries)
     except InputError as error:
@@ -101,6 +104,23 @@ def _check_entry(entry: Entry, mode: str, place: str) -> None:
     for at, box in zip(entry["idx_in_sent"], entry["bbox"], strict=False):
         if mode == "given" and boxes.setdefault(at, box) != box:
             raise InputError(f"{place}: word {at} of a sentence has two boxes. Keep one.")
+
+
+def _require_the_splits_classes(
+    truth: Mapping[str, Sequence[Reference]], submitted: Collection[str], path: str
+) -> None:
+    """The official F1 divides by the number of classes in the submitted images, so it rises when
+    images are left out, although their words count as misses."""
+    some, every = (
+        len({word.name for image in images for own in truth[image] for word in own.annotations})
+        for images in (submitted, truth)
+    )
+    if some < _LEAST_CLASSES * every:
+        raise InputError(
+            f"{path}: lacks {len(truth) - len(submitted):,} of the {len(truth):,} images, and with "
+            f"them {every - some} of the {every} classes, which would raise F1. Give an entry for "
+            "each, if need be without boxes. To score only the predicted images, add partial=true."
+        )
 
 
 def _given_sentences(

@@ -92,6 +92,16 @@ def test_the_official_submission_counts_missing_images_as_misses(cli):
     assert read("scored/metrics.json") == {"box_acc": 100}
 
 
+def test_a_submission_cannot_raise_f1_by_leaving_out_classes(cli):
+    boxed_references(images=(1, 2))
+    found = {"1": [{"clss": ["dog"], "bbox": [BOX]}]}
+    write("p.json", found)
+    assert "1 of the 2 classes" in cli.refuses(*SCORE, "mode=generated")
+    write("p.json", found | {"2": [{"bbox": []}]})
+    cli(*SCORE, "mode=generated")
+    assert read("scored/metrics.json")["f1_all"] == 50
+
+
 def test_given_rows_do_not_stand_in_for_generated_captions(cli):
     boxed_references(images=(1, 2))
     write("p.json", [answer(1), answer(2), answer(1, caption=WRITTEN[1], given=False)])
