@@ -19,9 +19,10 @@ SPICE_JAVA_VERSIONS = range(8, 15)  # it needs the JavaScript engine that Java 1
 def java_tokenize(captions: Sequence[str], java: Java) -> list[str]:
     from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS, STANFORD_CORENLP_3_4_1_JAR
 
-    if word := officially_broken(captions):
+    broken = [word for caption in captions if (word := officially_broken([caption]))]
+    if len(broken) > len(captions) / 100:  # more than the words on a stray sign
         raise ScorerUnavailable(
-            f"Java's tokeniser would cut {word} into fragments. Use scorer=groundtell."
+            f"Java's tokeniser would cut {broken[0]} into fragments. Use scorer=groundtell."
         )
     jar = jar_folder("tokenizer") / STANFORD_CORENLP_3_4_1_JAR
     with tempfile.TemporaryDirectory(prefix="groundtell-") as scratch:

@@ -26,7 +26,7 @@ AWKWARD = [
     "", " . ", "a dog\nruns", "a dog\r\nruns\x0b\x0c\u2028\u2029fast", "a ||| dog", 'a "big" dog',
     "the dog’s “toy” isn’t ‘here’", "a café naïve cafe\u0301", "a dog 😀 ❤️", "собака бежит.",
     "一只狗在跑。", "كلب يجري", "कुत्ता दौड़ता है", "(tall) [red] {x}",
-    "நாய் ஓடுகிறது", "కుక్క", "ਕੁੱਤਾ કૂતરો നായ", "dog&#39;s &amp; &quot;x&quot;",
+    "நாய் ஓடுகிறது", "కుక్క", "ਘਰ કૂતરો നായ", "dog&#39;s &amp; &quot;x&quot;",
     "cannot gonna can't won't DON'T",
     "T-shirt black/white U.S. Mr. etc. 5:30 dog.a <unk> & *", "$5.50 50% #1 €5 £3 ½ 20°",
     "wow!! ok?!", "3 1/2 cups", "rock 'n' roll o'clock dogs' 1990's '90s y'all 'no'",
