@@ -34,12 +34,14 @@ def read_inputs(settings: Settings) -> tuple[Predictions, References]:
         settings.mode == "given",
         settings.prediction_column,
     )
-    references = read_references(
-        existing(settings.references, "references"), CaptionOptions.of(settings)
-    )
-    if settings.splits:
-        listed, splits = read_split_lists(existing(settings.splits, "splits"), problems)
-        pairs = problems.join(references.names, listed.names, settings.splits, "splits").pairs
+    path = existing(settings.references, "references")
+    references = read_references(path, CaptionOptions.of(settings))
+    # Flickr30k Entities' folder holds its split lists.
+    has_lists = not references.splits and all((path / f"{s}.txt").is_file() for s in SPLITS)
+    if settings.splits or has_lists:
+        lists = existing(settings.splits or path, "splits")
+        listed, splits = read_split_lists(lists, problems)
+        pairs = problems.join(references.names, listed.names, lists, "splits").pairs
         references.splits = {pairs.get(key, f"{key}//"): split for key, split in splits.items()}
     wholes = (
         [key for key, own in references.splits.items() if own == split]
