@@ -48,7 +48,7 @@ class TrainingSampler(FixedSampler):
         *,
         batch_images: int,
         captions_per_image: int,
-        max_words: int,
+        max_words: int | None,
         seed: int,
         epoch: Callable[[], int],
         rank: int = 0,

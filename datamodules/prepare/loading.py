@@ -103,7 +103,7 @@ class RegionLoader:
         upright = upright_size(picture) if isinstance(picture, Path) else None
         size = image.size or stated or upright
         if size and upright and is_turned(size, upright):  # a thumbnail, though, is no fault
-            require_same_size(size, upright, f"in {picture}")
+            require_same_size(size, upright, "in its picture")
         image = replace(image, size=size)
         if not (side := self.features.longer_side):
             return image

@@ -178,14 +178,14 @@ def _tokens(chunk: str, seen: str) -> tuple[str, ...]:
 
 def _as_letters(chunk: str) -> str:
     """With a plain letter for each vowel sign, joiner and letter beyond the lexer's range."""
-    seen, in_word = [], False
-    for character in chunk:
+    seen, in_word = list[str](), False
+    for at, character in enumerate(chunk):
         kind = unicodedata.category(character)
         if kind[0] == "L":
             replaced = character > "\uffff" and not _STYLED.match(character)
             in_word = replaced or character <= "\uffff"
         elif character in _JOINERS:
-            replaced = in_word = in_word and seen[-1] > _LAST_ALPHABET
+            replaced = in_word = in_word and chunk[at - 1] > _LAST_ALPHABET
         else:
             replaced = in_word = in_word and kind[0] == "M" and not _STYLED.match(character)
         seen.append(_ANY_LETTER if replaced else character)
