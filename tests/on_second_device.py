@@ -20,7 +20,6 @@ from groundtell.storage.checkpoint import load_trained
 from tests import second_device
 from tests.conftest import call_main
 from tests.helpers import SABOTAGE
-from tests.models import EXHAUSTIVE
 from tests.modules import MODULES, trained
 from tests.second_device import DEVICE, TRAINER, StepWaits
 from tests.support import NO_JAVA, TINY_CHECK, on, read
@@ -68,7 +67,10 @@ def test_each_network_trains_without_waiting_and_predicts_as_on_the_cpu(name, fe
     "model",
     [
         "gvd_cvae",
-        *(pytest.param(model, marks=EXHAUSTIVE) for model in (REWARDED, REWARDED_PLUS, OPTIONS)),
+        *(
+            pytest.param(model, marks=pytest.mark.exhaustive)
+            for model in (REWARDED, REWARDED_PLUS, OPTIONS)
+        ),
     ],
 )
 def test_a_run_trains_resumes_evaluates_and_captions(model, cli, few, monkeypatch):
@@ -98,7 +100,7 @@ def captions(path):
     return [entry["caption"] for entry in read(path)]
 
 
-@EXHAUSTIVE
+@pytest.mark.exhaustive
 def test_the_commands_evaluate_and_caption_a_run_of_the_cpu(cli, quick_run):
     scoring = (*NO_JAVA, "callbacks.structure.maps=false", "callbacks.gallery.images=1")
     cli("task=evaluate", f"checkpoint={quick_run}", *scoring, *TRAINER, "out=scored")
@@ -135,7 +137,7 @@ def test_sums_that_float32_cannot_hold_stop_a_step_unless_float64_is_chosen(monk
         assert log_p() == pytest.approx(np.log(0.5), abs=1e-4)
 
 
-@EXHAUSTIVE
+@pytest.mark.exhaustive
 def test_replayed_steps_and_compiled_stages_stay_on_the_device(cli, few, monkeypatch):
     compiled_for = set()
 
@@ -148,7 +150,7 @@ def test_replayed_steps_and_compiled_stages_stay_on_the_device(cli, few, monkeyp
     assert (compiled_for, Kernel.compiling) == ({"second"}, False)
 
 
-@EXHAUSTIVE
+@pytest.mark.exhaustive
 def test_load_takes_the_extractor_to_its_device(tmp_path, quick_run):
     transformers = pytest.importorskip("transformers")
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
@@ -166,7 +168,7 @@ def test_load_takes_the_extractor_to_its_device(tmp_path, quick_run):
     np.testing.assert_allclose(extractor(*given)[0].features, expected, atol=1e-5)
 
 
-@EXHAUSTIVE
+@pytest.mark.exhaustive
 def test_the_check_passes_a_sound_device_and_fails_a_faulty_one(cli, monkeypatch):
     check = (
         *TINY_CHECK,

@@ -64,6 +64,3 @@ def quantise_linears(network: nn.Module, precision: Precision) -> None:
         for name, layer in parent.named_children():
             if isinstance(layer, nn.Linear):
                 setattr(parent, name, QuantisedLinear(layer, precision))
-
-
-round_linears = quantise_linears  # until owlvit.py has switched

@@ -47,6 +47,3 @@ def generate(
         sentences = Sentences.of([[c.words for c in own] for own in found]).to(images.mask.device)
         generated.append(Generated(found, sentences, network.align_generated(view, sentences)))
     return generated
-
-
-write = generate  # until api.py has switched

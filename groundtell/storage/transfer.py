@@ -15,6 +15,8 @@ from groundtell.storage.checkpoint import KEY, Trained, require_fit
 
 log = logging.getLogger(__name__)
 _LISTS = ("words", "classes", "label_names")
+# An extractor's settings that choose regions and labels, and leave a region's feature as it is.
+_CHOICE_OF_REGIONS = "queries", "regions", "nms_iou", "detector", "detector_resolution", "min_score"
 
 
 def _named_axes(
@@ -106,6 +108,12 @@ def transfer(
         )
 
 
+def _features_of(info: CorpusInfo) -> CorpusInfo:
+    """Without what fine-tuning may change: the labels, and the way that regions were chosen."""
+    extractor = {k: v for k, v in info.extractor.items() if k not in _CHOICE_OF_REGIONS}
+    return replace(info, label_names=[], extractor=extractor)
+
+
 def start_from(
     stored: dict[str, Any],
     network: Captioner[Any],
@@ -120,8 +128,7 @@ def start_from(
     weights = {
         k.removeprefix(prefix): v for k, v in stored["state_dict"].items() if k.startswith(prefix)
     }
-    # Other labels are no obstacle, since their weights are matched by name.
-    if reason := Trained(network, old, {}).mismatch(replace(info, label_names=old.label_names)):
+    if reason := Trained(network, _features_of(old), {}).mismatch(_features_of(info)):
         raise InputError(
             f"{path}: was trained on other features than this corpus has: {reason}. Prepare the "
             "corpus with that model's extractor or features, or leave out start_from."

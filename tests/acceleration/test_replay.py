@@ -10,7 +10,6 @@ from groundtell.acceleration import GpuTuning
 from groundtell.acceleration.replay import Replays
 from groundtell.networks import gvd_cvae
 from groundtell.reports.figures import read_history
-from tests.models import EXHAUSTIVE
 from tests.support import (
     MODELS,
     QUICK,
@@ -26,7 +25,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GP
 CASES = [
     *(pytest.param("gpu", model, marks=needs_gpu) for model in MODELS),
     ("cpu", "gvd_cvae"),
-    pytest.param("cpu", "gvd_supervised", marks=EXHAUSTIVE),
+    pytest.param("cpu", "gvd_supervised", marks=pytest.mark.exhaustive),
 ]
 
 

@@ -205,8 +205,9 @@ def test_bfloat16_stays_close_to_float32(name):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.exhaustive
-def test_compiled_kernels_equal_literal():
-    model, regions, batch = network("updown"), random_regions((4, 2, 3)), sentences()
+@pytest.mark.parametrize("name", ["exact", "updown"])
+def test_compiled_kernels_equal_literal(name):
+    model, regions, batch = network(name), random_regions((4, 2, 3)), sentences()
     compile_kernels(True)
     try:
         ours = sum(fast_terms(model, regions, batch, None).values())

@@ -43,6 +43,6 @@ def test_the_exact_posterior_is_bayes_rule_over_the_regions():
 def test_an_export_writes_the_runs_captions(model, cli, corpus):
     cli(*on(corpus), f"model={model}", "evaluate_on=[test]", "out=run")
     cli("task=export", "checkpoint=run", "out=shared")
-    cli("task=caption", "checkpoint=shared", "draw=false", "out=written")
+    cli("task=caption", "checkpoint=shared", f"data.path={corpus}", "draw=false", "out=written")
     ours, theirs = (read(path) for path in ("written/captions.json", "run/captions_test.json"))
     assert [entry["caption"] for entry in ours] == [entry["caption"] for entry in theirs]

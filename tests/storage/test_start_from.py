@@ -45,6 +45,7 @@ def test_other_features_are_refused(kind, labels, change, reason):
     ("kind", "change", "settings"),
     [
         (SubGc, {"label_names": ["okapi", "dog"]}, {}),
+        (UpDown, {"extractor": OLD.extractor | {"regions": 9, "queries": ["okapi"]}}, {}),
         (UpDown, {"extractor": {}}, {}),  # a file does not say what made its features
         (UpDown, {"extractor": {"kind": "owlvit"}, "feature_size": 9}, {"one_hot": True}),
     ],

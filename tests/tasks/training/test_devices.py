@@ -13,13 +13,12 @@ from groundtell.acceleration.kernels import without_tf32
 from groundtell.lightning_modules.replayed import ReplayedSteps
 from groundtell.networks.layers.recurrence import lstm_step
 from groundtell.objectives.objects import perceptual_loss
-from tests.models import EXHAUSTIVE
 from tests.support import QUICK, ROOT, TINY_CHECK, read
 
 
 @pytest.mark.parametrize(
     "marks",
-    ["not exhaustive", pytest.param("exhaustive", marks=EXHAUSTIVE)],
+    ["not exhaustive", pytest.param("exhaustive", marks=pytest.mark.exhaustive)],
     ids=["networks", "options"],
 )
 def test_everything_runs_on_a_second_device(marks):
@@ -77,7 +76,7 @@ def test_products_and_cudnn_take_tf32_together(cli):
     assert allowed() == (False, False)
 
 
-@EXHAUSTIVE
+@pytest.mark.exhaustive
 def test_the_check_turns_off_a_part_that_is_wrong(cli, monkeypatch):
     check = (*TINY_CHECK, "check.device=cpu", "check.parts=[bfloat16,tf32,cuda_graphs]")
     output = cli(*check, "check.models=[dpa,updown_perceptual]")

@@ -10,7 +10,6 @@ import yaml
 
 from groundtell.datamodules.corpus import Corpus
 from groundtell.storage.outputs import claim
-from tests.models import EXHAUSTIVE
 from tests.support import (
     QUICK,
     assert_same_weights,
@@ -46,7 +45,11 @@ def test_a_run_folder_holds_what_the_docs_promise(quick_run):
 
 @pytest.mark.parametrize(
     ("model", "precision"),
-    [("gvd_cvae", "bf16-mixed"), pytest.param("updown_cluster_perceptual", "64", marks=EXHAUSTIVE)],
+    [
+        ("gvd_cvae", "bf16-mixed"),
+        pytest.param("gvd_cvae", "64", marks=pytest.mark.exhaustive),
+        pytest.param("updown_cluster_perceptual", "bf16-mixed", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_other_precisions_train_and_score_alike(model, precision, cli, corpus):
     run = (*on(corpus), f"model={model}", "model.dropout=0", "trainer.num_sanity_val_steps=1")
@@ -61,7 +64,11 @@ def test_other_precisions_train_and_score_alike(model, precision, cli, corpus):
 
 
 @pytest.mark.parametrize(
-    "model", ["losses=cluster_perceptual", pytest.param("model=gvd_cvae_plus", marks=EXHAUSTIVE)]
+    "model",
+    [
+        "losses=cluster_perceptual",
+        pytest.param("model=gvd_cvae_plus", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_ground_truth_boxes_do_not_reach_training(model, cli, corpus):
     with h5py.File(shutil.copy(corpus, "moved.h5"), "r+") as file:
@@ -78,7 +85,7 @@ def test_ground_truth_boxes_do_not_reach_training(model, cli, corpus):
     )
 
 
-@EXHAUSTIVE
+@pytest.mark.exhaustive
 def test_streaming_with_workers_trains_as_the_resident_corpus_does(cli, corpus):
     cli(*on(corpus), "trainer.max_epochs=2", "evaluate_on=[]", "out=resident")
     streamed = (
@@ -121,7 +128,7 @@ def test_supervision_needs_ground_truth_boxes_in_the_training_split(cli, corpus)
     assert "no annotated boxes" in cli.refuses(*on("bare.h5"), "model=gvd_supervised")
 
 
-@EXHAUSTIVE
+@pytest.mark.exhaustive
 def test_supervision_learns_from_the_boxes(cli, corpus):
     for weight in (0, 1):
         run = ("model=gvd_supervised", f"model.box_weight={weight}", "trainer.max_epochs=12")
@@ -136,7 +143,7 @@ def test_supervision_learns_from_the_boxes(cli, corpus):
     assert supervised > weak + 15
 
 
-@EXHAUSTIVE
+@pytest.mark.exhaustive
 def test_wandb_goes_offline_without_a_login(tmp_path):
     home = {
         "HOME": str(tmp_path),
