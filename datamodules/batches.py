@@ -204,6 +204,3 @@ class AnnotatedBatches(Dataset[AnnotatedBatch]):
                     boxes[b, k, word.word] = word.box
                     classes[b, k, word.word] = self.classes[word.name]
         return AnnotatedBatch(*batch, Targets(torch.from_numpy(boxes), torch.from_numpy(classes)))
-
-
-TrainingPlans = TrainingSampler  # TEMPORARY

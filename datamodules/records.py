@@ -173,10 +173,6 @@ class CaptionSet:
     left_out: Counter[str] = field(default_factory=Counter)  # captions, by the reason
     notes: dict[str, None] = field(default_factory=dict)  # what the user should know of the reading
 
-    @property
-    def roster(self) -> IdIndex:  # TEMPORARY
-        return self.id_index
-
     def image(self, name: object, kind: str = "id", **others: object) -> CaptionedImage:
         """The image of this name, added if it is new. The arguments are those of `IdIndex.add`."""
         key = self.id_index.add(name, kind, **others)

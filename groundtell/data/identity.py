@@ -371,6 +371,3 @@ def _warn_of_other_suffixes(
             len(differing),
             examples(differing),
         )
-
-
-Roster = IdIndex  # TEMPORARY

@@ -31,10 +31,16 @@ def test_held_out_annotations_choose_no_class_of_the_model_and_are_still_scored(
 
 
 def test_a_corpus_annotated_only_in_test_trains_as_a_plain_one_and_scores_its_words(cli):
-    assert annotated(TEST).info == prepared(splits="splits", out="plain.h5").info
-    cli(*on("corpus.h5"), "model=soft_attention", "evaluate_on=[test]", "out=run")
-    assert read("run/details/per_class_test.json")["box_acc/largest"].keys() == {"man", "hat"}
-    assert "test/f1_all" in read("run/metrics.json")
+    """The model knows one word, and its test image has one region."""
+    files = {
+        "captions": write("c.json", dict.fromkeys(formats.CAPTIONS, "man man")),
+        "splits": write("s.json", {"train": [101, 303, 404], "test": [202]}),
+    }
+    boxes = text("a.csv", "image,caption_index,word_index,x1,y1,x2,y2\n202,0,0,0,0,63,47\n")
+    assert prepared(**files, annotations=boxes).info == prepared(**files, out="plain.h5").info
+    cli(*on("corpus.h5"), "model=soft_attention", "out=run")
+    scores = read("run/metrics.json")
+    assert (scores["test/box_acc"], scores["test/f1_all"]) == (100, 100)
 
 
 def test_a_supervised_model_without_boxes_is_told_to_add_annotations(cli):

@@ -53,8 +53,6 @@ class CaptionOptions:
 
     @classmethod
     def of(cls, settings: CaptionSettings) -> "CaptionOptions":
-        if isinstance(settings, dict):  # TEMPORARY
-            settings = CaptionSettings.of(settings)
         columns = settings.caption_columns or []
         return cls(
             tuple([columns] if isinstance(columns, str) else columns), settings.caption_lists
