@@ -159,6 +159,12 @@ class RegionSource:
             raise InputError("boxes= and detections= would both label the regions. Give one.")
         if self.role == "labels" or self.settings.detections:
             found = self._detections("detections" if self.settings.detections else "boxes")
+            if self.role == "labels" and found.is_ground_truth:
+                raise InputError(
+                    f"{self.settings.boxes}: has ground-truth boxes, and the features have boxes of "
+                    "their own. Give it as annotations= to score grounding against it, or as "
+                    "detections= to label the regions with it, which makes every model supervised."
+                )
             self.features.label_names = found.label_names
             self.features.relabel = partial(_relabel, found)
             if found.is_ground_truth:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from groundtell.errors import InputError
 from tests import formats
 from tests.formats import prepared, text
 from tests.support import on, read, write
@@ -70,7 +71,12 @@ def test_held_out_phrases_name_no_label():
         ("detections", [HAT], ["labels"]),
         ("detections", [HAT | {"score": 1.0}], ["labels"]),
         ("detections", [HAT | {"score": 0.9}, HAT], ["labels"]),
-        ("boxes", {"annotations": [HAT], "categories": [{"id": 1, "name": "hat"}]}, ["labels"]),
+        (
+            "detections",
+            {"annotations": [HAT], "categories": [{"id": 1, "name": "hat"}]},
+            ["labels"],
+        ),
+        ("boxes", [HAT | {"score": 0.9}], []),
         ("detections", [HAT | {"score": 0.9}], []),
         ("annotations", {"annotations": [HAT], "categories": [{"id": 1, "name": "hat"}]}, []),
     ],
@@ -79,3 +85,8 @@ def test_boxes_without_a_detectors_scores_mark_the_corpus(key, boxes, supervisio
     corpus = prepared(**{key: write("boxes.json", boxes)})
     assert ("as supervised" in capsys.readouterr().out) == bool(supervision)
     assert corpus.supervision == supervision
+
+
+def test_ground_truth_beside_features_must_say_what_it_is_for():
+    with pytest.raises(InputError, match="as annotations= .* or as detections="):
+        prepared(boxes=write("boxes.json", [HAT]))
