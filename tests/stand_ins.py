@@ -67,6 +67,7 @@ def _tables():
         for noun, box in zip(nouns(image), BOXES, strict=False)
     ]
     _table("boxes.csv", "image caption phrase x1 y1 x2 y2", boxes)
+    _text("synonyms.txt", ["person, man, woman", "dog"])
     _text("lines.txt", ["a dog with a ball"])
     for name in ("classes.txt", "object_names.txt"):
         _text(name, CLASSES)

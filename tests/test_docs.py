@@ -1,7 +1,7 @@
 """The commands and Python examples of the README and docs/ run, and the names they show exist.
 
 A page is followed from top to bottom in a folder of tiny files that have the names it uses. Each
-command gets further arguments that make it small, but none that it has is replaced.
+command gets further arguments that make it small, and keeps its own.
 """
 
 import contextlib
@@ -86,6 +86,10 @@ def keys_of(arguments):
     return dict(a.lstrip("+").split("=", 1) for a in arguments if "=" in a)
 
 
+def few_trials(text):
+    return re.sub(r"(n_trials(?:=|: ))\d+", r"\g<1>2", text)
+
+
 def shrunk(arguments):
     arguments = [PLACEHOLDERS.get(argument, argument) for argument in arguments]
     given = keys_of(arguments)
@@ -101,8 +105,7 @@ def shrunk(arguments):
         files = (ROOT / f"sweeps/{name}.yaml" for name in given["sweep"].split(","))
         first_rows = {next(iter(yaml.safe_load(file.read_text("utf-8"))["rows"])) for file in files}
         added += ["seed=1", f"rows={','.join(sorted(first_rows))}"]
-    arguments = [re.sub(r"n_trials=\d+", "n_trials=2", argument) for argument in arguments]
-    return arguments + [a for a in added if not keys_of([a]).keys() & given.keys()]
+    return [*map(few_trials, arguments), *(a for a in added if a.partition("=")[0] not in given)]
 
 
 class Reader:
@@ -171,15 +174,18 @@ class Reader:
         exec(block, self.variables)
 
     def follow(self, page):
-        for language, block, prose in examples(page):
+        found = list(examples(page))
+        for language, block, prose in found:  # first, as the prose may give the command before it
+            if language == "yaml" and (names := re.findall(r"[\w/]+\.yaml", prose)):
+                Path(names[-1]).parent.mkdir(parents=True, exist_ok=True)
+                Path(names[-1]).write_text(few_trials(block), "utf-8")
+                if "rows" in yaml.safe_load(block):
+                    self.unused_sweeps.add(names[-1])
+        for language, block, _ in found:
             if language == "bash":
                 self.bash(block)
             elif language == "python":
                 self.python(block)
-            elif language == "yaml" and "rows" in yaml.safe_load(block):
-                name = re.findall(r"\w+\.yaml", prose)[-1]
-                Path(name).write_text(block, "utf-8")
-                self.unused_sweeps.add(name)
         for name in sorted(self.unused_sweeps):
             self.groundtell(["-m", f"sweep={name}", "seed=1"])
 
@@ -210,6 +216,7 @@ def test_a_pages_commands_and_examples_run(page, cli, folders, monkeypatch):
     files, shared = folders
     shutil.copytree(files, ".", dirs_exist_ok=True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr(sys, "path", [*sys.path])  # --config-dir adds to it
     Reader(cli, monkeypatch, shared).follow(page)
 
@@ -226,7 +233,7 @@ def test_every_class_and_file_that_is_named_exists():
     text = "\n".join(page.read_text("utf-8") for page in PAGES)
     folders = "groundtell|callbacks|datamodules|lightning_modules|tasks|tests|examples|sweeps"
     paths = re.findall(rf"`((?:{folders})/[\w/.]*)`", text)
-    assert [path for path in paths if not (ROOT / path).exists()] == []
+    assert [path for path in paths if "NAME" not in path and not (ROOT / path).exists()] == []
     source = "\n".join(
         file.read_text("utf-8")
         for part in folders.split("|")

@@ -15,9 +15,8 @@ def run_python(checkout: Path, folder: Path, arguments: list[str], remedy: str) 
     """What it prints. `arguments` must work in every release that `checkout` may hold."""
     paths = filter(None, [str(checkout.resolve()), os.environ.get("PYTHONPATH")])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
-    )
+    command = [sys.executable, "-P", *arguments]  # -P, as `folder` may hold another checkout
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise InputError(
             f"{checkout}: the benchmark's command failed ({done.stderr.strip()[-400:]}). {remedy}"

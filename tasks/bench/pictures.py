@@ -19,7 +19,8 @@ def bench_pictures(
 
     def cpu_seconds(checkout: Path, out: str) -> float:
         start = os.times()
-        run_python(checkout, folder, [*command, f"out={out}"], _REMEDY)
+        # In the current folder, as the checkpoint may name its extractor by a relative path.
+        run_python(checkout, Path.cwd(), [*command, f"out={quoted(str(folder / out))}"], _REMEDY)
         end = os.times()
         return end.children_user + end.children_system - start.children_user - start.children_system
 

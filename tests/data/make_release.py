@@ -13,12 +13,25 @@ from pathlib import Path
 
 from groundtell.datamodules.demo.module import write_demo_corpus
 from tests.conftest import call_main
-from tests.helpers import SABOTAGE
 from tests.support import NO_JAVA, on, read
 
+# A user's module. Runs record its digest, so it goes into the archive with them.
+STOPPER = """
+import os
+import signal
+
+from pytorch_lightning import Callback
+
+
+class Stop(Callback):
+    def on_train_batch_start(self, trainer, *_):
+        step, _, folder = os.environ.get("STOP_IN", "").partition(":")
+        if step == str(trainer.global_step + 1) and folder in trainer.default_root_dir:
+            os.kill(os.getpid(), signal.SIGTERM)
+"""
 SIZES = "hidden_size=4 embedding_size=3 attention_size=2 appearance_size=4 location_size=2"
 TRAIN = [*on("corpus.h5"), *(f"model.{size}" for size in SIZES.split())]
-TRAIN += ["data.batch_images=2", "trainer.max_epochs=2", SABOTAGE]
+TRAIN += ["data.batch_images=2", "trainer.max_epochs=2", "callbacks.stop._target_=stopper.Stop"]
 FIGURES = ["callbacks.gallery.images=1", "callbacks.gallery.curves=true"]
 SWEEP = ["-m", "sweep=cvae_estimators", "rows=soft_attention,exact,marginal", "seed=1"]
 
@@ -54,6 +67,7 @@ def scores():
 def make():
     write_demo_corpus(Path("corpus.h5"), {"train": 6, "val": 3, "test": 2})
     Path("sentences.json").write_text(json.dumps([{"image_id": "val0", "caption": "a dog"}]))
+    Path("stopper.py").write_text(STOPPER)
     commands = {}
 
     def note(name, arguments):
@@ -68,9 +82,9 @@ def make():
         if step:
             for folder in [name] if Path(name).exists() else folders:
                 shutil.rmtree(folder)
-            os.environ.update(SABOTAGE=f"SIGTERM:{step}", SABOTAGE_ONLY=only)
+            os.environ["STOP_IN"] = f"{step}:{only}"
             assert call_main(*TRAIN, *arguments) == 143, name
-            del os.environ["SABOTAGE"]
+            del os.environ["STOP_IN"]
     (run,) = commands["finished"]["scores"]
     for name, arguments in other_tasks(run).items():
         note(name, [*arguments, f"out={name}"])
@@ -84,6 +98,7 @@ if __name__ == "__main__":
     target = Path(sys.argv[1]).absolute()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
+        sys.dont_write_bytecode = True
         make()
         with tarfile.open(target, "w:xz", preset=9) as archive:
             for path in sorted(Path().iterdir()):

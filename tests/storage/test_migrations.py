@@ -5,6 +5,7 @@ Each archive of tests/data/ has folders that a release left finished or half-way
 """
 
 import csv
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -172,6 +173,10 @@ def test_stored_evaluations_and_scored_folders_are_reported(cli):
 )
 def test_a_command_writes_again_into_its_old_folder_and_keeps_a_users_files(name, cli):
     arguments, scores = stored_command(2, name)
+    for config in Path(name).glob("config.yaml"):  # as if the checkpoint had never been moved
+        config.write_text(
+            re.sub(r"(?<=checkpoint: ).*(?=/runs/)", str(Path.cwd()), config.read_text())
+        )
     before = shutil.copytree(name, "before")
     notes = add_notes(name)
     cli(*arguments)
