@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from groundtell.errors import InputError
-from groundtell.provenance.record import record_in
+from groundtell.provenance.record import VERSION, record_in
 from groundtell.reports.about import weights_digest
 from groundtell.reports.model_card import model_card, scores_belong
 from groundtell.reports.runs import Run
@@ -35,7 +35,7 @@ def run(settings: Settings) -> None:
     with claim(folder, "export", FILES) as output:
         network, info, stored = load_trained(source, settings.imports)
         lineage = Lineage.of_checkpoint(source)
-        record = record_in(stored).model_copy(update=lineage.recorded())
+        record = record_in(stored).model_copy(update={"format": VERSION, **lineage.recorded()})
         shared = {key: value for key, value in stored.items() if key not in _OF_ITS_MACHINE}
         shared["data"] = stored["data"] | ({"path": None} if "path" in stored["data"] else {})
         shared["model"] = {

@@ -186,7 +186,7 @@ def _recognised(folder: Path, task: str, found: Sequence[str]) -> list[str]:
         )
     if task == "multirun" and found:
         record = "sweeps.json" in found and has(read_json(folder / "sweeps.json"), "sweeps")
-        hydras = "multirun.yaml" in found and "app_name: groundtell" in read_text(
+        hydras = "multirun.yaml" in found and "groundtell.conf" in read_text(
             folder / "multirun.yaml"
         )
         if record or hydras or any(task_of(path) for path in folder.glob("*-seed*/config.yaml")):

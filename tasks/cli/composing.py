@@ -207,7 +207,11 @@ class Composed:
     def given(self) -> set[str]:
         """The keys that the user has set, by typing or in a file. The others are at a default."""
         in_files = {key for _, is_users, keys in self.files if is_users for key in keys}
-        return in_files | self.in_experiment | {argument.key for argument in self.arguments}
+        return (
+            in_files
+            | self.in_experiment
+            | {a.key for a in self.arguments if a.is_value or a.is_hydras}
+        )
 
 
 def refuse_stored_config(folder: str | None, name: str) -> None:

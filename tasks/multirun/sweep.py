@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from groundtell.errors import InputError, nearest
-from groundtell.reports.definition import Started, Sweep, read_record, write_record
+from groundtell.reports.definition import VERSION, Started, Sweep, read_record, write_record
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.composing import Composed
 from groundtell.tasks.cli.interpolations import plain
@@ -12,8 +12,15 @@ from groundtell.tasks.multirun import launching
 from groundtell.tasks.multirun.folder import claimed, failed_jobs_reported
 from groundtell.tasks.multirun.jobs import run_in_multirun
 from groundtell.tasks.multirun.launchers import launcher_class
-from groundtell.tasks.multirun.sweep_plan import OWN_KEYS, Planner, built_in, find_sweeps
+from groundtell.tasks.multirun.sweep_plan import (
+    OWN_KEYS,
+    PlannedRow,
+    Planner,
+    built_in,
+    find_sweeps,
+)
 from groundtell.tasks.settings import SweepChoice
+from groundtell.tasks.training.settings import Settings
 
 
 def run(composed: Composed) -> None:
@@ -21,29 +28,31 @@ def run(composed: Composed) -> None:
     sweeps = find_sweeps(choice.sweep)
     title, first = next(iter(sweeps.items()))
     root = Path(composed.config.get("out") or Path("runs", first.folder or title)).expanduser()
-    with claimed(root):
-        launching.require_room_for_report(root)
-        earlier = read_record(root).sweeps
+    earlier = read_record(root).sweeps
     for name in earlier.keys() & sweeps.keys() & built_in().keys():
         if earlier[name].begun_in == 1:  # its rows have changed since
             sweeps[name] = earlier[name].sweep
     _require_known("rows", choice.rows or [], [row for s in sweeps.values() for row in s.rows])
     _require_known("corpora", [*choice.corpora], [n for s in sweeps.values() for n in s.scenarios])
 
-    planner, started = Planner(composed, _for_all_rows(composed, choice), root), {}
-    for title, sweep in sweeps.items():
-        seeds = list(dict.fromkeys(_listed(composed, "seed") or sweep.seeds))
-        rows = [
-            planner.add(title, sweep, name, seeds, scenario, earlier.get(title))
-            for name in sweep.rows
-            if choice.rows is None or name in choice.rows
-            for scenario in _scenarios(sweep, name, choice.corpora)
-        ]
-        planner.require_comparable(rows)
-        begun = {"begun_in": earlier[title].begun_in} if title in earlier else {}
-        started[title] = Started(sweep=sweep, rows=rows, **begun)
+    planned = _planned(composed, choice, sweeps, earlier, root)
+    from groundtell.tasks.multirun.sweep_results import checked_rows  # brings in torch
+
+    with claimed(root):
+        launching.require_room_for_report(root)
+    started = {
+        title: Started(
+            sweep=sweeps[title],
+            rows=checked_rows(rows),
+            begun_in=earlier[title].begun_in if title in earlier else VERSION,
+        )
+        for title, rows in planned.items()
+    }
+    by_folder: dict[Path, Settings] = {}
+    for job in (job for rows in planned.values() for row in rows for job in row.jobs):
+        by_folder.setdefault(job.folder, job)
     # Seed by seed, so that a sweep which is cut short has every row.
-    jobs = sorted(planner.checked_jobs(), key=lambda job: job.seed)
+    jobs = sorted(by_folder.values(), key=lambda job: job.seed)
     kind = launcher_class(composed.config.hydra.launcher)
     with failed_jobs_reported(root):
         with launching.launching(composed, root, [job.trainer for job in jobs]) as context:
@@ -56,6 +65,33 @@ def run(composed: Composed) -> None:
                 launching.write_report(root, jobs[0].logger)
                 raise
         launching.write_report(root, jobs[0].logger)
+
+
+def _planned(
+    composed: Composed,
+    choice: SweepChoice,
+    sweeps: dict[str, Sweep],
+    earlier: dict[str, Started],
+    root: Path,
+) -> dict[str, list[PlannedRow]]:
+    planner, planned = Planner(composed, _for_all_rows(composed, choice), root), {}
+    for title, sweep in sweeps.items():
+        given = _listed(composed, "seed")
+        if (
+            not (seeds := list(dict.fromkeys(sweep.seeds if given is None else given)))
+            or choice.rows == []
+        ):
+            raise InputError("This sweep has no run. Give at least one row and one seed.")
+        planned[title] = [
+            planner.add(title, sweep, name, seeds, scenario, earlier.get(title))
+            for name in sweep.rows
+            if choice.rows is None or name in choice.rows
+            for scenario in _scenarios(sweep, name, choice.corpora)
+        ]
+    planner.require_all_read()
+    if not any(planned.values()):
+        raise InputError("No chosen row runs on these corpora. Give other rows= or corpora.")
+    return planned
 
 
 def _listed(composed: Composed, key: str) -> list[object] | None:

@@ -1,20 +1,16 @@
-"""From a sweep's file and the command line to its jobs, all checked before any starts."""
+"""From a sweep's file and the command line to the settings of its jobs."""
 
 import logging
 import shlex
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
-from groundtell.datamodules.corpus import Corpus, is_corpus
-from groundtell.errors import InputError, examples, nearest
-from groundtell.provenance import rules
-from groundtell.provenance.conditions import CAPTIONS, IMAGES
-from groundtell.provenance.record import Record
-from groundtell.reports.definition import Row, Started, Sweep, read_sweep
+from groundtell.errors import InputError, nearest
+from groundtell.reports.definition import Started, Sweep, read_sweep
 from groundtell.settings.dotted import has, within
 from groundtell.storage import migrations
 from groundtell.storage.files import existing
-from groundtell.storage.outputs import Output
 from groundtell.tasks.cli.arguments import Argument, quoted
 from groundtell.tasks.cli.composing import Composed
 from groundtell.tasks.cli.interpolations import escaped
@@ -22,13 +18,9 @@ from groundtell.tasks.cli.validation import UnreadKey
 from groundtell.tasks.multirun.launching import train_settings
 from groundtell.tasks.settings import SweepChoice
 from groundtell.tasks.stored import Stored
-from groundtell.tasks.training.fitting import WRITES
-from groundtell.tasks.training.recording import full_record
 from groundtell.tasks.training.run_folder import (
     as_begun,
     begun_run,
-    refuse_other_run,
-    take_as_same_code,
 )
 from groundtell.tasks.training.settings import Settings
 
@@ -55,6 +47,18 @@ def find_sweeps(given: str) -> dict[str, Sweep]:
     return {name: read_sweep(ours[name]) for name in given.split(",")}
 
 
+class PlannedRow(NamedTuple):
+    name: str
+    scenario: str | None
+    preset: str  # its option of the group `data`
+    jobs: list[Settings]  # one for each seed
+    begun: dict[Path, Stored]  # its stored runs, of these seeds and of others
+
+    @property
+    def other_seeds(self) -> list[Path]:
+        return sorted(self.begun.keys() - {job.folder for job in self.jobs})
+
+
 class Planner:
     def __init__(self, command: Composed, settings: list[Argument], root: Path) -> None:
         """`settings` are the user's. Each applies to the rows that read it."""
@@ -64,8 +68,6 @@ class Planner:
             settings,
             root,
         )
-        self._jobs: dict[str, tuple[Settings, Record]] = {}  # by folder
-        self._earlier_seeds: list[tuple[Path, Stored, Settings, Record]] = []
         self._read: set[str] = set()
         self._unread: dict[str, UnreadKey] = {}
 
@@ -77,17 +79,13 @@ class Planner:
         seeds: list[object],
         scenario: tuple[str, str] | None,
         earlier: Started | None,
-    ) -> Row:
+    ) -> PlannedRow:
         """Plans one row. `scenario` is a name and its corpus."""
         label = f"{scenario[0]}-{name}" if scenario else name
-        found = {
-            f: begun_run(f)
-            for f in sorted(self.root.glob(f"{label}-seed*"))
-            if f.name.removeprefix(f"{label}-seed").isdigit()
-        }
-        begun = {folder: stored for folder, stored in found.items() if stored}
-        if not seeds:
-            raise InputError("This sweep has no run. Give at least one row and one seed.")
+        seeded = (
+            f for f in self.root.glob(f"{label}-seed*") if f.name.rpartition("-seed")[0] == label
+        )
+        begun = {folder: stored for folder in sorted(seeded) if (stored := begun_run(folder))}
         try:
             composed = self._composed(self._arguments(sweep, name, scenario), seeds[0])
             for key, text in (("group", title), ("job_type", label)):
@@ -96,21 +94,7 @@ class Planner:
             jobs = [self._job(composed, seed, label, [*begun.values()], earlier) for seed in seeds]
         except ValueError as error:
             raise InputError(f"sweep={title}, row {name}: {error}") from None
-        for job in jobs:
-            Output(job.folder, "train", WRITES).require_free()
-            refuse_other_run(begun.pop(job.folder, None), job, record := full_record(job))
-            self._jobs.setdefault(job.folder.name, (job, record))
-        self._earlier_seeds += [(folder, stored, job, record) for folder, stored in begun.items()]
-        path = Path(job.data.get("path") or "").expanduser()
-        corpus = Corpus(path) if path.is_file() and is_corpus(path) else None
-        return Row(
-            name=name,
-            scenario=scenario and scenario[0],
-            preset=composed.choices["data"],
-            train_images=len(corpus.images("train")) if corpus else job.data.get("train_images", 0),
-            synthetic=corpus.info.synthetic if corpus else "demo_seed" in job.data,
-            folders={job.seed: job.folder.name for job in jobs},
-        )
+        return PlannedRow(name, scenario and scenario[0], composed.choices["data"], jobs, begun)
 
     def _arguments(
         self, sweep: Sweep, name: str, scenario: tuple[str, str] | None
@@ -178,41 +162,8 @@ class Planner:
         settings = as_begun(settings, begun[0].config, composed) if begun else settings
         return settings.at(self.root / f"{label}-seed{settings.seed}")
 
-    def require_comparable(self, rows: list[Row]) -> None:
-        """Now, and not in the report after days of training."""
-        first: dict[str | None, tuple[str, Record]] = {}
-        for row in rows:
-            record = self._jobs[min(row.folders.values())][1]
-            name, other = first.setdefault(row.scenario, (row.name, record))
-            for split in record.conditions:
-                if parts := rules.why_not_compared(other, record, split, (IMAGES, CAPTIONS)):
-                    raise InputError(
-                        f"Rows {name} and {row.name} would be scored against other {parts[0]} in "
-                        f"the {split} split, and could not be compared. Give them the same."
-                    )
-
-    def checked_jobs(self) -> list[Settings]:
-        """Refuses a setting that no row reads, and runs that the report could not put together."""
+    def require_all_read(self) -> None:
+        """Refuses a setting that no row reads."""
         for key, unread in self._unread.items():
-            if key not in self._read and (
-                key in self.command.typed or key in self.command.in_experiment
-            ):
+            if key not in self._read and key in (*self.command.typed, *self.command.in_experiment):
                 raise unread
-        if not self._jobs:
-            raise InputError("This sweep has no run. Give at least one row and one seed.")
-        for folder, stored, job, record in self._earlier_seeds:
-            then = (
-                stored.record.model_copy(update={"code": record.code})
-                if job.same_code
-                else stored.record
-            )
-            if differences := rules.why_not_averaged(then, record):
-                raise InputError(
-                    f"{folder}: differs from {job.folder.name} in more than its seed "
-                    f"({examples(differences)}), so they cannot be averaged. Choose another out=, "
-                    "or list its seed too if only its scoring is out of date."
-                )
-        for folder, stored, job, record in self._earlier_seeds:
-            if job.same_code:
-                take_as_same_code(folder, stored, record)
-        return [job for job, _ in self._jobs.values()]

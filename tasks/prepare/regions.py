@@ -161,8 +161,8 @@ class RegionSource:
             found = self._detections("detections" if self.settings.detections else "boxes")
             if self.role == "labels" and found.is_ground_truth:
                 raise InputError(
-                    f"{self.settings.boxes}: has ground-truth boxes, and the features have boxes of "
-                    "their own. Give it as annotations= to score grounding against it, or as "
+                    f"{self.settings.boxes}: has ground-truth boxes, and the features have their "
+                    "own. Give it as annotations= to score grounding against it, or as "
                     "detections= to label the regions with it, which makes every model supervised."
                 )
             self.features.label_names = found.label_names
