@@ -141,7 +141,9 @@ def try_command(cli, arguments, replaceable=()):
     after = contents(".")
     assert code in (0, 2) and "Traceback" not in output, output
     if code == 2:
-        assert after == before, f"It was refused only after some work: {output}"
+        # A plain multirun refuses job by job, and records that job as failed.
+        if "of the runs failed" not in output or any("sweep=" in a for a in arguments):
+            assert after == before, f"It was refused only after some work: {output}"
         assert re.search(r"\bout\b", output.rpartition("Error: ")[2]), "It names no place."
     changed = [name for name in before if after.get(name) != before[name]]
     assert [name for name in changed if name.removeprefix("out/") not in replaceable] == []
