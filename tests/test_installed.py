@@ -78,6 +78,13 @@ def test_the_example_project_runs_as_its_readme_says_beside_folders_named_like_o
     (block,) = re.findall(r"```bash\n(.*?)```", (project / "README.md").read_text("utf-8"), re.S)
 
     commands = [shlex.split(line) for line in block.replace("\\\n", "").splitlines()]
+    # Figures take most of a small run's time, and the table needs no good models.
+    plain = ["callbacks.structure.maps=false", "callbacks.gallery.images=0"]
+    for command in commands:
+        if "task=evaluate" in command or "--config-dir" in command:
+            command += plain
+        if "-m" in command:
+            command += ["callbacks.gallery.curves=false", "trainer.limit_train_batches=1"]
     unasked = ["groundtell", "task=caption", "checkpoint=run"]
     # -P keeps the folder off the path, as the groundtell command does.
     result = groundtell_in(project, installed, "-P", "-c", _FORKS, json.dumps([*commands, unasked]))

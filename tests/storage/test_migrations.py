@@ -71,7 +71,7 @@ def reported(folder, metric):
         (2, "unfinished"),
         exhaustive(2, "early_stage"),
         exhaustive(2, "last_stage"),
-        (2, "sweep"),
+        exhaustive(2, "sweep"),
     ],
 )
 def test_an_unfinished_run_goes_on_by_the_same_command_to_its_unbroken_scores(release, name, cli):
