@@ -14,6 +14,7 @@ from groundtell.networks.evidence import WordEvidence
 class CorpusData(Protocol):
     corpus: Any
     info: CorpusInfo
+    test_split: str
 
     @property
     def evidence(self) -> WordEvidence: ...

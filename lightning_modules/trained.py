@@ -19,6 +19,7 @@ from groundtell.metrics.processes import summed
 from groundtell.networks.agreement import require_agreement
 from groundtell.networks.captioner import Captioner, Encoded, Mean, Terms
 from groundtell.networks.evidence import WordEvidence
+from groundtell.provenance.rules import require_held_out
 from groundtell.settings import Node
 from groundtell.settings.parts import build, locate, settings_of
 from groundtell.settings.training import Scheduler, Training
@@ -179,8 +180,12 @@ class TrainedModule(EvaluatedModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        if stage == "fit" and (data := corpus_data(self.trainer)):
+        if (data := corpus_data(self.trainer)) and stage == "fit":
             self.attach(data)
+        elif data and stage != "predict" and self.trained_on is not None:
+            marks = self.trained_on.cpu().numpy().view("uint64")
+            split = data.test_split if stage == "test" else "val"
+            require_held_out(marks, data.corpus, split, "this module")
 
     def on_train_start(self) -> None:
         # Only by now has Lightning restored any checkpoint, and shown a loader given to `fit`.

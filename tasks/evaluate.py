@@ -95,7 +95,7 @@ def _record(settings: Settings, trained: Trained, data: CorpusModule, split: str
     members = [settings.checkpoint, *(settings.ensemble or ())]
     lineages = [Lineage.of_checkpoint(member, data.corpus) for member in members]
     for member, lineage in zip(members, lineages, strict=True):
-        lineage.require_held_out(data.corpus, [split], member)
+        rules.require_held_out(lineage.marks, data.corpus, split, member)
     lineage = reduce(or_, lineages, Lineage.of_corpus(data.corpus, trains=False))
     first, *others = (content_digest(weights_file(member)) for member in members)
     inputs = {"corpus": data.corpus.fingerprint, "checkpoint": first}

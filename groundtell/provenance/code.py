@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import importlib.metadata
 import importlib.util
 import site
 import subprocess
@@ -31,6 +32,10 @@ def _installed_places() -> list[Path]:
     return [Path(place).resolve() for place in places]
 
 
+def _is_installed(path: Path) -> bool:
+    return any(map(path.resolve().is_relative_to, _installed_places()))
+
+
 def _spec(module: str) -> ModuleSpec | None:
     """Where a module is, without importing it."""
     if loaded := getattr(sys.modules.get(module), "__spec__", None):
@@ -46,14 +51,14 @@ def _file(module: str) -> Path | None:
     origin = getattr(sys.modules.get(module), "__file__", None) or (
         (spec := _spec(module)) and spec.origin
     )
-    return Path(origin) if origin and origin.endswith(".py") else None
+    return Path(origin) if origin and origin.endswith(".py") and Path(origin).is_file() else None
 
 
 def is_users(module: str) -> bool:
     """Whether a module is neither installed nor groundtell's."""
     if module.partition(".")[0] == groundtell.__name__ or (file := _file(module)) is None:
         return False
-    return not any(map(file.resolve().is_relative_to, _installed_places()))
+    return not _is_installed(file)
 
 
 def raised_through(error: BaseException) -> list[str]:
@@ -67,26 +72,49 @@ def code_digests(parts: Iterable[Any]) -> dict[str, str]:
     """For each module that defines one of `parts` or is named among them, and for each module of
     groundtell or of the user's that those import, however indirectly."""
     first = {part if isinstance(part, str) else part.__module__ for part in parts}
-    packages = {module.partition(".")[0] for module in first} | {groundtell.__name__}
-    packages -= _VERSIONED | sys.stdlib_module_names
-
-    @cache
-    def is_own(package: str) -> bool:
-        namespace = (spec := _spec(package)) and spec.origin is None  # a folder without __init__
-        return package in packages or bool(namespace) or is_users(package)
-
-    waiting, digests = [*first], dict[str, str]()
+    first = {name for name in first if _top(name) not in _VERSIONED | sys.stdlib_module_names}
+    is_followed = cache(_is_followed)
+    digests = {
+        f"installed {top}": _installed_digest(top)
+        for top in map(_top, first)
+        if top not in ("", "__main__") and not is_followed(top)
+    }
+    waiting = [*first]
     while waiting:
-        top = (module := waiting.pop()).partition(".")[0]
+        module = waiting.pop()
         around = module == groundtell.__name__ or within(module, _AROUND_RESULTS)
-        if module in digests or (around and module not in first) or not is_own(top):
+        if module in digests or (around and module not in first) or not is_followed(_top(module)):
             continue
-        if (top in packages or is_users(module)) and (file := _file(module)) and file.is_file():
+        if (_top(module) == groundtell.__name__ or is_users(module)) and (file := _file(module)):
             # An edit does not reach a module that is loaded.
             version = sys.modules.get(module) or file.stat().st_mtime_ns
             digests[module], imported = _read(module, file, version)
             waiting += imported
     return dict(sorted(digests.items()))
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _is_followed(package: str) -> bool:
+    """Whether it is groundtell or lies in the user's own folders."""
+    if package == groundtell.__name__ or is_users(package):
+        return True
+    spec = _spec(package)  # a folder without __init__.py has no file of its own
+    folders = spec.submodule_search_locations or () if spec and spec.origin is None else ()
+    return not all(map(_is_installed, map(Path, folders)))
+
+
+@cache
+def _installed_digest(package: str) -> str:
+    """Such a package may have thousands of modules, and its installer has hashed each."""
+    names = importlib.metadata.packages_distributions().get(package, ())
+    listed = (file for name in names for file in importlib.metadata.files(name) or ())
+    hashes = sorted(
+        file.hash.value for file in listed if file.hash and file.parts[0].startswith(package)
+    )
+    return hashlib.sha256("".join(hashes).encode()).hexdigest()[:12]
 
 
 @cache

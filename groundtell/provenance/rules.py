@@ -2,12 +2,13 @@
 against it, and what is not known of a result never counts as a difference."""
 
 from collections.abc import Collection
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from groundtell.errors import examples
+from groundtell.errors import InputError, examples
 from groundtell.provenance.record import Digests, Record
 
 
@@ -62,8 +63,26 @@ def why_not_averaged(one: Record, other: Record) -> list[str]:
     ]
 
 
-def not_held_out(
-    trained_on: NDArray[np.uint64], images: NDArray[np.int64], marks: NDArray[np.uint64]
-) -> NDArray[np.int64]:
-    """Those of `images`, each beside one of its `marks`, that a model has trained on."""
-    return np.unique(images[np.isin(marks, trained_on)])
+class MarkedImages(Protocol):
+    """A corpus."""
+
+    path: Path
+    ids: list[str]
+
+    def image_marks(self, split: str) -> tuple[NDArray[np.int64], NDArray[np.uint64]]: ...
+
+
+def require_held_out(
+    trained_on: NDArray[np.uint64], corpus: MarkedImages, split: str, model: str
+) -> None:
+    """`trained_on` has the marks of the images behind the weights of `model`."""
+    if split == "train":
+        return
+    images, marks = corpus.image_marks(split)
+    if seen := [corpus.ids[i] for i in np.unique(images[np.isin(marks, trained_on)])]:
+        raise InputError(
+            f"{corpus.path}: {len(seen):,} of its {len(np.unique(images)):,} {split} images "
+            f"({examples(seen)}) are among those that {model} trained on, by name or by content, "
+            "so they cannot be scored as held out. Prepare the corpus again, with splits= that put "
+            "them in train or leave them out."
+        )

@@ -216,5 +216,5 @@ def _refuse_if_code_changed(described: Node, kind: type, path: object) -> None:
         raise InputError(
             f"{path}: was trained by other code, and means something else to today's "
             f"({examples(modules)} changed since). Train again, or go back to that code"
-            + (f" (commit {commit}, and the run's details/code.diff)." if commit else ".")
+            + (f" (commit {commit})." if commit else ".")
         )

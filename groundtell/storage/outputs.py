@@ -21,8 +21,7 @@ from groundtell.storage import files
 from groundtell.storage.migrations import written_before_lists
 
 LISTS, VERSION = ".groundtell", 1
-# Known by their names alone: they are large, or say themselves whether they are whole.
-_WITHOUT_DIGEST = re.compile(r".*\.(ckpt|h5|hdf5)|config\.yaml")
+_TOO_LARGE_FOR_A_DIGEST = (".ckpt", ".h5", ".hdf5")
 _PARTIAL = re.compile(r"\.(.+)\.\d+\.partial")
 
 
@@ -123,7 +122,9 @@ class Output:
             return
         self._require_own([path])
         self.written.add(name := self._name(path))
-        digest = file_digest(content) if content and not _WITHOUT_DIGEST.fullmatch(name) else None
+        digest = (
+            file_digest(content) if content and path.suffix not in _TOO_LARGE_FOR_A_DIGEST else None
+        )
         if digest not in self._digests.setdefault(name, set()):
             self._digests[name].add(digest)
             with self.listing.open("a") as file:

@@ -1,6 +1,5 @@
 """What a model's weights have seen, in its own run and in every run that it started from."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,9 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from groundtell.datamodules.corpus import Corpus, is_corpus
-from groundtell.errors import InputError, examples
 from groundtell.provenance.record import Supervision, record_in
-from groundtell.provenance.rules import not_held_out
 from groundtell.settings.dotted import get
 from groundtell.storage.checkpoint import KEY, read_checkpoint
 
@@ -72,15 +69,3 @@ class Lineage:
             "trained_on": self.images,
             "supervision": sorted(self.supervision) if known else None,
         }
-
-    def require_held_out(self, corpus: Corpus, splits: Iterable[str], model: str) -> None:
-        for split in (split for split in splits if split != "train"):
-            if seen := [
-                corpus.ids[i] for i in not_held_out(self.marks, *corpus.image_marks(split))
-            ]:
-                raise InputError(
-                    f"{corpus.path}: {len(seen):,} of its {len(corpus.images(split)):,} {split} "
-                    f"images ({examples(seen)}) are among those that {model} trained on, by name "
-                    "or by content, so they cannot be scored as held out. Prepare the corpus "
-                    "again, with splits= that put them in train or leave them out."
-                )

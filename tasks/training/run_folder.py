@@ -111,11 +111,15 @@ def _changed_code(stored: Stored, settings: Settings, record: Record) -> list[st
 
 def begun_run(folder: Path) -> Stored | None:
     """The run whose results are in `folder`."""
-    if any(any(folder.glob(results)) for results in (*CHECKPOINTS, "metrics.json")):
-        return (
-            stored if (stored := stored_in(folder)) and stored.config["task"] == "train" else None
+    has_weights = any(any(folder.glob(pattern)) for pattern in CHECKPOINTS)
+    if not (has_weights or has_scores(folder)):
+        return None
+    if (stored := stored_in(folder)) is None and has_weights:
+        raise InputError(
+            f"{folder}: has checkpoints, but no config.yaml that says whose they are. Restore it, "
+            "or choose another out=."
         )
-    return None
+    return stored if stored and stored.config["task"] == "train" else None
 
 
 def refuse_other_run(stored: Stored | None, settings: Settings, record: Record) -> None:

@@ -16,6 +16,7 @@ from groundtell.lightning_modules.trained import TrainedModule
 from groundtell.networks.agreement import require_agreement
 from groundtell.networks.captioner import Captioner
 from groundtell.provenance.record import Record
+from groundtell.provenance.rules import require_held_out
 from groundtell.settings import Node
 from groundtell.settings.parts import build, locate
 from groundtell.storage.checkpoint import read_checkpoint, require_fit
@@ -116,7 +117,8 @@ class Stages:
             lineage |= Lineage.of_corpus(fit.data.corpus)
             if getattr(locate(fit.settings.model["_target_"]), "needs_annotations", False):
                 lineage |= Lineage(supervision=frozenset(["loss"]))
-        lineage.require_held_out(data.corpus, dict.fromkeys(["val", *settings.evaluate_on]), model)
+        for split in dict.fromkeys(["val", *settings.evaluate_on]):
+            require_held_out(lineage.marks, data.corpus, split, model)
         return lineage
 
     @property
@@ -215,5 +217,5 @@ def _continued(record: Record, stored: Stored | None, same_code: bool) -> Record
         if then.knows_code or same_code
         else record.code.model_copy(update={"weights": then.code.weights})
     )
-    inputs = then.inputs | record.inputs if then.knows_code else record.inputs | then.inputs
+    inputs = then.inputs | record.inputs
     return record.model_copy(update={"begun_in": then.begun_in, "code": code, "inputs": inputs})

@@ -5,9 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pytorch_lightning import Trainer
 
 from groundtell.datamodules.corpus import Corpus
+from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.datamodules.demo.module import write_demo_corpus
+from groundtell.errors import InputError
+from groundtell.lightning_modules.gvd_cvae import GvdCvaeModule
 from tests.support import SCORED, config_of, on, read
 
 
@@ -57,6 +61,13 @@ def test_what_an_ancestor_trained_on_is_not_held_out_either(cli, quick_run, corp
     cli(*on("other.h5"), f"start_from={quick_run}", "evaluate_on=[]", "out=tuned")
     assert config_of("tuned")["provenance"]["trained_on"] == 40 + 9
     assert "33 of its 33 test images" in cli.refuses("task=evaluate", "checkpoint=tuned")
+
+
+def test_a_users_own_trainer_is_refused_them_too(cli, quick_run, corpus):
+    reshuffled(cli, corpus)
+    module = GvdCvaeModule.load_from_checkpoint(quick_run / "best.ckpt")
+    with pytest.raises(InputError, match="33 of its 33 test images"):
+        Trainer(accelerator="cpu", logger=False).test(module, CorpusModule("other.h5"))
 
 
 def test_the_training_split_may_be_scored_as_what_it_is(cli, quick_run):

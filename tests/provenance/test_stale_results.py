@@ -9,6 +9,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 
 from groundtell.provenance.code import code_digests
 from tests.support import ROOT, SCORED, config_of, on, read
@@ -42,6 +44,10 @@ def test_a_module_counts_by_its_code_even_if_a_function_imports_it(tmp_path, mon
     first = digests("x = 1", 1)
     assert digests('"""Why."""\nx = (1)  # one', 2) == first != digests("x = 2", 3)
     assert "inner_part" not in sys.modules
+
+
+def test_an_installed_part_is_known_by_its_package_and_torch_by_its_version():
+    assert [*code_digests([safetensors.torch.save, torch.optim.Adam])] == ["installed safetensors"]
 
 
 @pytest.mark.exhaustive

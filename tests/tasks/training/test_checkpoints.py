@@ -43,6 +43,8 @@ def test_a_missing_best_ckpt_is_not_replaced_by_the_last_in_silence(cli, corpus)
     assert "best.ckpt: is missing" in cli.refuses(*on(corpus), "trainer.max_epochs=2", "out=run")
     assert files("run") == before
     assert has_scores(Path("run"))
+    Path("run/config.yaml").unlink()
+    assert "no config.yaml" in cli.refuses(*on(corpus), "optim.lr=0.1", "out=run")
 
 
 class Replacing(Callback):
