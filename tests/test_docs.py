@@ -208,7 +208,7 @@ def has_code(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(p, id=p.stem, marks=() if p.stem == "tutorial" else pytest.mark.exhaustive)
+        pytest.param(p, id=p.stem, marks=() if p.stem == "README" else pytest.mark.exhaustive)
         for p in filter(has_code, PAGES)
     ],
 )

@@ -87,7 +87,7 @@ def test_an_unfinished_run_goes_on_by_the_same_command_to_its_unbroken_scores(re
 
 
 @pytest.mark.parametrize(
-    ("release", "name"), [(1, "plus"), (2, "finished"), exhaustive(2, "multirun")]
+    ("release", "name"), [exhaustive(1, "plus"), (2, "finished"), exhaustive(2, "multirun")]
 )
 def test_a_finished_run_is_not_trained_again(release, name, cli):
     arguments, scores = stored_command(release, name)
@@ -190,10 +190,11 @@ def test_a_command_writes_again_into_its_old_folder_and_keeps_a_users_files(name
     )
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("name", "model"),
     [
-        exhaustive(
+        (
             "gvd_cvae-corpus-seed1-64dfab",
             "model=gvd_cvae model.appearance_size=4 model.location_size=2",
         ),

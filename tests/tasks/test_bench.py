@@ -47,6 +47,7 @@ def test_each_measure_of_a_model_stands_beside_its_literal_one(family, step, cli
     assert f"{fast}_epoch" in Path("bench/bench.txt").read_text("utf-8")
 
 
+@pytest.mark.exhaustive
 def test_traces_last_until_a_benchmark_without_them(cli):
     measured(cli, "updown", "bench.measures=[step]", "bench.trace=true")
     events = read("bench/trace_updown_fast.json")["traceEvents"]
