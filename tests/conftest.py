@@ -11,6 +11,7 @@ from hypothesis import settings
 
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.tasks.cli import main
+from groundtell.tasks.multirun import launching
 from tests.support import QUICK, SHARED
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -73,6 +74,12 @@ class CommandLine:
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return CommandLine(capsys)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """A sweep's report takes longer than its tiny runs, and has tests of its own."""
+    monkeypatch.setattr(launching, "write_report", lambda root, logger: None)
 
 
 @pytest.fixture(autouse=True)

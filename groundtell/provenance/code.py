@@ -74,11 +74,8 @@ def code_digests(parts: Iterable[Any]) -> dict[str, str]:
     first = {part if isinstance(part, str) else part.__module__ for part in parts}
     first = {name for name in first if _top(name) not in _VERSIONED | sys.stdlib_module_names}
     is_followed = cache(_is_followed)
-    digests = {
-        f"installed {top}": _installed_digest(top)
-        for top in map(_top, first)
-        if top not in ("", "__main__") and not is_followed(top)
-    }
+    installed = {top for top in map(_top, first) if not is_followed(top)} - {"", "__main__"}
+    digests = {f"installed {top}": _installed_digest(top) for top in installed}
     waiting = [*first]
     while waiting:
         module = waiting.pop()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.defaults_list import create_defaults_list
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
@@ -182,14 +183,11 @@ class Composed:
     @cached_property
     def files(self) -> list[tuple[str, bool, Node]]:
         """Each file behind the config: its name, whether it is a user's, and its dotted keys."""
-        loader, found = self.composer.loader, []
-        overrides = [*map(str, self.arguments)]
-        _, repository = loader._parse_overrides_and_create_caching_repo(
-            self.composer.config_name, overrides
+        primary, found = self.composer.config_name, []
+        overrides, repository = self.composer.loader._parse_overrides_and_create_caching_repo(
+            primary, [*map(str, self.arguments)]
         )
-        listed = loader.compute_defaults_list(
-            self.composer.config_name, overrides, RunMode.MULTIRUN
-        )
+        listed = create_defaults_list(repository, primary, overrides, True, skip_missing=True)
         for entry in listed.defaults:
             file = repository.load_config(name := str(entry.config_path))
             assert file is not None

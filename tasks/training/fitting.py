@@ -33,7 +33,8 @@ from groundtell.tasks.training.stages import Stages
 log = logging.getLogger(__name__)
 DIFF = "details/code.diff"
 SCORES = final.writes(SPLITS)
-WRITES = ["config.yaml", UNFINISHED, "wandb_id", DIFF, *CHECKPOINTS, *SCORES]
+_LOGS = "logs/version_*/.folder"  # never written: it keeps files out of the CSV log's way
+WRITES = ["config.yaml", UNFINISHED, "wandb_id", DIFF, _LOGS, *CHECKPOINTS, *SCORES]
 
 
 def train(settings: Settings) -> None:

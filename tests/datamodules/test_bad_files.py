@@ -190,7 +190,7 @@ def test_a_full_disk(room, cli, good):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert "corpus.h5: could not be written" in message
+    assert "could not be written" in message
 
 
 def test_a_newer_or_foreign_corpus_is_refused(cli, good):

@@ -101,7 +101,7 @@ def test_start_from_is_known_by_its_content_and_not_by_its_path(cli, corpus):
     assert "Training into" in cli(*run, "start_from=start.ckpt")
 
 
-def test_a_corrected_phrase_box_scores_a_finished_run_again(cli, corpus):
+def test_a_corrected_phrase_box_scores_a_finished_run_again(cli, corpus, no_report):
     shutil.copy(corpus, "corpus.h5")
     run = (*sweep("corpus.h5"), "seed=1")
     cli(*run)
@@ -114,7 +114,7 @@ def test_a_corrected_phrase_box_scores_a_finished_run_again(cli, corpus):
     assert [read(path) for path in Path("sweep").glob("*/evaluations/*/metrics.json")] == [before]
 
 
-def test_a_new_seed_with_other_settings_does_not_join_a_row(cli, corpus):
+def test_a_new_seed_with_other_settings_does_not_join_a_row(cli, corpus, no_report):
     cli(*sweep(corpus), "seed=1")
     assert "more than its seed (optim.lr)" in cli.refuses(*sweep(corpus), "seed=2", "optim.lr=0.1")
     assert not Path("sweep/a-seed2").exists()

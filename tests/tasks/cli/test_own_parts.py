@@ -155,9 +155,9 @@ def test_a_checkpoint_cannot_name_a_function_to_call(cli, quick_run):
     assert not Path("made").exists()
 
 
-def test_a_sweep_does_not_reuse_results_of_other_code(mine, cli):
+def test_a_sweep_does_not_reuse_results_of_other_code(mine, cli, no_report):
     Path("s.yaml").write_text("rows: {a: model=mine}")
-    run = ("-m", "sweep=s.yaml", "seed=1", *mine[:-1])
+    run = ("-m", "sweep=s.yaml", "seed=1", "evaluate_on=[test]", *mine[:-1])
     cli(*run)
     Path("my_layers.py").write_text('"""A docstring."""\n# and a comment\n' + LAYERS)
     forget_mine()

@@ -19,7 +19,9 @@ def experiment(text):
 
 
 @pytest.mark.parametrize("typed", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
-def test_a_search_follows_the_monitored_score_and_never_sees_the_test_split(typed, cli, corpus):
+def test_a_search_follows_the_monitored_score_and_never_sees_the_test_split(
+    typed, cli, corpus, request
+):
     Path("conf/hydra/sweeper").mkdir(parents=True)
     own = f"defaults: [optuna]\nn_trials: 3\nsampler: {{seed: 1}}\nparams:\n  optim.lr: {SPACE}"
     Path("conf/hydra/sweeper/mine.yaml").write_text(own)
@@ -27,6 +29,8 @@ def test_a_search_follows_the_monitored_score_and_never_sees_the_test_split(type
     if typed:
         search = ("-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", f"optim.lr={SPACE}")
         search += ("hydra.sweeper.sampler.seed=1",)
+    else:
+        request.getfixturevalue("no_report")
     cli(*search, *on(corpus), "model=butd", "monitor=val/box_acc", "out=search")
     trials = [read(path) for path in Path("search").glob("*/metrics.json")]
     found = yaml.safe_load(Path("search/optimization_results.yaml").read_text())
@@ -34,7 +38,7 @@ def test_a_search_follows_the_monitored_score_and_never_sees_the_test_split(type
     assert (len(reached), [*found["best_params"]]) == (3, ["optim.lr"])
     assert found["best_value"] == reached[-1] > reached[0]
     assert not [key for scores in trials for key in scores if key.startswith("test/")]
-    assert "Validation split" in Path("search/report.md").read_text("utf-8")
+    assert not typed or "Validation split" in Path("search/report.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +55,7 @@ def test_a_search_against_its_score_or_on_the_test_split_is_refused(text, messag
     assert os.listdir() == ["conf"]
 
 
-def test_a_sweep_is_planned_from_its_experiment_file(cli, monkeypatch):
+def test_a_sweep_is_planned_from_its_experiment_file(cli, monkeypatch, no_report):
     jobs = []
     monkeypatch.setattr(sweep, "run_in_multirun", lambda job, launcher: jobs.append(job))
     text = "sweep: cvae_estimators\nrows: [soft_attention, exact]\nseed: 1\nout: here\n"

@@ -33,6 +33,7 @@ def test_glob_and_info_work_as_in_hydra(cli, monkeypatch):
     assert "ButdModule" in cli("--info", "model=butd")
 
 
+@pytest.mark.exhaustive
 def test_each_job_has_a_folder_and_all_have_one_report(cli, corpus):
     cli(*on(corpus), "-m", "model=butd", "optim.lr=0.01,0.02", "evaluate_on=[val]", "out=jobs")
     assert [path.name for path in Path().iterdir()] == ["jobs"]

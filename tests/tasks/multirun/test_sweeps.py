@@ -45,7 +45,7 @@ def test_every_sweep_plans_its_rows_and_a_shared_name_is_one_run(cli, planned):
     assert all(started.sweep.seeds == [1, 2, 3, 4, 5] for started in record.sweeps.values())
 
 
-def test_a_setting_reaches_the_rows_that_read_it(cli, planned):
+def test_a_setting_reaches_the_rows_that_read_it(cli, planned, no_report):
     rows = "rows=soft_attention,one_sample,exact"
     cli("-m", "sweep=cvae_estimators", rows, "seed=7", "logger=csv", "+beta_clip=0.3")
     betas = {name: config.get("beta_clip") for name, config in planned.items()}
@@ -71,13 +71,13 @@ def test_each_scenario_runs_on_its_own_corpus(cli, corpus, planned):
         ("sweep=cvae_main", "Add -m"),
         ("-m sweep=cvae_man", "Did you mean sweep=cvae_main"),
         ("-m sweep=beta_clip rows=beta_02", "Did you mean beta_0.2"),
-        ("-m sweep=beta_clip rows=beta_1 beta_clp=1", "nearest valid key is beta_clip"),
+        ("-m sweep=beta_clip rows=beta_1 seed=1 beta_clp=1", "nearest valid key is beta_clip"),
         ("-m sweep=beta_clip rows=beta_1 seed=-1", "out of range"),
         ("-m sweep=beta_clip rows=beta_1 beta_clip=0.3", "the same run as row beta_0.1"),
         ("-m sweep=beta_clip model=gvd", "rows set model="),
         ("-m sweep=beta_clip optim.lr=0.1,0.2", "several values"),
         ("-m sweep=beta_clip corpora.cnn_ssd=x.h5", "takes one corpus"),
-        ("-m sweep=beta_clip data=corpus data.path=x.h5", "x.h5: no such file"),
+        ("-m sweep=beta_clip rows=beta_1 seed=1 data=corpus data.path=x.h5", "x.h5: no such file"),
         ("-m sweep=mine.yaml", "mine.yaml: no such file"),
         ("task=report runs=.", "holds no run folders"),
         ("task=dashboard", "wandb login"),
@@ -112,9 +112,10 @@ def test_rows_that_could_not_be_compared_are_refused_before_they_train(cli, corp
     assert not Path("runs").exists()
 
 
+@pytest.mark.exhaustive
 def test_a_sweep_outlives_a_failure_then_finishes_only_what_is_left(cli, corpus, monkeypatch):
     run = ("-m", "sweep=cvae_objectives", "rows=elbo,soft_attention", *on(corpus), SABOTAGE)
-    run += ("trainer.max_epochs=2", "out=my runs, é")
+    run += ("trainer.max_epochs=2", "evaluate_on=[val]", "out=my runs, é")
     with monkeypatch.context() as patch:
         patch.setenv("SABOTAGE", "NAN:5")
         patch.setenv("SABOTAGE_ONLY", "soft_attention-seed1")

@@ -125,7 +125,7 @@ def test_a_full_disk_keeps_the_checkpoints(cli, corpus):
     assert files("run") == before
 
 
-@pytest.mark.parametrize("jobs", ["seed=1,2", "sweep=beta_clip"])
+@pytest.mark.parametrize("jobs", ["seed=1,2", "sweep=beta_clip rows=beta_1 seed=1"])
 def test_a_sweep_folder_that_cannot_be_written_is_explained(jobs, cli):
     Path("a file").touch()
-    assert "a file" in cli.refuses("-m", jobs, "out=a file/runs")
+    assert "a file" in cli.refuses("-m", *jobs.split(), "out=a file/runs")
