@@ -15,6 +15,7 @@ from groundtell.errors import InputError
 MAX_PIXELS = 150_000_000
 # The values that stand for white in floats, and in 8, 10, 12, 14, 16, 31 and 32 bits.
 _WHITES = [2**bits for bits in (0, 8, 10, 12, 14, 16, 31, 32)]
+_FAR = 8  # times the span of the other values
 PictureSource = str | Path | bytes | Image.Image
 
 
@@ -76,8 +77,7 @@ def _grey_bytes(values: NDArray[Any], tags: Mapping[int, Any]) -> NDArray[np.uin
     depths or temperatures, are stretched from their least to their greatest."""
     if values.dtype == np.int32 and tags and tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 1:
         values = values.view(np.uint32)  # PIL reads unsigned numbers as signed
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    low, high = _range(values[np.isfinite(values)])
     white = next((white for white in _WHITES if high <= white), high)
     if high > low and (low < 0 or high < white / 4 or high - low < white / 16):
         black, span = low, high - low
@@ -86,3 +86,16 @@ def _grey_bytes(values: NDArray[Any], tags: Mapping[int, Any]) -> NDArray[np.uin
     scaled = np.nan_to_num((values.astype(np.float64) - black) * 256 / span)
     grey = scaled.clip(0, 255).astype(np.uint8)
     return 255 - grey if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0 else grey
+
+
+def _range(values: NDArray[Any]) -> tuple[float, float]:
+    """The least and the greatest value. One that lies far from all others, such as -9999 for no
+    data or a stuck pixel's, would leave a single grey for the picture, and so does not count."""
+    if not values.size:
+        return 0.0, 0.0
+    low, high = float(values.min()), float(values.max())
+    inner = values[(values > low) & (values < high)]
+    least, most = (float(inner.min()), float(inner.max())) if inner.size else (low, high)
+    if far := _FAR * (most - least):
+        return least if low < 0 and least - low > far else low, most if high - most > far else high
+    return low, high

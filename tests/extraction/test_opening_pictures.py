@@ -82,3 +82,10 @@ def test_colours_that_would_turn_black_are_refused():
     assert open_picture(png(65535)).getpixel((0, 0)) == (255, 255, 255)
     with pytest.raises(InputError, match="would turn black"):
         open_picture(png(4095))
+
+
+@pytest.mark.parametrize("stray", [-9999, -3e38, 65535])
+def test_a_mark_for_missing_data_leaves_the_other_greys(stray):
+    values = np.float32([[stray, *range(256)]])
+    picture = open_picture(saved(Image.fromarray(values), "TIFF"))
+    np.testing.assert_allclose(np.asarray(picture)[0, 1:, 0], range(256), atol=1)
