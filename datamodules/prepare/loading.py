@@ -10,11 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from groundtell.acceleration.cpus import usable_cpus
 from groundtell.data.ids import image_id, image_key
 from groundtell.data.pictures import open_picture, upright_size
 from groundtell.data.regions import ImageRegions
-from groundtell.data.sizes import Size, is_turned, require_same_size
+from groundtell.data.sizes import Size, is_turned, reaches_past, require_same_size
 from groundtell.datamodules import marks
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.writer import Spool
@@ -101,7 +103,9 @@ class RegionLoader:
         stated, picture = self.captions.images[key].size, self.pictures.get(key)
         require_same_size(image.size, stated, "in its captions' file")
         upright = upright_size(picture) if isinstance(picture, Path) else None
-        size = image.size or stated or upright
+        size = image.size or stated
+        if upright and not size:
+            size = upright if self.features.longer_side else _size_by_picture(image, upright)
         if size and upright and is_turned(size, upright):  # a thumbnail, though, is no fault
             require_same_size(size, upright, "in its picture")
         image = replace(image, size=size)
@@ -142,6 +146,18 @@ class RegionLoader:
         if (facts.has_boxes, facts.has_scores) != (first.has_boxes, first.has_scores):
             part = "boxes" if facts.has_boxes != first.has_boxes else "scores"
             raise InputError(f"only some images have {part}. Give them for all or for none.")
+
+
+def _size_by_picture(image: ImageRegions, upright: Size) -> Size | None:
+    """A picture that does not hold its regions is a thumbnail, and tells no size."""
+    boxes = np.asarray(() if image.boxes is None else image.boxes)
+    if not boxes.size or boxes.shape[1:] != (4,):  # `check` reports a wrong shape
+        return upright
+    if not reaches_past(corner := boxes[:, 2:].max(0).tolist(), upright):
+        return upright
+    if not reaches_past(corner, upright[::-1]):
+        require_same_size(upright[::-1], upright, "in its picture")
+    return None
 
 
 def _in_parallel(

@@ -1,8 +1,16 @@
 """Whether two files mean the same pixels when they give boxes for one image."""
 
+from collections.abc import Sequence
+
 from groundtell.errors import InputError
 
 Size = tuple[int, int]  # width, height
+
+_SLACK = 1.1  # how far past its picture's edge a box may reach by mere carelessness
+
+
+def reaches_past(corner: Sequence[float], size: Size) -> bool:
+    return any(value > _SLACK * side + 1 for value, side in zip(corner, size, strict=True))
 
 
 def is_turned(one: Size, other: Size) -> bool:

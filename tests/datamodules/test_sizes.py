@@ -101,3 +101,15 @@ def test_caption_numbers_that_may_count_from_one_are_refused():
     assert prepared(captions=captions, annotations=write("a.json", rows)).info.classes == [
         "cat", "dog",
     ]  # fmt: skip
+
+
+def test_a_picture_that_does_not_hold_its_regions_gives_no_size():
+    options = collection({101: own_features(1)}, sizes=False)
+    with h5py.File(options["features"], "a") as file:
+        file["boxes"][0, 0] = 0, 0, 63, 47
+    picture = formats.folder("album") / "101.jpg"
+    formats.noise(0).resize((32, 24)).save(picture)
+    assert prepared(**options, images="album").known_size(0) is None
+    formats.noise(0).resize((48, 64)).save(picture)
+    with pytest.raises(InputError, match="EXIF"):
+        prepared(**options, images="album")

@@ -55,7 +55,7 @@ _IMAGES = tuple(name for name in IMAGE_COLUMNS if name != "name")
 _ANY_BOX = (*LIST_COLUMNS, *{names[0] for names in BOX_COLUMNS})
 _IMAGE_SIDES = [
     (f"{start}{width}", f"{start}{height}")
-    for start in ("image", "img", "original", "orig", "picture")
+    for start in ("image", "img", "im", "original", "orig", "picture", "photo", "frame")
     for width, height in (("width", "height"), ("w", "h"))
 ]
 _BARE_SIDES = [("width", "height"), ("w", "h")]

@@ -9,14 +9,13 @@ import numpy as np
 
 from groundtell.data.phrases import GroundTruthBox, locate
 from groundtell.data.regions import check_boxes
-from groundtell.data.sizes import Size, require_same_size
+from groundtell.data.sizes import Size, reaches_past, require_same_size
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.records import CaptionSet, Problems, mention_of
 from groundtell.errors import InputError, examples
 from groundtell.text.lemmas import ClassMatcher
 
 log = logging.getLogger(__name__)
-_SLACK = 1.1  # how far past its picture's edge a box may reach by mere carelessness
 
 
 @dataclass
@@ -75,7 +74,7 @@ class Annotations:
         for box in self.boxes[key]:
             with self.problems.at(box.place):
                 require_same_size(box.size, sizes[key], "in the picture or the other files")
-                if box.size and not sizes[key] and _reaches_past(extent, box.size):
+                if box.size and not sizes[key] and reaches_past(extent, box.size):
                     require_same_size(box.size, extent, "or more by its regions' boxes")
                 sizes[key] = sizes[key] or box.size
                 check_boxes(np.array([box.box]), sizes[key])
@@ -87,7 +86,7 @@ class Annotations:
     ) -> None:
         """Faults that no single row shows."""
         sized = [(box, size) for key, own in boxes.items() if (size := sizes[key]) for box in own]
-        beyond = [(box, size) for box, size in sized if _reaches_past(box.box[2:], size)]
+        beyond = [(box, size) for box, size in sized if reaches_past(box.box[2:], size)]
         if len(beyond) > max(1, len(sized) / 3):
             box, (width, height) = beyond[0]
             raise InputError(
@@ -127,10 +126,6 @@ class Annotations:
                 f"{self.path}: no row means caption 0, and its rows fit as well if captions count "
                 "from 1. Count them from 0, or give each row its caption's text as caption."
             )
-
-
-def _reaches_past(corner: tuple[float, float], size: Size) -> bool:
-    return any(value > _SLACK * side + 1 for value, side in zip(corner, size, strict=True))
 
 
 def _tell(boxes: list[GroundTruthBox], fault: str, remedy: str) -> None:
