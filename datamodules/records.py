@@ -15,7 +15,7 @@ from groundtell.data.regions import ImageRegions
 from groundtell.datamodules.corpus import RegionSupervision
 from groundtell.errors import InputError
 from groundtell.text import checked_words, split_words
-from groundtell.text.words import composed
+from groundtell.text.words import composed, without_markers
 
 # How Shikra, Kosmos-2, Florence-2, PaliGemma and Qwen-VL mark phrases and boxes inside a sentence.
 _MARKER = re.compile(r"</?(?:ph_st|ph_ed|phrase|ref|box|(?:loc|patch_index)_?\d+|\|\w+\|)>")
@@ -120,6 +120,18 @@ class Caption:
             )
         line = storable(text)
         return cls(line, _split=(line, tokenizer, checked_words(line, tokenizer)))
+
+    def drop_markers(self) -> None:
+        """Its boxed words keep their boxes."""
+        text, gone = without_markers(self.text)
+        if text != self.text:
+            self.text, tokens = text, range(len(text.split(" ")))
+            self.words = self.words and without_markers(" ".join(self.words))[0].split(" ")
+            self.mentions = [
+                m._replace(position=m.position - gone, start=m.start and max(0, m.start - gone))
+                for m in self.mentions
+                if m.position - gone in tokens
+            ]
 
     def split(self, tokenizer: str) -> list[str]:
         """The words that a model reads. The text is split once."""

@@ -59,6 +59,8 @@ def run(settings: Settings) -> None:
             f"{path}: names none of the images ({examples(source.ids.values())}). Give a table "
             f"with the columns image and {'phrase' if alone else 'caption'}."
         )
+    for caption in (caption for image in images.values() for caption in image.captions):
+        caption.drop_markers()  # as task=prepare does
     counts = {key: len(image.captions) for key, image in images.items()}
     results = Results(source, "groundings.json", counts, given=True)
     marked = not alone and any(image.phrases() for image in images.values())

@@ -67,6 +67,9 @@ class CorpusBuilder:
             images = self._split_images(loader.facts)
             if self.annotations:
                 self._annotate(images, self.annotations, spool)
+            for image in images:  # only now, as annotations count the words of the file's text
+                for caption in self.captions.images[image.key].captions:
+                    caption.drop_markers()
             info, further = self._describe(images, spool, loader.facts[images[0].key])
             self._add_captions(images, info, further)
             self._add_scoring_references(images)

@@ -19,6 +19,23 @@ _UNSPACED = (
 )
 _LOANWORD = re.compile("[\u30a1-\u30ff]+")  # a run of katakana, which is one word however long
 
+_OPENING = re.compile(
+    r"(?:\s*(?:<(?:s|start|[bs]os)>|\[(?:cls|start|[bs]os)\]|startseq\b))+\s*", re.I
+)
+_CLOSING = re.compile(
+    r"(?:\s?(?:</s>|<(?:end|eos|pad)>|\[(?:sep|end|eos|pad)\]|\bendseq))+\s*$", re.I
+)
+
+
+def without_markers(text: str) -> tuple[str, int]:
+    """A caption without the `<start>` and `<end>` around it, which as words would match in every
+    caption, and how many tokens of `text.split(" ")` have gone from its beginning."""
+    opening = found[0] if (found := _OPENING.match(text)) else ""
+    inner = text[len(opening) :]
+    if inner.rstrip().endswith((">", "]", "q", "Q")):  # the search is slow
+        inner = _CLOSING.sub("", inner)
+    return (inner, opening.count(" ")) if inner else (text, 0)
+
 
 def composed(text: str) -> str:
     """With each accent joined to its letter. Some programs save the two apart."""

@@ -67,7 +67,7 @@ def require_generated_captions(
 
 def _all_texts(references: References, key: str) -> list[str]:
     own = [caption.text for caption in references.captions[key]]
-    return own + references.scored_against.get(key, [])
+    return own + references.texts(key)
 
 
 def require_the_pictures_sizes(

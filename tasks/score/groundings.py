@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import product
 from typing import Literal
 
 from groundtell.data.info import Reference
@@ -15,7 +16,7 @@ from groundtell.tasks.score.results import Scored
 from groundtell.tasks.score.settings import Settings
 from groundtell.text import split_words
 from groundtell.text.lemmas import ClassMatcher
-from groundtell.text.words import word_at
+from groundtell.text.words import without_markers, word_at
 
 log = logging.getLogger(__name__)
 _LEAST_CLASSES = 0.95  # the share of the split's classes that the submitted images must have
@@ -79,7 +80,10 @@ def score_groundings(
                 "kind of sentence. Add mode=given or mode=generated."
             )
         single = sum(len(sentences) == 1 for sentences in entries.values())
-        mode = "generated" if 2 * single > len(entries) else "given"
+        mode = "generated" if 2 * single > sum(map(bool, entries.values())) else "given"
+    for image in (image for image, sentences in entries.items() if not sentences):
+        count = len(truth[image]) if mode == "given" else 1
+        entries[image] = [Entry(clss=[], idx_in_sent=[], bbox=[])] * count
     for image, sentences in entries.items():
         for entry in sentences:
             _check_entry(entry, mode, f"{path}, image {image}")
@@ -154,12 +158,12 @@ def _given_sentences(
 
 
 def _pointed(caption: Reference, sentences: Mapping[str, PointedSentence]) -> Entry:
-    for tokenizer in ("ptb", "neuraltalk"):
-        words = split_words(caption.text, tokenizer)
+    forms = (caption.text, 0), without_markers(caption.text)
+    for (text, gone), tokenizer in product(forms, ("ptb", "neuraltalk")):
+        words = split_words(text, tokenizer)
         if own := sentences.get(" ".join(words)):
-            places = (
-                (w, word_at(caption.text, w.position, tokenizer)) for w in caption.annotations
-            )
+            kept = (w for w in caption.annotations if 0 <= w.position - gone <= text.count(" "))
+            places = ((w, word_at(text, w.position - gone, tokenizer)) for w in kept)
             boxed = [(word, own.boxes[at]) for word, at in places if at < len(own.boxes)]
             return Entry(
                 clss=[word.name for word, _ in boxed],

@@ -2,6 +2,7 @@
 
 import pytest
 
+from groundtell.datamodules.readers.containers.tables import is_comment
 from groundtell.errors import InputError
 from groundtell.text import split_words
 from tests import formats
@@ -79,3 +80,19 @@ def test_gvds_bundle_needs_references_without_unks():
     (bundle / "flickr30k_cleaned_class.json").unlink()
     with pytest.raises(InputError, match="lacks .*cleaned_class.json"):
         prepared(captions=bundle, features=bundle)
+
+
+def test_markers_around_a_caption_are_no_words():
+    row = {"image": 101, "caption_index": 0, "word_index": 2, "box": [4, 4, 20, 20]}
+    corpus = prepared(
+        captions=write("c.json", {101: "<start> a dog runs <end>"}),
+        annotations=write("a.json", [row]),
+    )
+    (caption,) = corpus.references("train")["101"]
+    assert caption.text == "a dog runs" and "<start>" not in corpus.info.words
+    assert [(word.position, word.name) for word in caption.annotations] == [(1, "dog")]
+
+
+def test_a_hashtag_is_no_comment_where_the_images_name_has_spaces():
+    assert not is_comment(["#sunset at sea", "my holiday 1"], ["caption", "image"])
+    assert is_comment(["# checked by hand", "last week"], ["caption", "image"])

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -67,3 +68,14 @@ def corners(values: Any, form: str) -> Box:
     if form == "cxcywh":
         x, y = x - width / 2, y - height / 2
     return x, y, x + width, y + height
+
+
+def size_columns(columns: Sequence[str]) -> list[tuple[str, str]]:
+    """The pairs that name a width and a height, such as `img_w` and `img_h`."""
+    pairs = (
+        (column, column.removesuffix(width) + height)
+        for column in columns
+        for width, height in (("width", "height"), ("w", "h"))
+        if column.endswith(width)
+    )
+    return [pair for pair in pairs if pair[1] in columns]

@@ -14,6 +14,7 @@ from groundtell.errors import InputError
 from groundtell.provenance.conditions import conditions
 from groundtell.provenance.record import Digests
 from groundtell.storage.streamed import OnDemand
+from groundtell.text.words import composed, without_markers
 
 
 @dataclass
@@ -33,7 +34,8 @@ class References:
 
     def texts(self, key: str) -> list[str]:
         """What a caption of the image is scored against."""
-        return self.scored_against.get(key) or [caption.text for caption in self.captions[key]]
+        texts = self.scored_against.get(key) or [caption.text for caption in self.captions[key]]
+        return [composed(without_markers(text)[0]) for text in texts]
 
     def conditions(self, keys: Sequence[str], scorer: str) -> Digests:
         """The conditions of scoring on these images."""

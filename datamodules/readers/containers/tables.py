@@ -49,8 +49,10 @@ def is_comment(cells: Sequence[str], header: Sequence[str]) -> bool:
     """Whether a row begins with # and names no image. One that does may begin with a hashtag."""
     if not cells[0].startswith("#"):
         return False
-    if not (at := find_column(header, IMAGE_COLUMNS)):  # the # is then part of the image's name
-        return not (re.match(r"#[^\s#]", cells[0]) and len(cells) >= len(header) > 1)
+    if re.match(r"#[^\s#]", cells[0]) and len(cells) >= len(header) > 1:
+        return False
+    if not (at := find_column(header, IMAGE_COLUMNS)):
+        return True
     # An unquoted separator in the caption moves the name to the right.
     names = [cell for cell in cells[at:] if is_picture_name(cell) or len(cell.split()) == 1]
     return not names

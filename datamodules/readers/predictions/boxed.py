@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from groundtell.data.info import Box
-from groundtell.datamodules.readers.boxes.columns import corners
+from groundtell.datamodules.readers.boxes.columns import corners, size_columns
 from groundtell.datamodules.readers.containers.columns import Record
 from groundtell.datamodules.readers.containers.documents import field, is_box, size_of, whole_number
 from groundtell.datamodules.readers.predictions.unread_boxes import (
@@ -125,7 +125,7 @@ def is_boxed_row(row: Record) -> bool:
 def boxed_row(row: Record, column: str, given: bool) -> BoxedSentence:
     """Its caption is in `column`. `given` holds unless the row says otherwise."""
     values = {key: row.get(key) for key in (column, "phrases", "given", "width", "height")}
-    phrases = [*map(_phrase, field(values, "phrases", list))]
+    phrases = [] if values["phrases"] is None else [*map(_phrase, field(values, "phrases", list))]
     given = given if values["given"] is None else field(values, "given", bool)
     is_empty = column in row.columns and values[column] is None
     text = "" if is_empty else field(values, column, str)
@@ -144,11 +144,12 @@ def _phrase(phrase: Any) -> BoxedPhrase:
 
 def stated_sizes(row: Record) -> list[StatedSize]:
     found = []
-    for start in (column[:-5] for column in row.columns if column.endswith("width")):
-        sides = {side: row.get(start + side) for side in ("width", "height")}
-        if size := size_of(sides):
-            found.append(StatedSize(row.place, size, "pixels" if start else "picture"))
+    for width, height in size_columns(row.columns):
+        if size := size_of({"width": row.get(width), "height": row.get(height)}):
+            found.append(StatedSize(row.place, size, "picture" if width == "width" else "pixels"))
     for pair in map(row.get, _SIZE_KEYS):
+        if isinstance(pair, dict) and (size := size_of(pair)):
+            pair = [*size]
         if isinstance(pair, list) and len(pair) == 2:
             size = whole_number(pair[0], "size"), whole_number(pair[1], "size")
             found.append(StatedSize(row.place, size, "model" if is_own_row(row) else "pixels"))

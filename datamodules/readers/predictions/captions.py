@@ -9,6 +9,7 @@ from groundtell.datamodules.readers.containers.columns import Record, is_blank
 from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS, column_name
 from groundtell.datamodules.readers.predictions.unread_boxes import BOX_MARKUP, NOT_OUTPUT
 from groundtell.errors import InputError, examples
+from groundtell.text.words import composed
 
 _OUTPUT_COLUMNS = (
     "prediction", "predictedcaption", "generatedcaption", "generatedtext", "pred", "hypothesis",
@@ -52,8 +53,8 @@ def caption_column(rows: Sequence[Record], named: str | None) -> str:
     for other in others:
         if any(row.get(other) != row.get(first) for row in rows):
             raise InputError(
-                f"has both {written[first]} and {written[other]}, and either could be the "
-                "system's caption. Name it with prediction_column=."
+                f"has both {written[first]} and {written[other] or 'a column without a name'}, and "
+                "either could be the system's caption. Name it with prediction_column=."
             )
     return first
 
@@ -85,6 +86,20 @@ def _alone(value: Any) -> Any:
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
+def with_whole_caption(row: Record, column: str) -> Record:
+    """An unquoted separator cuts a table's caption into further cells."""
+    width = max((at for at, name in enumerate(row.columns, 1) if name), default=0)
+    rest = row.values[width:]
+    if not width or all(is_blank(cell) or not isinstance(cell, str) for cell in rest):
+        return row
+    if row.columns[width - 1] != column:
+        raise InputError(
+            f"{row.place}: has more cells than the header. Quote any that holds the separator."
+        )
+    text = ", ".join(cell for cell in row.values[width - 1 :] if not is_blank(cell))
+    return row._replace(columns=row.columns[:width], values=[*row.values[: width - 1], text])
+
+
 def caption_text(row: Record, column: str) -> str:
     """Without the decoder's start and end markers, and whatever it wrote after the end."""
     value = _alone(row.values[row.columns.index(column)]) if column in row.columns else None
@@ -100,4 +115,4 @@ def caption_text(row: Record, column: str) -> str:
             f"its caption holds markup or coordinates ({found[0]}), which would be scored as "
             "words. Take them out, and give any boxes in the plain format of docs/comparing.md."
         )
-    return text.strip()
+    return composed(text.strip())

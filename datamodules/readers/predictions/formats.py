@@ -31,6 +31,7 @@ from groundtell.datamodules.readers.predictions.captions import (
     caption_column,
     caption_text,
     other_columns,
+    with_whole_caption,
 )
 from groundtell.datamodules.readers.predictions.unread_boxes import require_no_boxes
 from groundtell.datamodules.records import Problems
@@ -179,9 +180,10 @@ def _add_rows(
     else:
         with problems.at(str(path)):
             column = caption_column(rows, named)
+        rows = [with_whole_caption(row, column) for row in rows]
         found.other_columns = [*other_columns(rows, column).values()]
         if any(map(is_boxed_row, rows)):
-            require_no_boxes((row for row in rows if not is_boxed_row(row)), read=[column])
+            require_no_boxes([row for row in rows if not is_boxed_row(row)], read=[column])
             add = partial(_add_boxed, column=column, given=given)
         else:
             require_no_boxes(rows, read=[column])

@@ -1,7 +1,7 @@
 """Refuses boxes under a key that is not read, so that none is dropped from a score in silence."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -24,15 +24,30 @@ _BOX_KEY = re.compile(r"box|rect(s|angles?)?$|coord|corners|xyxy|xywh|polygon|no
 # Four numbers under one of these are no box.
 _OTHER_NUMBERS = re.compile(
     r"bleu|score|prob|logit|conf|idx|index|indices|ids$|token|weight|att|shape|time"
+    r"|loss|entropy"
 )
 
 
-def require_no_boxes(rows: Iterable[Record], read: Sequence[str] = ()) -> None:
+def require_no_boxes(rows: Sequence[Record], read: Sequence[str] = ()) -> None:
     """But for those in the columns that are `read`."""
+    passed = {*read, *_series(rows)}
     for row in rows:
         pairs = zip(row.written or row.columns, row.columns, row.values, strict=False)
-        if key := key_of_boxes({name: value for name, own, value in pairs if own not in read}):
+        if key := key_of_boxes({name: value for name, own, value in pairs if own not in passed}):
             raise InputError(f"{row.place}: {unread(key)}")
+
+
+def _series(rows: Sequence[Record]) -> set[str]:
+    """Columns with a number for each word or the like, where some row has four only by chance."""
+    return {
+        column
+        for row in rows
+        for column, value in zip(row.columns, row.values, strict=False)
+        if isinstance(value, list)
+        and len(value) % 4
+        and all(type(number) in (int, float) for number in value)
+        and not _BOX_KEY.search(column)
+    }
 
 
 def unread(key: str) -> str:

@@ -137,3 +137,51 @@ def test_a_decoders_markers_are_no_words(rouge):
 def test_chairs_results_are_predictions(rouge):
     write("p.json", {"sentences": rows(), "overall_metrics": {"CHAIRs": 0.0}})
     assert rouge() == 1
+
+
+def test_an_unquoted_comma_does_not_cut_the_caption(cli, rouge):
+    lines = [f"{image},{text.replace(' ', ', ', 1)}" for image, text in WRITTEN.items()]
+    Path("p.json").write_text("\n".join(["image,caption", *lines]))
+    assert rouge() == 1
+    Path("p.json").write_text("image,caption,score\n1,a dog, running,0.5\n")
+    assert "line 2: has more cells" in cli.refuses(*SCORE)
+
+
+def test_a_number_for_each_of_four_words_is_no_box(rouge):
+    write("p.json", [row | {"seq": [*map(len, row["caption"].split())]} for row in rows()])
+    assert rouge() == 1
+
+
+def test_the_references_markers_are_no_words(rouge):
+    write("r.json", {image: f"startseq {text} endseq" for image, text in TEXTS.items()})
+    assert rouge() == 1
+
+
+def test_an_answer_without_boxes_is_a_miss(cli):
+    boxed_references(images=(1, 2))
+    write("p.json", [answer(1), {"image_id": 2, "caption": TEXTS[2], "given": True}])
+    cli(*SCORE, *PIXELS)
+    assert read("scored/metrics.json")["box_acc"] == 50
+    entry = {"clss": ["dog"], "idx_in_sent": [1], "bbox": [BOX]}
+    write("p.json", {"results": {1: [entry], 2: []}})
+    for mode, score in (("given", "box_acc"), ("generated", "recall_all")):
+        cli(*SCORE, f"mode={mode}")
+        assert read("scored/metrics.json")[score] == 50
+
+
+@pytest.mark.parametrize(
+    "size", [{"img_w": 800, "img_h": 600}, {"size": {"width": 800, "height": 600}}]
+)
+def test_a_stated_size_is_checked_however_it_is_spelled(size, cli):
+    boxed_references(images=(1,))
+    (image,) = read("r.json")["annotations"]
+    write("r.json", {"annotations": [image | {"width": 400, "height": 300}]})
+    write("p.json", [answer(1, **size)])
+    assert "800×600, but it is 400×300" in cli.refuses(*SCORE, *PIXELS)
+
+
+def test_an_accent_counts_alike_on_or_beside_its_letter(cli):
+    write("r.json", {1: "un cafe\u0301", 2: "le th\u00e9"})
+    write("p.json", rows({1: "un caf\u00e9", 2: "le the\u0301"}))
+    cli(*SCORE)
+    assert read("scored/metrics.json")["rouge_l"] == pytest.approx(100)

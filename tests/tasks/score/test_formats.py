@@ -110,3 +110,16 @@ def test_text_that_a_tokeniser_cannot_split_is_refused(cli):
     assert "p.json: 1 of 2 captions have no spaces" in cli.refuses(*SCORE)
     write("p.json", {1: "一只 狗", 2: "ನಾಯಿ"})
     assert "into fragments" in cli.refuses(*SCORE, "scorer=pycocoevalcap")
+
+
+def test_grounded_sentences_lose_their_markers_and_are_still_scored(cli, quick_run):
+    document = read(quick_run / "details/references_test.json")
+    for caption in (own for image in document["annotations"] for own in image["captions"]):
+        caption["tokens"] = ["<start>", *caption["tokens"], "<end>"]
+        caption["process_idx"] = [at + 1 for at in caption["process_idx"]]
+    write("r.json", document)
+    cli("task=ground", f"checkpoint={quick_run}", "sentences=r.json", "draw=false", "out=g")
+    assert "<" not in read("g/groundings.json")[0]["caption"]
+    cli(*SCORE, "predictions=g/groundings.json")
+    right = read(quick_run / "metrics.json")["test/box_acc"]
+    assert read("scored/metrics.json")["box_acc"] == pytest.approx(right)
