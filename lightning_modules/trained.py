@@ -1,7 +1,7 @@
 """What all training shares: the start of a run, the step, the optimiser and the checkpoint."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -178,6 +178,13 @@ class TrainedModule(EvaluatedModule):
         if known := [part.flatten() for part in (self.trained_on, marks) if part is not None]:
             self.trained_on = torch.cat(known).unique()
 
+    def _add_supervision(self, of_corpus: Iterable[str]) -> None:
+        """So that a checkpoint from a user's own Trainer is marked too."""
+        record = self.config.get("provenance", {})
+        own = ["loss"] if self.needs_annotations else []
+        if kinds := {*own, *of_corpus, *(record.get("supervision") or ())}:
+            self.config["provenance"] = record | {"supervision": sorted(kinds)}
+
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if (data := corpus_data(self.trainer)) and stage == "fit":
@@ -192,6 +199,7 @@ class TrainedModule(EvaluatedModule):
         if data := corpus_data(self.trainer):
             self.attach(data)
             self._add_trained_on(torch.tensor(data.corpus.image_marks("train")[1].view("int64")))
+            self._add_supervision(data.corpus.supervision or ())
         if not self.initialised:
             self.initialise(data)
             if data:

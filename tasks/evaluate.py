@@ -9,11 +9,11 @@ from pathlib import Path
 from pytorch_lightning.utilities import rank_zero_only
 
 from groundtell.acceleration.kernels import allow_tf32
-from groundtell.data.info import SPLITS
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.errors import InputError, examples
 from groundtell.lightning_modules.evaluated import EvaluatedModule
 from groundtell.metrics.per_image import ImageMetric
+from groundtell.networks.captioner import Captioner
 from groundtell.provenance import rules
 from groundtell.provenance.code import code_digests
 from groundtell.provenance.record import Code, Record, digest, record_in
@@ -34,7 +34,6 @@ from groundtell.tasks.training.recording import conditions, content_digest
 from groundtell.tasks.training.trainers import make_trainer
 
 log = logging.getLogger(__name__)
-WRITES = ["config.yaml", *final.writes(SPLITS)]
 
 
 class Settings(EvaluationSettings, EnsembleSettings, Decoding):
@@ -51,7 +50,8 @@ def run(settings: Settings) -> None:
     folder = _folder(settings, record, split)
     with ExitStack() as stack:
         if writes := rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-            stack.enter_context(claim(folder, "evaluate", WRITES, replaces=True))
+            names = ["config.yaml", *final.writes([split])]
+            stack.enter_context(claim(folder, "evaluate", names, replaces=True))
             if differences := _differences(folder, record):
                 raise InputError(
                     f"{folder}: holds other scores ({examples(differences)}). Choose another out=."
@@ -106,7 +106,7 @@ def _record(settings: Settings, trained: Trained, data: CorpusModule, split: str
         *modules[Decides.SCORES],
         EvaluatedModule,
         type(data),
-        *map(type, trained.network.modules()),
+        *(type(part) for part in trained.network.modules() if isinstance(part, Captioner)),
     ]
     record = record_in(settings.config).stamped(
         chosen=then.chosen,

@@ -1,6 +1,6 @@
 """task=train: fits a model, then scores its best checkpoint."""
 
-from groundtell.tasks.training.run_folder import placed
+from groundtell.tasks.training.placing import placed
 from groundtell.tasks.training.settings import Settings
 
 __all__ = ["Settings", "placed", "run"]

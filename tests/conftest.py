@@ -21,7 +21,9 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 _WANDB_STAGING = tempfile.TemporaryDirectory()
 os.environ["WANDB_DATA_DIR"] = os.environ["WANDB_CACHE_DIR"] = _WANDB_STAGING.name
-torch.set_num_threads(1)  # the tensors are tiny
+# The tensors are tiny, and idle threads would spin on the other worker's core.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 class Result(NamedTuple):
@@ -79,7 +81,7 @@ def cli(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     """A sweep's report takes longer than its tiny runs, and has tests of its own."""
-    monkeypatch.setattr(launching, "write_report", lambda root, logger: None)
+    monkeypatch.setattr(launching, "write_report", lambda **_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -20,9 +20,10 @@ from groundtell.settings.dotted import within
 
 # These are known by their versions, which a record holds.
 _VERSIONED = {"torch", "pytorch_lightning", "lightning_fabric", "torchmetrics"}
-# These show, store or start results and compute none, so being imported does not make them count.
+# These show, label, store or start results and compute none, so an import does not make them count.
 _AROUND_RESULTS = [
-    f"groundtell.{name}" for name in ("errors", "provenance", "reports", "tasks", "storage.outputs")
+    f"groundtell.{name}"
+    for name in ("errors", "metrics.built_in", "provenance", "reports", "storage", "tasks")
 ]
 
 

@@ -47,6 +47,7 @@ class Record(Section):
     diff: str | None = None  # a digest of the checkout's changes since that commit
     python: str | None = None
     libraries: dict[str, str] = {}
+    default_name: str | None = None  # of a run without out=, which its folder may not have kept
     chosen: dict[str, str] = {}  # the options of the groups model, data and size
     interpolations: dict[str, str] = {}  # such as ${seed}, by key, so that a stored run can change
     code: Code = Code()
@@ -60,7 +61,7 @@ class Record(Section):
     @property
     def knows_code(self) -> bool:
         """Earlier formats had digests of a user's own modules at most."""
-        return self.begun_in >= 3 and self.code.weights is not None
+        return any(module.startswith("groundtell.") for module in self.code.weights or ())
 
     def stamped(self, **parts: Any) -> "Record":
         """With `parts`, and with the versions of this process."""

@@ -1,7 +1,9 @@
 """When results may be reused, averaged, compared and called held out. Each rule lists what stands
 against it, and what is not known of a result never counts as a difference."""
 
+import re
 from collections.abc import Collection
+from itertools import zip_longest
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -33,11 +35,9 @@ def known_inputs(one: Record, other: Record) -> set[str]:
     return one.inputs.keys() & other.inputs.keys()
 
 
-def changed_inputs(then: Record, now: Record) -> list[str]:
-    return [
-        f"the content of {name}".replace("of corpus", "of the corpus")
-        for name in changed(then.inputs, now.inputs)
-    ]
+def changed_inputs(then: Record, now: Record, apart_from: Collection[str] = ()) -> list[str]:
+    names = (name for name in changed(then.inputs, now.inputs) if name not in apart_from)
+    return [f"the content of {'the corpus' if name == 'corpus' else name}" for name in names]
 
 
 def why_not_compared(
@@ -55,12 +55,26 @@ def why_scored_otherwise(one: Record, other: Record) -> list[str]:
 
 def why_not_averaged(one: Record, other: Record) -> list[str]:
     """Runs are averaged only if they differ in their seed alone."""
+    seeded = {key for key in one.settings | other.settings if _follows_seed(key, one, other)}
     return [
-        *(key for key in changed_settings(one, other) if key.rpartition(".")[2] != "seed"),
+        *(key for key in changed_settings(one, other) if key not in seeded),
         *changed_code(one, other, "weights"),
-        *changed_inputs(one, other),
+        *changed_inputs(one, other, seeded),
         *why_scored_otherwise(one, other),
     ]
+
+
+def _follows_seed(key: str, one: Record, other: Record) -> bool:
+    """As `start_from: base/seed${seed}` does. An older record has only the value that it gave."""
+    if key.rpartition(".")[2] == "seed":
+        return True
+    if one.knows_code and other.knows_code:
+        template = one.interpolations.get(key, "")
+        return "${seed}" in template and template == other.interpolations.get(key)
+    pieces = (re.split(r"(\d+)", str(own.settings.get(key))) for own in (one, other))
+    seeds = str(one.settings.get("seed")), str(other.settings.get("seed"))
+    differing = {pair for pair in zip_longest(*pieces) if pair[0] != pair[1]}
+    return isinstance(one.settings.get(key), str) and differing == {seeds}
 
 
 class MarkedImages(Protocol):

@@ -2,6 +2,7 @@
 count, so adding one changes no stored run."""
 
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 from groundtell.settings import Decides, Mark
@@ -24,6 +25,7 @@ class Identity:
         self.defaults: dict[str, Any] = {}
         self.extendable: set[str] = set()
         self.paths: set[str] = set()
+        self.texts: set[str] = set()  # free text, which may name a file too
         for key in keys:
             selects = key.decides == Decides.SCORES and within(key.name, selection_keys)
             self._add(key, Decides.WEIGHTS if selects else key.decides)
@@ -35,12 +37,15 @@ class Identity:
             value = repr(key.value)
         if key.is_marked(Mark.EXTENDABLE):
             self.extendable.add(key.name)
-        if key.is_marked(Mark.PATH):
+        if key.is_marked(Mark.PATH) or (key.setting and key.setting.allows(Path)):
             self.paths.add(key.name)
+        elif isinstance(value, str) and key.setting and key.setting.allows(str, Any):
+            self.texts.add(key.name)
         if key.present and not key.idle and value not in (default, {}):
             self.settings[kind][key.name] = value
         if key.part is not None and not key.idle:
-            self.modules[kind].add(getattr(key.part, "__module__", ""))
+            # The module that the config names may only pass the part on.
+            self.modules[kind] |= {getattr(key.part, "__module__", ""), value.rpartition(".")[0]}
 
     @property
     def weights(self) -> dict[str, Any]:

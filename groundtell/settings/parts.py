@@ -55,6 +55,8 @@ def _packages() -> set[str]:
 
 def build(node: Mapping[str, Any], *args: Any, **extra: Any) -> Any:
     """Calls a config node's `_target_` with its other keys, which are already resolved."""
+    if "_target_" not in node:
+        raise InputError(f"No class takes {dict(node)}. Name one as _target_ beside these keys.")
     settings = {key: value for key, value in node.items() if key != "_target_"}
     return locate(node["_target_"])(*args, **{**settings, **extra})
 
@@ -72,6 +74,9 @@ class Setting:
     def tells_int_from_float(self) -> bool:
         """As Lightning's limits do, where 1 is a batch and 1.0 is all of them."""
         return {int, float} <= {kind for kind, _ in _options(self.annotation)}
+
+    def allows(self, *kinds: object) -> bool:
+        return any(kind in kinds for kind, _ in _options(self.annotation))
 
     def marked(self, kind: type) -> list[Any]:
         return [mark for mark in self.marks if isinstance(mark, kind)]
@@ -102,13 +107,9 @@ def _options(annotation: Any, marks: tuple[Any, ...] = ()) -> Iterator[tuple[Any
         yield annotation, marks
 
 
+@cache
 def settings_of(part: Any) -> dict[str, Setting]:
     """Keywords that a constructor passes on go to its base class, and then to `network_class`."""
-    return _settings(part)
-
-
-@cache
-def _settings(part: Any) -> dict[str, Setting]:
     if not isinstance(part, type):
         return _parameters(part)
     if issubclass(part, BaseModel):

@@ -102,9 +102,12 @@ class Schema:
 
     def _located(self, key: str, name: str) -> Any:
         try:
-            return locate(name, self.imports)
+            part = locate(name, self.imports)
         except InputError as error:
             raise InputError(f"{key}={error}") from None
+        if self.imports and not callable(part):
+            raise InputError(f"{key}={name} is no class or function. Correct it.")
+        return part
 
 
 def _restated(first: dict[str, Setting], later: dict[str, Setting]) -> dict[str, Setting]:

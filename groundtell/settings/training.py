@@ -23,6 +23,7 @@ from groundtell.settings import (
     Share,
     Whole,
 )
+from groundtell.settings.dotted import leaves
 from groundtell.settings.parts import settings_of
 
 _OWN_RATE = IdleWhen(lambda s: s["optimizer"]["lr"], "optimizer.lr takes its place")
@@ -133,3 +134,9 @@ class Training(Decoding):
     losses: Losses = Field(default_factory=Losses)
     in_first_stage: bool = False  # set by a stage, for a network that trains a part of itself first
     cuda_graphs: Incidental[AutoSwitch] = "auto"
+
+
+def monitors_in(config: Node) -> list[str]:
+    """The scores that steer a run: its `monitor`, and any stage's, callback's or scheduler's."""
+    keys = leaves({key: value for key, value in config.items() if key != "provenance"})
+    return sorted({v for k, v in keys if k.rpartition(".")[2] == "monitor" and isinstance(v, str)})

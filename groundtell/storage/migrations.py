@@ -2,18 +2,22 @@
 
 import copy
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from groundtell.errors import InputError
+from groundtell.metrics import built_in
+from groundtell.metrics.score import find
 from groundtell.provenance.record import VERSION
 from groundtell.settings import Node
 from groundtell.settings.dotted import get, has, within
 from groundtell.settings.parts import locate
+from groundtell.settings.training import monitors_in
 from groundtell.storage.files import read_json, read_text
 
 _MOVED_CALLBACKS = {
@@ -44,6 +48,16 @@ _CHANGED_SINCE_FORMAT_1 = {
     "gvd_supervised": "model.class_evidence",
     "dpa": "model.prophet_trains",
 }
+_HEADERS = {
+    "report.csv": "sweep,table,split,",
+    "captions.csv": "image,by,caption",
+    "misses.csv": "sweep,row,by,",
+}
+_CARD_PARAGRAPH = re.compile(
+    r"# \S+|## Scores|(A grounded image|To caption pictures|No scores|On its own corpus).*\."
+    r"|```python\nimport groundtell|model = .*\nprint.*\n```|(- \w+: .*\n?){4}|\|.*(\n\|.*)*"
+)
+_IsOwn = Callable[[str], bool]  # for a file's name
 
 
 def config(stored: Mapping[str, Any]) -> Node:
@@ -68,8 +82,11 @@ def config(stored: Mapping[str, Any]) -> Node:
     }
     known["inputs"] = {"corpus": known.pop("corpus_fingerprint")}
     known["code"] = {kind: own or None for kind, own in known.get("code", {}).items()}  # a user's
-    if str(get(new, "model._target_")).endswith(".GvdSupervisedModule"):
-        known["supervision"] = ["loss"]
+    kinds = ["loss"] if str(get(new, "model._target_")).endswith(".GvdSupervisedModule") else []
+    steering = (find(name.partition("/")[2], built_in.ALL) for name in monitors_in(new))
+    if any(score and "boxes" in score.needs for score in steering):
+        kinds.append("selection")
+    known["supervision"] = kinds or None
     known.setdefault("begun_in", known["format"])
     return new
 
@@ -135,62 +152,100 @@ def header(described: Mapping[str, Any]) -> Node:
 def written_before_lists(folder: Path, task: str, found: Sequence[str]) -> list[str]:
     """Those of the files `found` that `task` wrote, in a folder that has no list of them: one of
     an earlier release, or a copy without its hidden files. They are known by their content."""
-    with suppress(InputError, yaml.YAMLError, LookupError, TypeError, AttributeError):
-        return _recognised(folder, task, found)
+    kind, _, name = task.partition(" ")
+    with suppress(InputError, OSError, yaml.YAMLError, LookupError, TypeError, AttributeError):
+        return [*filter(_RECOGNISERS[kind](folder / name), found)]
     return []
 
 
-def _recognised(folder: Path, task: str, found: Sequence[str]) -> list[str]:
-    def task_of(path: Path) -> str | None:
-        stored = yaml.safe_load(read_text(path)) if path.is_file() else None
-        return get(stored, "task") if has(stored, "provenance.format") else None
+def _config_in(folder: Path, task: str) -> Node | None:
+    path = folder / "config.yaml"
+    stored = yaml.safe_load(read_text(path)) if path.is_file() else None
+    return stored if has(stored, "provenance.format") and get(stored, "task") == task else None
 
-    def begins(name: str, *starts: str) -> bool:
-        return (folder / name).is_file() and read_text(folder / name).startswith(starts)
 
-    def apart_from(*names: str) -> list[str]:
-        return [name for name in found if name not in names]
+def _of_corpus(file: Path) -> _IsOwn:
+    import h5py
 
-    if task.startswith("prepare "):
-        import h5py
+    with h5py.File(file, locking=False) as corpus:
+        is_corpus = corpus.attrs["format"] == "groundtell-corpus"
+    return lambda _: is_corpus
 
-        corpus = folder / task.partition(" ")[2]
-        if not h5py.is_hdf5(corpus):
-            return []
-        with h5py.File(corpus, locking=False) as file:
-            return [*found] if file.attrs["format"] == "groundtell-corpus" else []
-    if task_of(folder / "config.yaml") == task:
-        scored = task != "train" or (folder / "details").is_dir()
-        return [*found] if scored else apart_from("metrics.json", "report.html")
-    if task == "score" and {"missing", "repeated"} <= read_json(folder / "coverage.json").keys():
-        return apart_from("config.yaml")
-    if task == "export" and read_json(folder / "config.json")["export"]:
-        ours = (
-            "exported by groundtell" in read_text(folder / "README.md")
-            if "README.md" in found
-            else False
-        )
-        return [*found] if ours else apart_from("README.md")
-    if task in ("caption", "ground"):
-        entries = read_json(folder / (name := f"{task}s.json".replace("grounds", "groundings")))
-        if all({"alignment", "words"} <= entry.keys() for entry in entries) and entries:
-            return [*{name, *(entry.get("picture") for entry in entries)} & {*found}]
-    if task == "report" and begins("report.csv", "sweep,table,split,", "\ufeffsweep,table,"):
-        tables = ("captions.csv", "misses.csv")
-        return apart_from(*(n for n in tables if not begins(n, "image,by,caption", "sweep,row,by")))
-    if task in ("bench", "check"):
-        return (
-            [*found]
-            if {"hardware", "torch", "config"} <= read_json(folder / f"{task}.json").keys()
-            else []
-        )
-    if task == "multirun" and found:
-        record = "sweeps.json" in found and has(read_json(folder / "sweeps.json"), "sweeps")
-        hydras = "multirun.yaml" in found and "groundtell.conf" in read_text(
-            folder / "multirun.yaml"
-        )
-        if record or hydras or any(task_of(path) for path in folder.glob("*-seed*/config.yaml")):
-            return apart_from(
-                *({} if record else {"sweeps.json"}), *({} if hydras else {"multirun.yaml"})
-            )
-    return []
+
+def _of_run(task: str, folder: Path) -> _IsOwn:
+    """Of a training run or an evaluation. A config alone may have been copied there."""
+    stored, was_scored = _config_in(folder, task), (folder / "details").is_dir()
+    is_finished = was_scored and (folder / "metrics.json").is_file()
+    scores = read_json(folder / "metrics.json") if is_finished else {}
+
+    def is_own(name: str) -> bool:
+        if name in ("config.yaml", ".unfinished", "wandb_id") or name.endswith(".ckpt"):
+            return True
+        if is_finished and (part := re.fullmatch(r"[a-z]+_([a-z]+)(?:_(.+))?\.json", name)):
+            split, alignment = part.groups()
+            start = "" if alignment in (None, "generated") else f"box_acc/{alignment}"
+            return any(key.startswith(f"{split}/{start}") for key in scores)
+        return was_scored
+
+    return lambda name: stored is not None and is_own(name)
+
+
+def _of_scores(folder: Path) -> _IsOwn:
+    is_ours = {"missing", "repeated"} <= read_json(folder / "coverage.json").keys()
+    return lambda name: is_ours and (name != "config.yaml" or bool(_config_in(folder, "score")))
+
+
+def _of_export(folder: Path) -> _IsOwn:
+    def is_unedited_card() -> bool:
+        paragraphs = read_text(folder / "README.md").strip().split("\n\n")
+        return all(map(_CARD_PARAGRAPH.fullmatch, paragraphs))
+
+    is_ours = bool(read_json(folder / "config.json")["export"])
+    return lambda name: is_ours and (name != "README.md" or is_unedited_card())
+
+
+def _of_sentences(file: str, folder: Path) -> _IsOwn:
+    entries = read_json(folder / file)
+    is_ours = bool(entries) and all({"alignment", "words"} <= entry.keys() for entry in entries)
+    names = {file, *(entry.get("picture") for entry in entries)}
+    return lambda name: is_ours and name in names
+
+
+def _of_report(folder: Path) -> _IsOwn:
+    def has_header(name: str) -> bool:
+        return name not in _HEADERS or read_text(folder / name).startswith(_HEADERS[name])
+
+    return lambda name: has_header("report.csv") and has_header(name)
+
+
+def _of_timings(file: str, folder: Path) -> _IsOwn:
+    is_ours = {"hardware", "torch", "config"} <= read_json(folder / file).keys()
+    return lambda _: is_ours
+
+
+def _of_multirun(folder: Path) -> _IsOwn:
+    def is_own(name: str) -> bool:
+        if name == "sweeps.json":
+            return has(read_json(folder / name), "sweeps")
+        if name == "multirun.yaml":
+            return "groundtell.conf" in read_text(folder / name)
+        runs = (path.parent for path in folder.glob("*-seed*/config.yaml"))
+        beside = (own for own in ("sweeps.json", "multirun.yaml") if (folder / own).is_file())
+        return any(map(is_own, beside)) or any(_config_in(run, "train") for run in runs)
+
+    return is_own
+
+
+_RECOGNISERS: dict[str, Callable[[Path], _IsOwn]] = {  # of the tasks that those releases had
+    "prepare": _of_corpus,
+    "train": partial(_of_run, "train"),
+    "evaluate": partial(_of_run, "evaluate"),
+    "score": _of_scores,
+    "export": _of_export,
+    "caption": partial(_of_sentences, "captions.json"),
+    "ground": partial(_of_sentences, "groundings.json"),
+    "report": _of_report,
+    "bench": partial(_of_timings, "bench.json"),
+    "check": partial(_of_timings, "check.json"),
+    "multirun": _of_multirun,
+}

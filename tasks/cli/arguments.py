@@ -53,7 +53,9 @@ class Argument(NamedTuple):
     def values(self) -> list[Any]:
         """Of `key=a,b`, `key=choice(a,b)`, `key=range(1,4)`, `key=[a,b]` or `key=a`."""
         parsed: Any = self.parsed()
-        if parsed.is_choice_sweep() or parsed.is_range_sweep():
+        if parsed.is_interval_sweep() or "GLOB" in str(parsed.value_type):
+            raise InputError(f"{self.key}={self.text} lists no values. Write them as a,b.")
+        if parsed.is_sweep_override():
             found = list(parsed.sweep_iterator())
         else:
             found = value if isinstance(value := parsed.value(), list) else [value]

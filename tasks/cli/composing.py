@@ -25,6 +25,7 @@ from yaml import YAMLError
 from groundtell.errors import InputError, nearest
 from groundtell.settings import Mark, Node
 from groundtell.settings.dotted import leaves
+from groundtell.settings.parts import import_if_present
 from groundtell.settings.schema import Schema
 from groundtell.storage.files import existing
 from groundtell.storage.run_folder import read_config
@@ -39,7 +40,10 @@ _REMOVABLE = ("callbacks", "trainer", "metrics")
 
 
 def settings_class(task: str) -> type[TaskSettings]:
-    found: type[TaskSettings] = import_module(f"groundtell.tasks.{task}").Settings
+    module = f"groundtell.tasks.{task}"
+    if not (import_if_present(module) and hasattr(import_module(module), "run")):
+        raise InputError(f"task={task} does not exist. Choose one as a group; --help lists them.")
+    found: type[TaskSettings] = import_module(module).Settings
     return found
 
 
@@ -92,6 +96,8 @@ class Composer:
         is_group = group.partition("/")[0] in self._groups and self.options(group)
         if not is_group or str(argument.text).startswith("{"):
             return argument._replace(prefix="++")
+        if argument.text == "null" and group != "experiment":
+            raise _no_such_option(group, "null", self.options(group))
         if argument.is_sweep() and not re.match(r"glob\(|.*/", str(argument.text)):
             for option in {*map(str, argument.values())} - {"null", *self.options(group)}:
                 raise _no_such_option(group, option, self.options(group))  # before any job starts
@@ -103,10 +109,11 @@ class Composer:
         own = [self.normalised(Argument.of(a)) if isinstance(a, str) else a for a in arguments]
         composed = self._composed(own)
         if (stored := composed.config.get("from_config")) and not composed.is_stored:
-            composed = self._composed([self._register(str(stored), own), *own])
+            return self._from_stored(existing(str(stored), "from_config"), own)
         return composed
 
     def _composed(self, arguments: Sequence[Argument]) -> "Composed":
+        arguments = [a for a in arguments if (a.key, a.text) != ("experiment", "null")]
         readable = [a if a.parsed() or not a.is_value else a.as_text() for a in arguments]
         with refusals_of_hydra():
             config = self.loader.load_configuration(
@@ -122,19 +129,25 @@ class Composer:
                 )
         return composed
 
-    def _register(self, given: str, arguments: Sequence[Argument]) -> Argument:
-        """Makes a stored config an option of `task`, and returns the argument that chooses it."""
-        path = existing(given, "from_config")
+    def _from_stored(self, path: Path, arguments: Sequence[Argument]) -> "Composed":
+        """A stored config takes the task's place, less the groups that are chosen anew."""
         stored = read_config(path / "config.yaml" if path.is_dir() else path)
-        replaced = [a.key for a in arguments if not a.prefix and not a.is_hydras]
-        if fixed := [group for group in replaced if group not in (*_REPLACEABLE, "experiment")]:
-            raise InputError(f"from_config= has its own {fixed[0]}. Change its keys one by one.")
-        replaced = [group for group in replaced if group in _REPLACEABLE]
-        option = {k: v for k, v in plain(unresolved(stored), False).items() if k not in replaced}
-        option |= {"out": None, "defaults": ["_self_", *({f"/{g}": None} for g in replaced)]}
-        option["provenance"] = {k: stored["provenance"].get(k) for k in ("chosen", "begun_in")}
-        ConfigStore.instance().store(STORED, option, "task", "_global_")
-        return Argument("task", STORED)
+        for group in (a.key for a in arguments if not a.prefix and not a.is_hydras):
+            if group not in (*_REPLACEABLE, "experiment"):
+                raise InputError(f"from_config= has its own {group}. Change its keys one by one.")
+        values = plain(unresolved(stored), False) | {"out": None}
+        values.pop("same_code", None)  # that was said of one change
+        values["provenance"] = {k: stored["provenance"].get(k) for k in ("chosen", "begun_in")}
+        values["defaults"] = ["_self_", *({f"/{group}": None} for group in _REPLACEABLE)]
+
+        def composed_without(groups: Sequence[str]) -> Composed:
+            option = {key: value for key, value in values.items() if key not in groups}
+            ConfigStore.instance().store(STORED, option, "task", "_global_")
+            return self._composed([Argument("task", STORED), *arguments])
+
+        first = composed_without([])
+        replaced = [group for group in _REPLACEABLE if first.choices.get(group)]
+        return composed_without(replaced) if replaced else first
 
 
 def _is_text(argument: Argument, values: Node) -> bool:

@@ -10,13 +10,13 @@ from groundtell.storage.files import write_text
 from groundtell.storage.outputs import Output, claim
 from groundtell.storage.run_state import FAILURES, failure_file
 
-HYDRAS_FILES = ("multirun.yaml", "optimization_results.yaml")  # of its own sweeper, and Optuna's
+OF_HYDRA, OF_OPTUNA = "multirun.yaml", "optimization_results.yaml"  # each sweeper writes its own
 _FAILED = f"{FAILURES}/*-seed*.txt"
 
 
 def claimed(root: Path) -> AbstractContextManager[Output]:
     """For a moment only, since several multiruns may share a folder."""
-    return claim(root, "multirun", [RECORD, *HYDRAS_FILES, _FAILED], wait=True)
+    return claim(root, "multirun", [RECORD, OF_HYDRA, OF_OPTUNA, _FAILED], wait=True)
 
 
 def note_failure(folder: Path, reason: str) -> None:

@@ -28,7 +28,7 @@ from groundtell.tasks.cli.arguments import quoted
 from groundtell.tasks.cli.console import plain_message, start_logging
 from groundtell.tasks.multirun.folder import forget_failure, note_failure
 from groundtell.tasks.multirun.launchers import present_gpus
-from groundtell.tasks.training.run_folder import is_finished
+from groundtell.tasks.training.reuse import is_finished
 from groundtell.tasks.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,13 @@ def _train(job: Settings) -> None:
     with tempfile.TemporaryDirectory() as folder:
         record = job.config["provenance"] | {"format": VERSION}
         write_config(Path(folder), job.config | {"provenance": record})
-        return _train_apart([f"from_config={folder}", f"out={quoted(str(job.folder))}"])
+        return _train_apart(
+            [
+                f"from_config={folder}",
+                f"out={quoted(str(job.folder))}",
+                f"same_code={job.same_code}",
+            ]
+        )
 
 
 def _train_apart(arguments: list[str]) -> None:

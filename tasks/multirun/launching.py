@@ -1,8 +1,9 @@
 """-m: hands a command's jobs to Hydra's sweeper and launcher, and reports those that failed."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -15,16 +16,18 @@ from omegaconf import DictConfig
 from groundtell.errors import InputError
 from groundtell.settings import Node
 from groundtell.settings.dotted import has
-from groundtell.storage.outputs import Output
+from groundtell.storage.files import read_json, write_json
+from groundtell.storage.outputs import LISTS, Output
+from groundtell.storage.run_state import has_scores
 from groundtell.tasks.cli.arguments import Argument, quoted
 from groundtell.tasks.cli.composing import Composed, refusals_of_hydra
 from groundtell.tasks.cli.console import plain_errors
 from groundtell.tasks.cli.interpolations import escaped
 from groundtell.tasks.cli.validation import validated
 from groundtell.tasks.multirun import launchers
-from groundtell.tasks.multirun.folder import HYDRAS_FILES, claimed, failed_jobs_reported
+from groundtell.tasks.multirun.folder import OF_HYDRA, OF_OPTUNA, claimed, failed_jobs_reported
 from groundtell.tasks.multirun.jobs import run_in_multirun
-from groundtell.tasks.training.run_folder import placed
+from groundtell.tasks.training.placing import placed
 from groundtell.tasks.training.settings import Settings
 
 
@@ -43,6 +46,7 @@ def run(composed: Composed) -> None:
         require_room_for_report(root)
         arguments = _for_search(composed, arguments)
     swept = [argument.key for argument in arguments if argument.is_sweep()]
+    trials = root / LISTS / f"trials-{os.getpid()}"
 
     def job(config: DictConfig) -> float:
         own, composer = HydraConfig.get(), composed.composer
@@ -50,18 +54,21 @@ def run(composed: Composed) -> None:
             typed = [composer.normalised(Argument.of(text)) for text in own.overrides.task]
             in_job = Composed(composer, config, typed, own.runtime.choices)
             settings = placed(train_settings(in_job), in_job, swept)
+        if searches:  # it may run in another process, and `root` may hold other runs too
+            write_json(trials / settings.folder.name, str(settings.folder))
         return run_in_multirun(settings, launchers.launcher_class(own.launcher))
 
-    with failed_jobs_reported(root):
+    with failed_jobs_reported(root), ExitStack() as stack:
+        stack.callback(shutil.rmtree, trials, ignore_errors=True)
         with launching(composed, root, _trainers(composed)) as context:
             with claimed(Path(composed.config.hydra.sweep.dir)) as output:
-                output.take(output.folder / HYDRAS_FILES[searches])
+                output.take(output.folder / (OF_OPTUNA if searches else OF_HYDRA))
             sweeper = Plugins.instance().instantiate_sweeper(
                 hydra_context=context, task_function=job, config=composed.config
             )
             sweeper.sweep([*map(str, arguments)])
-        if searches:
-            write_report(root, {})
+        if folders := [f for f in map(read_json, sorted(trials.glob("*"))) if has_scores(Path(f))]:
+            write_report(runs=folders, out=str(root), split="val")
     return None
 
 
@@ -92,7 +99,7 @@ def _for_search(composed: Composed, arguments: Sequence[Argument]) -> list[Argum
         raise InputError("A search needs one validation score as monitor=, such as val/cider.")
     if "evaluate_on" in composed.given and settings.evaluate_on != ["val"]:
         raise InputError("A search is scored on validation data alone. Leave out evaluate_on.")
-    direction = f"{settings.monitored()[0].direction}imize"
+    direction = f"{settings.monitored().direction}imize"
     if "hydra.sweeper.direction" in composed.given and direction not in str(sweeper.direction):
         raise InputError(
             f"A search must {direction} {settings.monitor}, as the choice of each checkpoint does. "
@@ -151,6 +158,6 @@ def require_room_for_report(root: Path) -> None:
     Output(root, "report", import_module("groundtell.tasks.report").WRITES).require_free()
 
 
-def write_report(root: Path, logger: Node) -> None:
+def write_report(**settings: object) -> None:
     report = import_module("groundtell.tasks.report")
-    report.run(report.Settings(runs=str(root), logger=logger))
+    report.run(report.Settings.of(settings))

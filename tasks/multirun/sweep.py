@@ -62,9 +62,9 @@ def run(composed: Composed) -> None:
                     composed, context, [partial(run_in_multirun, j, kind) for j in jobs]
                 )
             except RuntimeError:  # the launcher broke down; an interruption waits for no report
-                launching.write_report(root, jobs[0].logger)
+                launching.write_report(runs=str(root), logger=jobs[0].logger)
                 raise
-        launching.write_report(root, jobs[0].logger)
+        launching.write_report(runs=str(root), logger=jobs[0].logger)
 
 
 def _planned(
@@ -77,10 +77,8 @@ def _planned(
     planner, planned = Planner(composed, _for_all_rows(composed, choice), root), {}
     for title, sweep in sweeps.items():
         given = _listed(composed, "seed")
-        if (
-            not (seeds := list(dict.fromkeys(sweep.seeds if given is None else given)))
-            or choice.rows == []
-        ):
+        seeds = [*{str(seed): seed for seed in (sweep.seeds if given is None else given)}.values()]
+        if not seeds or choice.rows == []:
             raise InputError("This sweep has no run. Give at least one row and one seed.")
         planned[title] = [
             planner.add(title, sweep, name, seeds, scenario, earlier.get(title))

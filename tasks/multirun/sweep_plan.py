@@ -18,10 +18,8 @@ from groundtell.tasks.cli.validation import UnreadKey
 from groundtell.tasks.multirun.launching import train_settings
 from groundtell.tasks.settings import SweepChoice
 from groundtell.tasks.stored import Stored
-from groundtell.tasks.training.run_folder import (
-    as_begun,
-    begun_run,
-)
+from groundtell.tasks.training.placing import as_begun
+from groundtell.tasks.training.reuse import begun_run
 from groundtell.tasks.training.settings import Settings
 
 OWN_KEYS = tuple(SweepChoice.model_fields)

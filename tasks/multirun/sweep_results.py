@@ -11,9 +11,9 @@ from groundtell.provenance.record import Record
 from groundtell.reports.definition import Row
 from groundtell.storage.outputs import Output
 from groundtell.tasks.multirun.sweep_plan import PlannedRow
-from groundtell.tasks.training.fitting import WRITES
+from groundtell.tasks.training.fitting import writes
 from groundtell.tasks.training.recording import full_record
-from groundtell.tasks.training.run_folder import refuse_other_run, take_as_same_code
+from groundtell.tasks.training.reuse import refuse_other_run, take_as_same_code
 
 
 def checked_rows(planned: Sequence[PlannedRow]) -> list[Row]:
@@ -31,7 +31,7 @@ def checked_rows(planned: Sequence[PlannedRow]) -> list[Row]:
 def _require_same_runs(row: PlannedRow, record: Record) -> None:
     first = row.jobs[0]
     for job in row.jobs:
-        Output(job.folder, "train", WRITES).require_free()
+        Output(job.folder, "train", writes(job.evaluate_on)).require_free()
         if stored := row.begun.get(job.folder):
             refuse_other_run(stored, job, record if job is first else full_record(job))
     for folder in row.other_seeds:

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from groundtell.tasks.stored import Stored
 from groundtell.tasks.training import final
 from groundtell.tasks.training.loggers import log_examples, log_final_scores, open_loggers
 from groundtell.tasks.training.recording import planned_record, with_data
-from groundtell.tasks.training.run_folder import (
+from groundtell.tasks.training.reuse import (
     CHECKPOINTS,
     begun_run,
     is_scored_alike,
@@ -34,14 +34,19 @@ log = logging.getLogger(__name__)
 DIFF = "details/code.diff"
 SCORES = final.writes(SPLITS)
 _LOGS = "logs/version_*/.folder"  # never written: it keeps files out of the CSV log's way
-WRITES = ["config.yaml", UNFINISHED, "wandb_id", DIFF, _LOGS, *CHECKPOINTS, *SCORES]
+
+
+def writes(splits: Iterable[str]) -> list[str]:
+    """All that a run which is scored on `splits` may write."""
+    return ["config.yaml", UNFINISHED, "wandb_id", DIFF, _LOGS, *CHECKPOINTS, *final.writes(splits)]
 
 
 def train(settings: Settings) -> None:
     folder, is_new = settings.folder.resolve(), not settings.folder.exists()
     with ExitStack() as stack:
-        writes = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-        output = stack.enter_context(claim(folder, "train", WRITES)) if writes else None
+        is_first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
+        names = writes(settings.evaluate_on)
+        output = stack.enter_context(claim(folder, "train", names)) if is_first else None
         data = build(settings.data, seed=settings.seed)
         data.require("train")
         record, stored = with_data(planned_record(settings), settings, data), begun_run(folder)
@@ -104,7 +109,7 @@ def _unfinished(output: Output, config: Node, is_new: bool) -> Iterator[None]:
             if before and before != own.read_bytes():
                 write_bytes(own, before)
             if is_new and not any(folder.glob("**/metrics.csv")):
-                output.remove(*output.own_files(WRITES))
+                output.remove(*output.own_files(output.names))
                 for made in ("logs", "wandb", "details"):  # the folder is new, so no one else's
                     shutil.rmtree(folder / made, ignore_errors=True)
         raise

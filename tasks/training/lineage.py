@@ -1,5 +1,7 @@
 """What a model's weights have seen, in its own run and in every run that it started from."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from groundtell.datamodules.corpus import Corpus, is_corpus
+from groundtell.errors import InputError
 from groundtell.provenance.record import Supervision, record_in
 from groundtell.settings.dotted import get
 from groundtell.storage.checkpoint import KEY, read_checkpoint
@@ -33,8 +36,11 @@ class Lineage:
         )
 
     @classmethod
-    def of_checkpoint(cls, path: str | Path, in_use: Corpus | None = None) -> "Lineage":
-        """One that does not list its images has those of its corpus, if that is still at hand."""
+    def of_checkpoint(
+        cls, path: str | Path, in_use: Corpus | None = None, later: Sequence[str] = ()
+    ) -> "Lineage":
+        """One that does not list its images has those of its corpus and of its `start_from`, if
+        they are still at hand. `later` are the checkpoints that led to it."""
         described = read_checkpoint(path)[KEY]
         record, stored = record_in(described["config"]), described.get("trained_on")
         own = cls() if stored is None else cls(stored.numpy().view(np.uint64))
@@ -44,8 +50,12 @@ class Lineage:
             at_hand = [in_use, Corpus(named) if named.is_file() and is_corpus(named) else None]
             same = [c for c in at_hand if c and c.fingerprint == record.inputs.get("corpus")]
             own = own | cls.of_corpus(same[0]) if same else own
-            images = own.images if same and not described["config"].get("start_from") else None
-        kinds = frozenset(record.supervision or ())
+            start = described["config"].get("start_from")
+            images = own.images if same and not start else None
+            if start and start not in later:
+                with suppress(InputError):  # it is gone
+                    own |= cls.of_checkpoint(start, in_use, [*later, start])
+        kinds = own.supervision | frozenset(record.supervision or ())
         return cls(own.marks, images, kinds, record.supervision is not None)
 
     def __or__(self, other: "Lineage") -> "Lineage":

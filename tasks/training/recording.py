@@ -1,21 +1,27 @@
 """Finds out what a run's record holds: its code, its inputs and what it is scored against."""
 
+import json
+import os
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
+from groundtell.callbacks.evaluation import Evaluation
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.corpus_module import CorpusModule
+from groundtell.metrics.score import Score, find
 from groundtell.provenance.code import code_digests
-from groundtell.provenance.conditions import conditions_of
+from groundtell.provenance.conditions import PHRASES, conditions_of
 from groundtell.provenance.record import Code, Digests, Record, digest, file_digest, record_in
 from groundtell.settings import Decides
 from groundtell.settings.dotted import get
-from groundtell.settings.parts import build
+from groundtell.settings.parts import build, locate
+from groundtell.settings.training import monitors_in
 from groundtell.storage.checkpoint import weights_file
 from groundtell.tasks.settings import EvaluationSettings
 from groundtell.tasks.stored import with_settings
 from groundtell.tasks.training.settings import Settings
+from groundtell.tasks.training.trainers import callbacks_of
 
 _FITTING = [f"groundtell.tasks.training.{name}" for name in ("plan", "stages", "trainers")]
 _LARGEST_READ_FOLDER = 2**30  # bytes
@@ -38,17 +44,13 @@ def _file_digest(path: Path, *_version: int) -> str:
 
 def named_files(settings: EvaluationSettings, kind: Decides) -> Digests:
     """The content of each file that a setting of this kind names, if it is there."""
-    values = settings.identity.settings[kind]
-    paths = {
-        key: Path(str(v)).expanduser()
-        for key, v in values.items()
-        if key in settings.identity.paths
-    }
-    return {
-        key: content_digest(weights_file(path) if key in ("start_from", "checkpoint") else path)
-        for key, path in paths.items()
-        if path.exists()
-    }
+    found, identity = {}, settings.identity
+    for key, value in identity.settings[kind].items():
+        path = Path(os.path.expanduser(str(value)))
+        is_there = os.path.exists(path) if key in identity.paths else os.path.isfile(path)
+        if is_there and key in identity.paths | identity.texts:
+            found[key] = content_digest(weights_file(path) if key == "start_from" else path)
+    return found
 
 
 def conditions(
@@ -62,9 +64,19 @@ def conditions(
     }
 
 
+def _steering(settings: Settings) -> list[tuple[Score, Evaluation]]:
+    """The validation scores that choose the checkpoint or steer training, and their callbacks."""
+    names = [name.removeprefix("val/") for name in monitors_in(settings.config)]
+    callbacks = [c for c in callbacks_of(settings) if isinstance(c, Evaluation)]
+    return [(score, c) for c in callbacks for name in names if (score := find(name, c.describes))]
+
+
 def planned_record(settings: Settings) -> Record:
     """All that is known of a run before its data is loaded."""
-    modules, (score, selecting) = settings.identity.modules, settings.monitored()
+    modules, steering = settings.identity.modules, _steering(settings)
+    fitting = [*_FITTING, *(type(callback) for _, callback in steering)]
+    if settings.start_from:
+        fitting.append("groundtell.storage.transfer")
     inputs = named_files(settings, Decides.WEIGHTS)
     if settings.data["_target_"] == f"{CorpusModule.__module__}.{CorpusModule.__name__}":
         inputs["corpus"] = inputs.pop("data.path", "") or Corpus(settings.data["path"]).fingerprint
@@ -72,25 +84,33 @@ def planned_record(settings: Settings) -> Record:
         if (own := get(stage.changes, "data.path")) and Path(own).expanduser().exists():
             inputs[f"the corpus of stage {stage.name}"] = content_digest(Path(own).expanduser())
     code = Code(
-        weights=code_digests([*modules[Decides.WEIGHTS], *_FITTING, *map(type, selecting)]),
+        weights=code_digests([*modules[Decides.WEIGHTS], *fitting]),
         scores=code_digests(modules[Decides.SCORES]),
     )
-    by_boxes = ["selection"] if "boxes" in score.needs else []
+    by_boxes = ["selection"] if any("boxes" in score.needs for score, _ in steering) else []
     own_parts = {"code": code, "inputs": inputs, "supervision": by_boxes}
     return with_settings(record_in(settings.config).model_copy(update=own_parts), settings.identity)
 
 
 def with_data(record: Record, settings: Settings, data: CorpusModule) -> Record:
     inputs = record.inputs | {"corpus": data.corpus.fingerprint}
-    if "selection" in (record.supervision or ()):  # the fingerprint leaves out the phrases
-        inputs["the validation split's boxes"] = digest(conditions(settings, data, ["val"]))
+    if any("phrase/" in name for name in monitors_in(settings.config)):  # not in the fingerprint
+        validation = conditions_of(data, "val", settings.scorer)
+        inputs["the validation split's phrases"] = validation.get(PHRASES, "")
     scored = conditions(settings, data, settings.evaluate_on)
     return record.model_copy(update={"inputs": inputs, "conditions": scored})
 
 
 def full_record(settings: Settings) -> Record:
-    """Without the wait for data that is made from the settings alone, such as the demo set."""
     record = planned_record(settings)
-    if not settings.data.get("path"):
-        return record
-    return with_data(record, settings, build(settings.data, seed=settings.seed))
+    if settings.data.get("path"):
+        return with_data(record, settings, build(settings.data, seed=settings.seed))
+    made = _made_data(locate(settings.data["_target_"]), json.dumps(settings.data), settings.seed)
+    return with_data(record, settings, made)
+
+
+@lru_cache(maxsize=8)
+def _made_data(kind: type, node: str, seed: int) -> CorpusModule:
+    """Data without a file, such as the demo set, takes seconds to make, and rows share it."""
+    data: CorpusModule = build(json.loads(node), seed=seed)
+    return data

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from groundtell.errors import InputError
 from groundtell.metrics import built_in
@@ -25,13 +25,10 @@ from groundtell.settings.dotted import get
 from groundtell.settings.identity import Identity
 from groundtell.settings.ranges import Range
 from groundtell.settings.schema import Key, Schema
-from groundtell.settings.training import Training
+from groundtell.settings.training import Training, monitors_in
 from groundtell.tasks.cli.interpolations import changed, referrers
 from groundtell.tasks.settings import EvaluationSettings, Logger
 from groundtell.tasks.training.plan import Stage, planned
-
-if TYPE_CHECKING:
-    from groundtell.callbacks.evaluation import Evaluation
 
 _NOT_OF_TEST = Range(
     "a validation or training metric, such as val/cider", lambda v: not v.startswith("test/")
@@ -64,8 +61,9 @@ class Settings(EvaluationSettings, Training):
 
     @classmethod
     def identify(cls, config: Node, keys: Iterable[Key]) -> Identity:
-        score = find(str(config.get("monitor", "/cider")).partition("/")[2], built_in.ALL)
-        identity = Identity(keys, score.reads if score else ("metrics", "callbacks", "pointing"))
+        scores = [find(name.partition("/")[2], built_in.ALL) for name in monitors_in(config)]
+        unknown = ("metrics", "callbacks", "pointing")  # what a score of the user's may read
+        identity = Identity(keys, [key for s in scores for key in (s.reads if s else unknown)])
         # Only the last stage can grow: it has built on the others.
         stages = planned([*map(Stage.of, config["stages"])], bool(config.get("start_from")))
         *earlier, last = stages
@@ -79,6 +77,8 @@ class Settings(EvaluationSettings, Training):
             raise InputError(
                 "data=stored needs a checkpoint. Train with data=corpus data.path=FILE."
             )
+        if self.data.get("path", "") is None and self.data["_target_"].endswith(".CorpusModule"):
+            raise InputError("data.path is required. Add data.path=...")
         if self.data.get("max_words", 1) is None:
             raise InputError("data.max_words=null needs a checkpoint. Give a number of words.")
         if self.self_critical.baseline == "samples" and self.self_critical.samples < 2:
@@ -99,9 +99,10 @@ class Settings(EvaluationSettings, Training):
         assert self.out is not None, "`placed` gives a run its folder"
         return Path(self.out).expanduser()
 
-    def at(self, folder: Path) -> Self:
-        own = {"out": str(folder)}
-        return self.model_copy(update=own | {"config": self.config | own})
+    def at(self, folder: Path, default_name: str | None = None) -> Self:
+        record = self.config["provenance"] | {"default_name": default_name}
+        config = self.config | {"out": str(folder), "provenance": record}
+        return self.model_copy(update={"out": str(folder), "config": config})
 
     @cached_property
     def planned_stages(self) -> list[Stage]:
@@ -111,12 +112,9 @@ class Settings(EvaluationSettings, Training):
         config = changed(self.config, stage.dotted_changes) if stage.dotted_changes else self.config
         return self.of(config | {"config": config})
 
-    def monitored(self) -> tuple[Score, list["Evaluation"]]:
-        """The score that chooses the checkpoint, and the callbacks that may compute it."""
-        from groundtell.callbacks.evaluation import Evaluation
+    def monitored(self) -> Score:
+        """The score that `monitor` names."""
         from groundtell.callbacks.selection import monitored
         from groundtell.tasks.training.trainers import callbacks_of
 
-        callbacks, name = callbacks_of(self), self.monitor.removeprefix("val/")
-        giving = [c for c in callbacks if isinstance(c, Evaluation) and find(name, c.describes)]
-        return monitored(self.monitor, self.monitor_mode, callbacks), giving
+        return monitored(self.monitor, self.monitor_mode, callbacks_of(self))

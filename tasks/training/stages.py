@@ -63,7 +63,7 @@ class _Fit(NamedTuple):
 
 def _can_select(settings: Settings, data: CorpusModule) -> bool:
     """Whether the validation split can tell a better checkpoint from a worse."""
-    least = settings.monitored()[0].least_images
+    least = settings.monitored().least_images
     if (images := sum(map(bool, data.references("val").values()))) < least:
         log.warning(
             "Captioned validation images: %s. The last weights are kept as the best.",

@@ -33,6 +33,8 @@ def test_modules_work_in_a_users_own_trainer(kind, settings, as_loaders, corpus,
     assert ("val/cider" in trainer.callback_metrics) != as_loaders
     assert all(part.known.any() for part in module.network.evidence_parts())
     restored = kind.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+    marked = restored.config.get("provenance", {}).get("supervision")
+    assert marked == (["loss"] if kind is GvdSupervisedModule else None)
     first, again = (
         [
             (image.words, image.nll)

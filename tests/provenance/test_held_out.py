@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from pytorch_lightning import Trainer
 
 from groundtell.datamodules.corpus import Corpus
@@ -70,6 +71,21 @@ def test_a_users_own_trainer_is_refused_them_too(cli, quick_run, corpus):
         Trainer(accelerator="cpu", logger=False).test(module, CorpusModule("other.h5"))
 
 
+@pytest.mark.exhaustive
+def test_an_older_checkpoint_is_known_by_its_corpus_and_its_start(cli, corpus):
+    write_demo_corpus(Path("second.h5"), {"train": 3, "val": 2}, seed=7)
+    run = ("model=butd", "evaluate_on=[]")
+    cli(*on(corpus), *run, "out=first")
+    cli(*on("second.h5"), *run, "start_from=first", "out=second")
+    for folder in ("first", "second"):
+        stored = torch.load(f"{folder}/best.ckpt", weights_only=True)
+        del stored["groundtell"]["trained_on"]
+        del stored["groundtell"]["config"]["provenance"]["trained_on"]
+        torch.save(stored, f"{folder}/best.ckpt")
+    reshuffled(cli, corpus)
+    assert "33 of its 33" in cli.refuses("task=evaluate", "checkpoint=second", "data.path=other.h5")
+
+
 def test_the_training_split_may_be_scored_as_what_it_is(cli, quick_run):
     cli("task=evaluate", f"checkpoint={quick_run}", "split=train", *SCORED, "out=scored")
     assert "train/cider" in read("scored/metrics.json")
@@ -79,7 +95,13 @@ def test_supervision_is_handed_down_to_the_model_card(cli, corpus, quick_run):
     assert config_of(quick_run)["provenance"]["supervision"] == []
     run = (*on(corpus), "evaluate_on=[]")
     cli(*run, "model=gvd_supervised", "model.self_attention=false", "out=supervised")
-    cli(*run, "model=gvd", "start_from=supervised", "monitor=val/box_acc", "out=tuned")
+    cli(
+        *run,
+        "model=gvd",
+        "start_from=supervised",
+        "callbacks.best.monitor=val/box_acc",
+        "out=tuned",
+    )
     assert config_of("tuned")["provenance"]["supervision"] == ["loss", "selection"]
     cli("task=export", "checkpoint=tuned", "out=shared")
     assert "trained on ground" in Path("shared/README.md").read_text("utf-8")

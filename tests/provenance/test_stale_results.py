@@ -1,5 +1,7 @@
 """A stored result is reused only if its code, its inputs and its settings are the same."""
 
+import csv
+import importlib
 import os
 import shutil
 import subprocess
@@ -72,19 +74,18 @@ def test_an_edit_in_a_clone_counts_if_it_can_change_a_result(corpus, tmp_path, m
     scores = read("sweep/a-seed1/metrics.json")
     append("groundtell/networks/butd.py", "# a comment\n")
     append("groundtell/reports/page.py", "WIDER = True\n")
+    append("groundtell/metrics/built_in.py", "LABEL = 'CIDEr-D'\n")
     assert "Finished already" in command(*run, "seed=1")[1]
 
     forgetful = "lambda self, images, state, words: old(self, images, state, words * 0)"
     append("groundtell/networks/butd.py", f"old, Butd.step = Butd.step, {forgetful}\n")
     for arguments, message in (
-        ((*run, "seed=1"), "the code of groundtell.networks.butd changed"),
-        ((*run, "seed=2"), "cannot be averaged"),
+        ((*run, "seed=2"), "the code of groundtell.networks.butd"),
         (("task=evaluate", "checkpoint=sweep/a-seed1", *SCORED), "trained by other code"),
     ):
         status, output = command(*arguments)
         assert (status, message in output) == (2, True), output
     assert read("sweep/a-seed1/metrics.json") == scores
-    assert not Path("sweep/a-seed2").exists()
 
 
 def test_start_from_is_known_by_its_content_and_not_by_its_path(cli, corpus):
@@ -127,3 +128,75 @@ def test_a_checkpoint_that_was_replaced_is_another_evaluation(cli, quick_run, co
     cli(*run)
     shutil.copy(quick_run / "best.ckpt", "model.ckpt")
     assert "the content of checkpoint changed" in cli.refuses(*run)
+
+
+LOSS = """
+from pathlib import Path
+from groundtell.objectives.batch_loss import BatchLoss
+
+class Extra(BatchLoss):
+    def __init__(self, table: Path | None = None):
+        super().__init__()
+
+    def forward(self, network, images, batch):
+        return {} * images.objects.square().sum()
+"""
+
+
+@pytest.fixture
+def with_loss(cli, corpus, monkeypatch):
+    """Writes a user's loss with this factor, and gives the arguments that train with it."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    Path("own_loss").mkdir()
+
+    def forget():
+        for name in [name for name in sys.modules if name.startswith("own_loss")]:
+            del sys.modules[name]
+
+    def arguments(factor, module="first"):
+        forget()
+        Path(f"own_loss/{module}.py").write_text(LOSS.format(factor))
+        Path("own_loss/__init__.py").write_text(f"from own_loss.{module} import Extra")
+        importlib.invalidate_caches()
+        return (
+            *on(corpus),
+            "model=butd",
+            "evaluate_on=[]",
+            "losses.terms.a._target_=own_loss.Extra",
+        )
+
+    yield arguments
+    forget()
+
+
+def test_a_loss_is_known_by_the_module_that_passes_it_on_and_by_its_file(with_loss, cli):
+    Path("table.txt").write_text("1")
+    own = ("losses.terms.a.table=table.txt", "out=run")
+    cli(*with_loss("1e-3"), *own)
+    assert "the code of own_loss changed" in cli.refuses(*with_loss("2e-3", "second"), *own)
+    Path("table.txt").write_text("2")
+    assert "content of losses.terms.a.table changed" in cli.refuses(*with_loss("1e-3"), *own)
+
+
+@pytest.mark.exhaustive
+def test_same_code_waives_one_change_of_one_run(with_loss, cli):
+    cli(*with_loss("1e-3"))
+    (first,) = Path("runs").iterdir()
+    assert "Resuming" in cli(*with_loss("1e-3 * 1"), "same_code=true")
+    assert "Resuming" in cli(*with_loss("1e-3 * 1"))
+    cli(*with_loss("1e-3 * 1"), "same_code=true")
+    assert "Training into" in cli(*with_loss("2e-3"))
+    assert "the code of own_loss.first" in cli.refuses(f"from_config={first}", f"out={first}")
+    assert "fits several runs" in cli.refuses(*with_loss("2e-3 * 1"), "same_code=true")
+
+
+@pytest.mark.exhaustive
+def test_seeds_that_each_start_from_their_own_run_are_averaged(cli, corpus):
+    run = sweep(corpus)[:-1]
+    cli(*run, "seed=1,2", "out=base")
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/x.yaml").write_text("# @package _global_\nstart_from: base/a-seed${seed}")
+    cli("--config-dir", "conf", *run, "+experiment=x", "seed=1,2", "out=tuned")
+    with open("tuned/report.csv", newline="", encoding="utf-8") as file:
+        assert next(csv.DictReader(file))["runs"] == "2"

@@ -217,3 +217,17 @@ def test_a_finished_run_of_format_1_opens_and_trains_on_for_more_epochs(name, mo
     assert_scores(folder, stored)
     cli(*run, "trainer.max_epochs=2", f"out={folder}")
     assert read(folder / "metrics.json")["train/updates_at_stop"] == 2
+
+
+def test_a_folder_without_a_list_gives_up_only_what_is_known_to_be_ours(cli):
+    arguments, _ = stored_command(2, "export")
+    (run,) = read("unbroken.json")["finished"]["scores"]
+    with Path("export/README.md").open("a") as card:
+        card.write("\nMy own notes.\n")
+    assert "README.md was not written" in cli.refuses(*arguments)
+    Path(run, "grounding_val_by_hand.json").write_text("{}")
+    assert "by_hand.json was not written" in cli.refuses(f"from_config={run}", f"out={run}")
+    Path("copy").mkdir()
+    shutil.copy(Path(run, "config.yaml"), "copy")
+    Path("copy/captions_val.json").write_text("[]")
+    assert "captions_val.json was not written" in cli.refuses("from_config=copy", "out=copy")

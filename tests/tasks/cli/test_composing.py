@@ -20,6 +20,7 @@ def test_a_stored_config_repeats_its_run_and_takes_overrides(cli, corpus):
     cli("from_config=run/config.yaml", "seed=2", "beta_clip=0.5", "optimizer=sgd", "out=changed")
     cli(*run, "seed=2", "beta_clip=0.5", "optimizer=sgd", "out=direct")
     assert_same_weights("changed", "direct")
+    assert "max_epochs: 1" in cli("from_config=run", "+experiment=smoke", "--cfg", "job")
     assert "has its own model" in cli.refuses("from_config=run", "model=butd")
     for flags in ("--config-dir run", "-cp run -cn config", "--config-name=run/config.yaml"):
         assert "from_config=run/config.yaml" in cli.refuses(*flags.split())

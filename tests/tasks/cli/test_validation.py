@@ -51,6 +51,9 @@ from groundtell.tasks.cli.composing import Composer
         ("beta_clip=0.3 callbacks.beta.clip=0.1", "has a value of its own"),
         ("-m seed=1,2 model=butd,gvd_cave", "Did you mean model=gvd_cvae"),
         ("-m task=score", "-m is for training"),
+        ("logger=null", "logger=null does not exist"),
+        ("data=corpus data.path=null", "data.path is required"),
+        ("model._target_=os.path", "no class or function"),
         ("~seed", "cannot be removed"),
     ],
 )

@@ -31,6 +31,8 @@ def test_a_search_follows_the_monitored_score_and_never_sees_the_test_split(
         search += ("hydra.sweeper.sampler.seed=1",)
     else:
         request.getfixturevalue("no_report")
+    Path("search/other-seed1-run").mkdir(parents=True)
+    Path("search/other-seed1-run/config.yaml").write_text("not a trial")
     cli(*search, *on(corpus), "model=butd", "monitor=val/box_acc", "out=search")
     trials = [read(path) for path in Path("search").glob("*/metrics.json")]
     found = yaml.safe_load(Path("search/optimization_results.yaml").read_text())
@@ -59,6 +61,7 @@ def test_a_sweep_is_planned_from_its_experiment_file(cli, monkeypatch, no_report
     jobs = []
     monkeypatch.setattr(sweep, "run_in_multirun", lambda job, launcher: jobs.append(job))
     text = "sweep: cvae_estimators\nrows: [soft_attention, exact]\nseed: 1\nout: here\n"
+    text += "data: {train_images: 2, val_images: 2, test_images: 2}\n"
     chosen = (*experiment(text + "beta_clip: 0.3"), "logger=csv")
     assert "Add -m" in cli.refuses(*chosen)
     cli("-m", *chosen)

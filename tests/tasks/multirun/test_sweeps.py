@@ -12,6 +12,8 @@ from groundtell.tasks.multirun.sweep_plan import built_in
 from tests.helpers import SABOTAGE
 from tests.support import ROOT, on, read, run_process
 
+FEW = [f"data.{split}_images=2" for split in ("train", "val", "test")]
+
 
 def cells(folder):
     with Path(folder, "report.csv").open(newline="", encoding="utf-8") as file:
@@ -32,7 +34,9 @@ def planned(monkeypatch):
 
 @pytest.mark.exhaustive
 def test_every_sweep_plans_its_rows_and_a_shared_name_is_one_run(cli, planned):
-    cli("-m", f"sweep={','.join(built_in())}", "seed=1", "logger=csv", "size=small", "out=all")
+    cli(
+        "-m", f"sweep={','.join(built_in())}", "seed=1", "logger=csv", "size=small", *FEW, "out=all"
+    )
     record = read_record(Path("all"))
     rows = [row for started in record.sweeps.values() for row in started.sweep.rows.items()]
     assert len(set(rows)) == len(dict(rows)) == len(planned)
@@ -47,7 +51,7 @@ def test_every_sweep_plans_its_rows_and_a_shared_name_is_one_run(cli, planned):
 
 def test_a_setting_reaches_the_rows_that_read_it(cli, planned, no_report):
     rows = "rows=soft_attention,one_sample,exact"
-    cli("-m", "sweep=cvae_estimators", rows, "seed=7", "logger=csv", "+beta_clip=0.3")
+    cli("-m", "sweep=cvae_estimators", rows, "seed=7", "logger=csv", *FEW, "+beta_clip=0.3")
     betas = {name: config.get("beta_clip") for name, config in planned.items()}
     assert betas == {"soft_attention-seed7": None, "one_sample-seed7": 0.3, "exact-seed7": 0.3}
 
@@ -74,6 +78,7 @@ def test_each_scenario_runs_on_its_own_corpus(cli, corpus, planned):
         ("-m sweep=beta_clip rows=beta_1 seed=1 beta_clp=1", "nearest valid key is beta_clip"),
         ("-m sweep=beta_clip rows=beta_1 seed=-1", "out of range"),
         ("-m sweep=beta_clip rows=beta_1 beta_clip=0.3", "the same run as row beta_0.1"),
+        ("-m sweep=beta_clip rows=glob(*)", "lists no values"),
         ("-m sweep=beta_clip model=gvd", "rows set model="),
         ("-m sweep=beta_clip optim.lr=0.1,0.2", "several values"),
         ("-m sweep=beta_clip corpora.cnn_ssd=x.h5", "takes one corpus"),
@@ -105,10 +110,9 @@ def test_a_faulty_sweep_file_is_explained(text, message, cli):
     assert message in cli.refuses("-m", "sweep=mine.yaml")
 
 
-def test_rows_that_could_not_be_compared_are_refused_before_they_train(cli, corpus):
-    write_demo_corpus(Path("other.h5"), {"train": 2, "val": 1})
-    Path("mine.yaml").write_text(f"rows: {{a: data.path={corpus}, b: data.path=other.h5}}")
-    assert "other images" in cli.refuses("-m", "sweep=mine.yaml", "seed=1", "data=corpus")
+def test_rows_that_could_not_be_compared_are_refused_before_they_train(cli):
+    Path("mine.yaml").write_text("rows: {a: data.test_images=2, b: data.test_images=3}")
+    assert "other images" in cli.refuses("-m", "sweep=mine.yaml", "seed=1", *FEW[:2])
     assert not Path("runs").exists()
 
 
