@@ -87,6 +87,10 @@ class CaptionEvaluation(Evaluation):
             overall, per_image = references.score(captions)
             results.overall[f"{start}cider"] = overall["cider"]
             results.per_image[f"{start}cider"] = dict(zip(written, per_image["cider"], strict=True))
+        if self.final and len(written) == 1:  # it would be 0, whatever the caption
+            self.note(f"No CIDEr: the {self.split} split has one image, and it needs two.")
+            for name in [name for name in results.overall if name.endswith("cider")]:
+                del results.overall[name], results.per_image[name]
         for line in results.missing:
             if self.final:
                 self.note(line)

@@ -56,6 +56,7 @@ def run(settings: Settings) -> None:
                 raise InputError(
                     f"{folder}: holds other scores ({examples(differences)}). Choose another out=."
                 )
+        assert data.max_words is not None, "`data_for` gives it the checkpoint's"
         decoding = settings.beam_size, data.max_words, vars(settings.pointing)
         bonus = settings.rare_bonus or 0
         module = EvaluatedModule(trained.network, *decoding, bonus, trained.info, settings.search)

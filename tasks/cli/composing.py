@@ -24,7 +24,7 @@ from yaml import YAMLError
 
 from groundtell.errors import InputError, nearest
 from groundtell.settings import Mark, Node
-from groundtell.settings.dotted import leaves
+from groundtell.settings.dotted import get, leaves
 from groundtell.settings.parts import import_if_present
 from groundtell.settings.schema import Schema
 from groundtell.storage.files import existing
@@ -168,10 +168,13 @@ def _is_text(argument: Argument, values: Node) -> bool:
 def _is_path(name: str, values: Node) -> bool | None:
     if name.partition(".")[0] in SweepChoice.model_fields:
         return name != "rows"
-    names = [name, *referrers(values).get(name, [])]
-    keys = Schema(values, settings_class(values["task"])).keys({n.partition(".")[0] for n in names})
-    taken = [key for key in keys if key.setting and key.name in names]
-    return any(key.is_marked(Mark.PATH) for key in taken) if taken else None
+    schema = Schema(values, settings_class(values["task"]))
+    repeats = [key for key in referrers(values).get(name, []) if get(values, key) == f"${{{name}}}"]
+    for names in ([name], repeats):  # a key that no part takes is what the keys that repeat it are
+        keys = schema.keys({own.partition(".")[0] for own in names})
+        if taken := [key for key in keys if key.setting and key.name in names]:
+            return any(key.is_marked(Mark.PATH) for key in taken)
+    return None
 
 
 @dataclass

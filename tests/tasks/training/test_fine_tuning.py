@@ -70,6 +70,7 @@ def test_fine_tuning_with_too_little_to_validate_on_keeps_the_last_weights(val, 
     assert "The last weights are kept" in output
     scores = read("run/metrics.json")
     assert (scores["train/updates_at_best"], "test/cider" in scores) == (3, True)
+    assert "val/cider" not in scores
     old, new = groundtell.load(quick_run), groundtell.load("run")
     assert new.info.words != old.info.words
     rows = [model.network.embedding.weight[model.info.words.index("a")] for model in (old, new)]
