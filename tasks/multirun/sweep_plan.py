@@ -60,12 +60,8 @@ class PlannedRow(NamedTuple):
 class Planner:
     def __init__(self, command: Composed, settings: list[Argument], root: Path) -> None:
         """`settings` are the user's. Each applies to the rows that read it."""
-        self.command, self.composer, self.settings, self.root = (
-            command,
-            command.composer,
-            settings,
-            root,
-        )
+        self.command, self.composer = command, command.composer
+        self.settings, self.root = settings, root
         self._read: set[str] = set()
         self._unread: dict[str, UnreadKey] = {}
 

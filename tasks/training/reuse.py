@@ -4,7 +4,7 @@ from pathlib import Path
 
 from groundtell.errors import InputError, examples
 from groundtell.provenance import rules
-from groundtell.provenance.record import Record
+from groundtell.provenance.record import Code, Record
 from groundtell.storage.outputs import claim
 from groundtell.storage.run_folder import write_config
 from groundtell.storage.run_state import has_scores
@@ -90,3 +90,12 @@ def take_as_same_code(folder: Path, stored: Stored, record: Record) -> None:
             name = record.default_name or stored.record.default_name
             own = stored.record.model_copy(update={"code": record.code, "default_name": name})
             write_config(folder, stored.config | {"provenance": own.model_dump()})
+
+
+def continued(then: Record, now: Record, same_code: bool) -> Record:
+    """What was unknown when a run began stays so, and a file that has since gone stays known."""
+    weights = now.code.weights if then.knows_code or same_code else then.code.weights
+    code = Code(weights=weights, scores=now.code.scores)
+    return now.model_copy(
+        update={"begun_in": then.begun_in, "code": code, "inputs": then.inputs | now.inputs}
+    )

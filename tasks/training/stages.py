@@ -26,6 +26,7 @@ from groundtell.tasks.stored import Stored
 from groundtell.tasks.training.lineage import Lineage
 from groundtell.tasks.training.loggers import stage_loggers
 from groundtell.tasks.training.plan import Stage
+from groundtell.tasks.training.reuse import continued, why_another_run
 from groundtell.tasks.training.settings import Settings
 from groundtell.tasks.training.trainers import make_trainer, refusals_of_lightning
 
@@ -72,46 +73,53 @@ def _can_select(settings: Settings, data: CorpusModule) -> bool:
     return images >= least
 
 
+def _remaining_fits(settings: Settings, data: CorpusModule) -> list[_Fit]:
+    """From the latest stage that has begun, which has built on those before it."""
+    folder, selects = settings.folder.resolve(), _can_select(settings, data)
+    fits: list[_Fit] = []
+    for stage in settings.planned_stages:
+        own = settings.in_stage(stage)
+        view = copy.copy(data) if own.data == settings.data else build(own.data, seed=own.seed)
+        place = folder if stage is settings.planned_stages[-1] else folder / "stages" / stage.name
+        fit = _Fit(stage, own, view, make_trainer(own, place, stage.validates and selects))
+        fits = [fit] if fit.stored_weights() else [*fits, fit]
+    return fits
+
+
 class Stages:
     def __init__(
         self, settings: Settings, data: CorpusModule, record: Record, stored: Stored | None
     ) -> None:
-        self.settings, folder, selects = (
-            settings,
-            settings.folder.resolve(),
-            _can_select(settings, data),
-        )
-        self._fits: list[_Fit] = []  # those that are still to do
-        for stage in settings.planned_stages:
-            own, is_last = settings.in_stage(stage), stage is settings.planned_stages[-1]
-            view = copy.copy(data) if own.data == settings.data else build(own.data, seed=own.seed)
-            place = folder if is_last else folder / "stages" / stage.name
-            fit = _Fit(stage, own, view, make_trainer(own, place, stage.validates and selects))
-            # One that has begun has built on the others, which are done.
-            self._fits = [fit] if fit.stored_weights() else [*self._fits, fit]
-        self.trainer, self._resumed = fit.trainer, self._fits[0].stored_weights()
-        self._only_scores = self._resumed == fit.file("best.ckpt")
+        self.settings = settings
+        self._fits = _remaining_fits(settings, data)
+        self.trainer = self._fits[-1].trainer
+        self._resumed = self._fits[0].stored_weights()
+        self._only_scores = self._resumed == self._fits[-1].file("best.ckpt")
         self.begun = self._resumed is not None and not self._only_scores
         if (
             self._only_scores
             and stored
-            and settings.identity.differences(stored.identity, settings.identity.paths)
+            and why_another_run(stored, settings, record, growing=False)
         ):
             raise InputError(
-                f"{folder}: has no last.ckpt to go on from, and its best.ckpt stays. Restore it, "
-                f"or train on with start_from={folder / 'best.ckpt'} and another out=."
+                f"{settings.folder}: has no last.ckpt to go on from, and its best.ckpt stays. "
+                f"Restore it, or train on with start_from={self._resumed} and another out=."
             )
         self._lineage = self._traced(record, data)
-        self.record = _continued(record, stored if self._resumed else None, settings.same_code)
-        self.record = self.record.stamped(**self._lineage.recorded())
+        if stored and self._resumed:
+            record = continued(stored.record, record, settings.same_code)
+        self.record = record.stamped(**self._lineage.recorded())
 
     def _traced(self, record: Record, data: CorpusModule) -> Lineage:
         """Refuses a run that would be scored, or choose its checkpoint, on what it has seen."""
-        settings, lineage = self.settings, Lineage(supervision=frozenset(record.supervision or ()))
-        if before := self._resumed or (
-            settings.start_from and existing(settings.start_from, "start_from")
-        ):
-            lineage |= Lineage.of_checkpoint(before, data.corpus)
+        settings = self.settings
+        lineage = Lineage(supervision=frozenset(record.supervision or ()))
+        if self._resumed:
+            lineage |= Lineage.of_checkpoint(self._resumed, data.corpus)
+        elif settings.start_from:
+            lineage |= Lineage.of_checkpoint(
+                existing(settings.start_from, "start_from"), data.corpus
+            )
         model = "this run or its start_from" if settings.start_from else "this run"
         for fit in self._fits:
             lineage |= Lineage.of_corpus(fit.data.corpus)
@@ -174,11 +182,8 @@ class Stages:
 
     def _fit(self, module: TrainedModule, fit: _Fit) -> dict[str, float]:
         _, settings, data, trainer = fit
-        last, best, device = (
-            fit.file("last.ckpt"),
-            fit.file("best.ckpt"),
-            trainer.strategy.root_device,
-        )
+        last, best = fit.file("last.ckpt"), fit.file("best.ckpt")
+        device = trainer.strategy.root_device
         tune_gpu(
             settings.gpu_tuning,
             device,
@@ -205,17 +210,3 @@ class Stages:
         require_fit(chosen, module.network, module.info, best)
         module.load_state_dict(chosen["state_dict"])
         return {"train/updates_at_best": chosen["global_step"], "train/updates_at_stop": stop}
-
-
-def _continued(record: Record, stored: Stored | None, same_code: bool) -> Record:
-    """What was unknown when a run began stays so, and a file that has since gone stays known."""
-    if stored is None:
-        return record
-    then = stored.record
-    code = (
-        record.code
-        if then.knows_code or same_code
-        else record.code.model_copy(update={"weights": then.code.weights})
-    )
-    inputs = then.inputs | record.inputs
-    return record.model_copy(update={"begun_in": then.begun_in, "code": code, "inputs": inputs})
