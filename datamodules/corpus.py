@@ -151,17 +151,25 @@ class Corpus:
             positions, values = (self.dataset(f"marks/{n}")[:] for n in ("images", "values"))
             chosen = self.splits[positions] == SPLITS.index(split)
             return positions[chosen], values[chosen]
-        images, texts = self.images(split), self.texts()
-        files = self._file.get("images/names/file_name")
+        images = self.images(split)
+        features, offsets = self.dataset("regions/features"), self.region_offsets
+        for image in {*images.tolist()} - self._feature_marks.keys():
+            rows = features[offsets[image] : offsets[image + 1]]
+            self._feature_marks[image] = marks.feature_mark(rows)
+        by_features = marks.without_placeholders([self._feature_marks[image] for image in images])
+        pairs = zip(images, by_features, strict=True)
+        return marks.packed(images, ([*self._name_marks[image], mark] for image, mark in pairs))
+
+    @cached_property
+    def _feature_marks(self) -> dict[int, int | None]:
+        return {}
+
+    @cached_property
+    def _name_marks(self) -> list[list[int]]:
+        texts, files = self.texts(), self._file.get("images/names/file_name")
         names = zip(self.ids, self.ids if files is None else files.asstr()[:], strict=True)
         bounds = zip(self.caption_offsets, self.caption_offsets[1:], strict=False)
-        by_name = marks.name_marks(list(names), [texts[start:end] for start, end in bounds])
-        features, offsets = self.dataset("regions/features"), self.region_offsets
-        by_features = marks.without_placeholders(
-            [marks.feature_mark(features[offsets[i] : offsets[i + 1]]) for i in images]
-        )
-        pairs = zip(images, by_features, strict=True)
-        return marks.packed(images, ([*by_name[image], mark] for image, mark in pairs))
+        return marks.name_marks(list(names), [texts[start:end] for start, end in bounds])
 
     def regions(self, image: int) -> ImageRegions:
         read, rows = self.dataset, slice(*self.region_offsets[image : image + 2])

@@ -77,11 +77,13 @@ def code_digests(parts: Iterable[Any]) -> dict[str, str]:
     is_followed = cache(_is_followed)
     installed = {top for top in map(_top, first) if not is_followed(top)} - {"", "__main__"}
     digests = {f"installed {top}": _installed_digest(top) for top in installed}
-    waiting = [*first]
+    waiting, seen = [*first], set[str]()
     while waiting:
-        module = waiting.pop()
+        if (module := waiting.pop()) in seen:
+            continue
+        seen.add(module)
         around = module == groundtell.__name__ or within(module, _AROUND_RESULTS)
-        if module in digests or (around and module not in first) or not is_followed(_top(module)):
+        if (around and module not in first) or not is_followed(_top(module)):
             continue
         if (_top(module) == groundtell.__name__ or is_users(module)) and (file := _file(module)):
             # An edit does not reach a module that is loaded.

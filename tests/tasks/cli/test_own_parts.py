@@ -155,6 +155,7 @@ def test_a_checkpoint_cannot_name_a_function_to_call(cli, quick_run):
     assert not Path("made").exists()
 
 
+@pytest.mark.exhaustive
 def test_a_sweep_does_not_reuse_results_of_other_code(mine, cli, no_report):
     Path("s.yaml").write_text("rows: {a: model=mine}")
     run = ("-m", "sweep=s.yaml", "seed=1", "evaluate_on=[test]", *mine[:-1])

@@ -56,6 +56,7 @@ class Replacing(Callback):
             {"moved": os.replace, "copied": shutil.copyfile}[self.how]("other.h5", "corpus.h5")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("how", "workers"), [("moved", 1), ("copied", 0)])
 def test_a_streamed_corpus_that_is_replaced_is_not_trained_on(how, workers, cli, corpus):
     shutil.copy(corpus, "corpus.h5")
