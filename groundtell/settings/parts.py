@@ -107,9 +107,13 @@ def _options(annotation: Any, marks: tuple[Any, ...] = ()) -> Iterator[tuple[Any
         yield annotation, marks
 
 
-@cache
 def settings_of(part: Any) -> dict[str, Setting]:
     """Keywords that a constructor passes on go to its base class, and then to `network_class`."""
+    return _cached_settings(part)  # mypy does not take a class for a cache's key
+
+
+@cache
+def _cached_settings(part: Any) -> dict[str, Setting]:
     if not isinstance(part, type):
         return _parameters(part)
     if issubclass(part, BaseModel):
