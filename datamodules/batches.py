@@ -118,6 +118,11 @@ class ResidentRegions:
                 "regions/scores",
             )
         )
+        self.logit_terms = (
+            self._load(corpus, "regions/logit_terms")
+            if corpus.has_logit_terms
+            else self.scores.new_zeros(2).expand(len(self.scores), 2)
+        )
 
     def _load(self, corpus: Corpus, name: str) -> torch.Tensor:
         """In pieces: a GPU may hold more than the host. A last row stands for padding."""
@@ -145,6 +150,7 @@ class ResidentRegions:
             scores=self.scores[rows],
             mask=mask,
             sizes=self.sizes[chosen],
+            logit_terms=self.logit_terms[rows],
         )
 
 

@@ -77,6 +77,7 @@ class Corpus:
         self.region_offsets = file["images/region_offsets"][:]
         self.caption_offsets = file["images/caption_offsets"][:]
         self.word_offsets, self.words = file["captions/word_offsets"][:], file["captions/words"][:]
+        self.has_logit_terms = "regions/logit_terms" in file
         self.feature_bytes = file["regions/features"].nbytes + file["images/overviews"].nbytes
 
     @property
@@ -181,13 +182,15 @@ class Corpus:
             size=self.size(image),
             overview=read("images/overviews")[image],
             extras={name: self.extra(name, image) for name in self.extra_names},
+            logit_terms=read("regions/logit_terms")[rows] if self.has_logit_terms else None,
         )
 
     def word_vectors(self) -> WordVectors | None:
         if (group := self._file.get("words")) is None:
             return None
         names = group["names"].asstr()[:].tolist()
-        return WordVectors(str(group.attrs["source"]), names, group["vectors"][:])
+        offsets = group["offsets"][:] if "offsets" in group else None
+        return WordVectors(str(group.attrs["source"]), names, group["vectors"][:], offsets)
 
     @cached_property
     def extra_names(self) -> list[str]:

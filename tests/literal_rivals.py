@@ -14,7 +14,7 @@ from groundtell.text.vocabulary import END
 def image_alone(regions, b):
     """Without its padding."""
     count = int(regions.mask[b].sum())
-    ragged = ("features", "boxes", "labels", "scores", "mask")
+    ragged = ("features", "boxes", "labels", "scores", "mask", "logit_terms")
     parts = regions._asdict().items()
     return Regions(*(x[b : b + 1, :count] if n in ragged else x[b : b + 1] for n, x in parts))
 

@@ -136,6 +136,7 @@ def random_regions(counts=(4, 1, 3)):
         scores=torch.rand(shape),
         mask=torch.arange(max(counts)) < torch.tensor(counts)[:, None],
         sizes=torch.tensor([[60, 50]] * len(counts)),
+        logit_terms=torch.linspace(-1, 3, 2 * shape[0] * shape[1]).view(*shape, 2),
     )
 
 

@@ -71,7 +71,7 @@ def padded(batch: Batch | AnnotatedBatch, shape: Shape) -> Batch | AnnotatedBatc
             name: _widened(
                 getattr(batch.regions, name), 1, shape.regions, NO_LABEL if name == "labels" else 0
             )
-            for name in ("features", "boxes", "labels", "scores", "mask")
+            for name in ("features", "boxes", "labels", "scores", "mask", "logit_terms")
         }
     )
     sentences = Sentences(words, mask, slots, flat.gather(1, slots), real)

@@ -47,5 +47,6 @@ class Workload:
             scores=torch.rand(shape),
             mask=torch.ones(shape, dtype=torch.bool),
             sizes=torch.full((self.images, 2), 500),
+            logit_terms=torch.tensor([-0.5, 8.0]).repeat(*shape, 1),
         )
         return regions.to(device), Sentences.of(words).to(device)

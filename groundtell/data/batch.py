@@ -35,6 +35,7 @@ class Regions(NamedTuple):
     scores: Tensor  # [B, M]
     mask: Tensor  # [B, M]
     sizes: Tensor  # [B, 2] width, height
+    logit_terms: Tensor  # [B, M, 2] the detector's logit shift and scale; zeros where unknown
 
     def to(self, device: torch.device) -> "Regions":
         moved = {name: Extra(*_moved(extra, device)) for name, extra in self.extras.items()}

@@ -32,6 +32,8 @@ class CorpusInfo:
     synthetic: bool = False
     word_counts: list[int] = field(default_factory=list)  # in the training captions, END included
     extractor: dict[str, Any] = field(default_factory=dict)  # empty for features from a file
+    has_logits: bool = False  # whether regions have logit terms, and word vectors offsets
+    text_encoder: dict[str, Any] = field(default_factory=dict)  # gives vectors for whole phrases
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

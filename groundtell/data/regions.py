@@ -24,11 +24,13 @@ class ImageRegions:
     scores: NDArray[np.floating] | None = None  # [M]
     size: tuple[int, int] | None = None  # width, height
     overview: NDArray[np.floating] | None = None  # [G] the global feature; by default the mean
-
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)  # named inputs, [N, ...] each
+    # [M, 2] The detector's logit for a text is (feature · vector + offset + shift) · scale.
+    logit_terms: NDArray[np.floating] | None = None
 
     def select(self, keep: NDArray[np.bool_]) -> "ImageRegions":
-        parts = {name: getattr(self, name) for name in ("features", "boxes", "labels", "scores")}
+        names = "features", "boxes", "labels", "scores", "logit_terms"
+        parts = {name: getattr(self, name) for name in names}
         return replace(self, **{name: v[keep] for name, v in parts.items() if v is not None})
 
     def check(self) -> None:
@@ -46,7 +48,8 @@ class ImageRegions:
                     "a feature is NaN, infinite or beyond float16's ±65504. Extract it again, "
                     "or scale the features down."
                 )
-        for name, shape in (("boxes", (count, 4)), ("labels", (count,)), ("scores", (count,))):
+        widths = {"boxes": (4,), "labels": (), "scores": (), "logit_terms": (2,)}
+        for name, shape in ((name, (count, *rest)) for name, rest in widths.items()):
             values = getattr(self, name)
             if values is not None and (values.shape != shape or values.dtype.kind not in "fiu"):
                 raise InputError(
@@ -77,6 +80,7 @@ class ImageRegions:
             size,
             (mean if self.overview is None else self.overview).astype(np.float16),
             self.extras,
+            None if self.logit_terms is None else self.logit_terms.astype(np.float32),
         )
 
 
@@ -105,19 +109,22 @@ def check_boxes(boxes: NDArray[np.floating], size: tuple[int, int] | None) -> No
 def stack_regions(images: Sequence[ImageRegions]) -> Regions:
     """Pads completed images to one batch."""
     counts = torch.tensor([len(image.features) for image in images])
+    mask = torch.arange(int(counts.max())) < counts[:, None]
 
     def padded(name: str, fill: int = 0) -> torch.Tensor:
         parts = [torch.from_numpy(getattr(image, name)) for image in images]
         return torch.nn.utils.rnn.pad_sequence(parts, batch_first=True, padding_value=fill)
 
+    has_terms = all(image.logit_terms is not None for image in images)
     regions = Regions(
         features=padded("features"),
         overview=padded("overview"),
         boxes=padded("boxes"),
         labels=padded("labels", NO_LABEL).long(),
         scores=padded("scores"),
-        mask=torch.arange(int(counts.max())) < counts[:, None],
+        mask=mask,
         sizes=torch.tensor([image.size for image in images]),
+        logit_terms=padded("logit_terms") if has_terms else torch.zeros(*mask.shape, 2),
     )
     return regions.with_extras(
         {name: stack_extra([image.extras[name] for image in images]) for name in images[0].extras}

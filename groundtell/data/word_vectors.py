@@ -18,16 +18,21 @@ class WordVectors(NamedTuple):
     source: str  # for people: where the vectors came from
     names: list[str]  # a name may list synonyms, split by commas
     vectors: NDArray[np.float32]  # [names, F]
+    offsets: NDArray[np.float32] | None = None  # [names] what makes the product a cosine
+
+    def rows(self, words: list[str]) -> list[int]:
+        """Of a vocabulary's words, each found by its spelling or its lemma, or else -1."""
+        match = ClassMatcher(self.names)
+        return [match(word) if i > UNK else -1 for i, word in enumerate(words)]
 
     def table(self, words: list[str]) -> NDArray[np.float32]:
-        """[V, F]: each word's vector, found by its spelling or its lemma, or zeros."""
-        match = ClassMatcher(self.names)
-        rows = [match(word) if i > UNK else -1 for i, word in enumerate(words)]
-        return np.pad(self.vectors, ((0, 1), (0, 0)))[rows]
+        """[V, F]: each word's vector, or zeros."""
+        return np.pad(self.vectors, ((0, 1), (0, 0)))[self.rows(words)]
 
 
 class WordVectorFile:
-    """An .npz with `words` and `vectors`, or with a detector's classifier as `cls_score_w`."""
+    """An .npz with `words`, `vectors` and perhaps `offsets`, or with a detector's classifier as
+    `cls_score_w`."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.arrays = path, load_arrays(path)
@@ -62,7 +67,16 @@ def _listed(arrays: Mapping[str, Any], _: CorpusInfo) -> WordVectors:
     for row, name in enumerate(names):
         if (vectors[first.setdefault(name, row)] != vectors[row]).any():
             raise InputError(f"rows {first[name]} and {row} give {name} two vectors. Keep one.")
-    return WordVectors("the detector's word vectors", names, vectors)
+    return WordVectors("the detector's word vectors", names, vectors, _offsets(arrays, len(names)))
+
+
+def _offsets(arrays: Mapping[str, Any], count: int) -> NDArray[np.float32] | None:
+    if "offsets" not in arrays:
+        return None
+    values = arrays["offsets"]
+    if values.size != count or values.dtype.kind not in "fiu" or not np.isfinite(values).all():
+        raise InputError(f"offsets must be {count} finite numbers, one for each row of vectors.")
+    return np.asarray(values, np.float32).ravel()
 
 
 def _from_classifier(arrays: Mapping[str, Any], info: CorpusInfo) -> WordVectors:

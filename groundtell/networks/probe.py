@@ -86,6 +86,7 @@ def _synthetic_input(info: CorpusInfo) -> tuple[Regions, Sentences]:
         torch.tensor([[0.9, 0.6, 0.4]]),
         torch.ones(1, 3, dtype=torch.bool),
         torch.tensor([[100, 80]]),
+        torch.tensor([[[-0.5, 8.0], [-0.7, 6.0], [-0.9, 7.0]]]),
     )
     last = len(info.words) - 1
     captions = [[min(2, last), last, last // 2], [last // 3, min(3, last)]]

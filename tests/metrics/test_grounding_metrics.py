@@ -97,7 +97,7 @@ def test_words_find_their_classes():
 def test_training_free_baselines_and_the_oracle():
     boxes = np.array([LEFT, [0, 0, 49, 49], RIGHT, [0, 0, 39, 39], [20, 0, 29, 12]], np.float32)
     parts = boxes, [3, -1, 3, 2, 0], [0.9, 0.1, 0.5, 0.6, 0.2], [True] * 5
-    regions = Regions(None, None, *(torch.tensor(part)[None] for part in parts), None)
+    regions = Regions(None, None, *(torch.tensor(part)[None] for part in parts), None, None)
     references = {"1": [reference("dog cat", (0, "dog", RIGHT), (1, "cat", LEFT))]}
     words = AnnotatedWords(references, INFO.classes).of(["1"])
     expected = {"largest": [1, 1], "top_score": [0, 0], "label_match": [4, 3], "ceiling": [2, 0]}

@@ -132,7 +132,7 @@ def test_a_batch_of_words_gets_the_boxes_that_each_word_does(seed):
     real = np.arange(REGIONS) < random.integers(1, REGIONS + 1, (len(IDS), 1))
     labels = np.where(real, random.integers(-1, 4, shape), -1)
     parts = random.choice(BOXES, shape), labels, random.random(shape, np.float32)
-    regions = Regions(None, None, *map(torch.from_numpy, (*parts, real)), None)
+    regions = Regions(None, None, *map(torch.from_numpy, (*parts, real)), None, None)
     spelled = random.integers(2, 7, (len(IDS), CAPTIONS, WORDS)).tolist()
     batch = Batch(list(IDS), regions, Sentences.of(spelled), 1)
     words = AnnotatedWords(references, INFO.classes).of(IDS)
