@@ -17,7 +17,7 @@ hydra:
     subdir: .
   help:
     app_name: groundtell
-    header: |-
+    template: |-
       groundtell: grounded image captioning. Arguments are written as key=value.
 
         groundtell model=gvd_cvae +beta_clip=0.2      train on the synthetic demo set
@@ -37,12 +37,3 @@ hydra:
         task=dashboard   make a W&B workspace
 
       `groundtell task=NAME --help` lists a task's keys, and task=train the models.
-    # The template of --help beside any other argument.
-    footer: |
-      Groups, chosen as group=option:
-
-      $APP_CONFIG_GROUPS
-      Keys of this task, set as key=value:
-
-      $CONFIG
-    template: ${hydra.help.header}

@@ -132,8 +132,14 @@ def _read(module: str, file: Path, version: object) -> tuple[str, list[str]]:
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             imported += [base, *(f"{base}.{alias.name}" for alias in node.names)]
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = node.body[1:] if ast.get_docstring(node) else node.body
+            node.body = [statement for statement in node.body if not _is_docstring(statement)]
     return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:12], imported
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    """Of a module, class or function, or of the field above it."""
+    value = statement.value if isinstance(statement, ast.Expr) else None
+    return isinstance(value, ast.Constant) and isinstance(value.value, str)
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:

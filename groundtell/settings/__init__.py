@@ -4,7 +4,8 @@
 
 A setting decides the weights unless it is marked `Scoring` or `Incidental`, or its class has
 another `decides`. A run is its settings of the first kind and its corpus. An evaluation is a run
-and its `Scoring` settings. pydantic's constrained types state ranges too.
+and its `Scoring` settings. pydantic's constrained types state ranges too. `--help` shows what
+the part's docstrings say of each setting: see `descriptions`.
 """
 
 from collections.abc import Callable, Mapping
@@ -69,9 +70,13 @@ class TakenBy:
     part: str | Callable[[Mapping[str, Any]], Any]
 
 
+def always(_: object) -> bool:
+    return True
+
+
 def never(reason: str) -> IdleWhen:
     """For an argument that a config must leave alone."""
-    return IdleWhen(lambda _: True, reason)
+    return IdleWhen(always, reason)
 
 
 Scoring = Annotated[T, Decides.SCORES]

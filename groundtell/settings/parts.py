@@ -5,11 +5,11 @@ import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, reduce
 from importlib import import_module
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 
@@ -65,6 +65,8 @@ def build(node: Mapping[str, Any], *args: Any, **extra: Any) -> Any:
 class Setting:
     annotation: Any = Any
     default: Any = None
+    # The class or function that declares it, and then the parts that take it from there.
+    owners: tuple[object, ...] = field(default=(), compare=False)
 
     @cached_property
     def marks(self) -> list[Any]:
@@ -74,6 +76,13 @@ class Setting:
     def tells_int_from_float(self) -> bool:
         """As Lightning's limits do, where 1 is a batch and 1.0 is all of them."""
         return {int, float} <= {kind for kind, _ in _options(self.annotation)}
+
+    @property
+    def choices(self) -> list[object]:
+        """The values that it may take, if they are all named."""
+        kinds = [kind for kind, _ in _options(self.annotation) if kind is not type(None)]
+        named = all(get_origin(kind) is Literal for kind in kinds)
+        return [choice for kind in kinds for choice in get_args(kind)] if named else []
 
     def allows(self, *kinds: object) -> bool:
         return any(kind in kinds for kind, _ in _options(self.annotation))
@@ -119,9 +128,9 @@ def _cached_settings(part: Any) -> dict[str, Setting]:
     if issubclass(part, BaseModel):
         defaults = part.model_construct().model_dump(warnings=False)
         return {
-            name: Setting(field.rebuild_annotation(), defaults.get(name))
-            for name, field in part.model_fields.items()
-            if not field.exclude
+            name: Setting(declared.rebuild_annotation(), defaults.get(name), (part,))
+            for name, declared in part.model_fields.items()
+            if not declared.exclude
         }
     found = {ANY_KEY: Setting()}
     for constructor in (vars(base).get("__init__") for base in part.__mro__[:-1]):
@@ -133,6 +142,7 @@ def _cached_settings(part: Any) -> dict[str, Setting]:
     if ANY_KEY in found and (network := getattr(part, "network_class", None)):
         del found[ANY_KEY]
         found = settings_of(network) | found
+    found = {name: replace(own, owners=(*own.owners, part)) for name, own in found.items()}
     return found if part.__init__ is not object.__init__ else {}  # type: ignore[misc]
 
 
@@ -145,5 +155,5 @@ def _parameters(function: Any) -> dict[str, Setting]:
             found[ANY_KEY] = Setting()
         elif parameter.kind != parameter.VAR_POSITIONAL and name not in _SUPPLIED:
             default = None if parameter.default is parameter.empty else parameter.default
-            found[name] = Setting(hints.get(name, Any), default)
+            found[name] = Setting(hints.get(name, Any), default, (function,))
     return found

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from groundtell.errors import InputError
@@ -96,7 +97,8 @@ class Schema:
                 part = locate(mark.part) if isinstance(mark.part, str) else mark.part(values)
                 named = _restated(named or {}, settings_of(part))
             # Nothing is known of the inside of a value that a part takes whole.
-            any_other = None if named is not None or not key.setting else each or Setting()
+            inside = replace(each or Setting(), owners=setting.owners)
+            any_other = None if named is not None or not key.setting else inside
         for child in self._children(key, values, named or {}, any_other):
             yield from self._leaves(child)
 
@@ -111,7 +113,11 @@ class Schema:
 
 
 def _restated(first: dict[str, Setting], later: dict[str, Setting]) -> dict[str, Setting]:
-    return first | {n: Setting(s.annotation, first.get(n, s).default) for n, s in later.items()}
+    found = dict(first)
+    for name, setting in later.items():
+        before = first.get(name, setting)
+        found[name] = Setting(setting.annotation, before.default, setting.owners + before.owners)
+    return found
 
 
 def _holds(switch: IdleWhen, context: Mapping[str, Any]) -> bool:

@@ -21,6 +21,7 @@ from groundtell.tasks.cli.composing import (
     Composer,
     refusals_of_hydra,
     refuse_stored_config,
+    task_module,
 )
 from groundtell.tasks.cli.console import plain_errors, start_logging
 from groundtell.tasks.cli.validation import validated
@@ -58,7 +59,7 @@ def _run_once(composed: Composed) -> None:
     def job(_: object) -> None:
         with plain_errors():
             settings = validated(composed)
-            task = import_module(f"groundtell.tasks.{settings.task}")
+            task = task_module(settings.task)
             if hasattr(task, "placed"):  # its folder depends on what is stored
                 settings = task.placed(settings, composed)
             task.run(settings)
@@ -74,10 +75,9 @@ def _show(hydra: Hydra, flags: Namespace, composed: Composed) -> None:
     """For Hydra's flags that print something and run nothing."""
     name, flags.overrides = composed.composer.config_name, [*map(str, composed.arguments)]
     with refusals_of_hydra():
-        if flags.help:
-            flags.overrides += (
-                ["hydra.help.template=${hydra.help.footer}"] if flags.overrides else []
-            )
+        if flags.help and flags.overrides:
+            print(import_module("groundtell.tasks.cli.help").help_text(composed))
+        elif flags.help:
             hydra.app_help(name, get_args_parser(), flags)
         elif flags.hydra_help:
             hydra.hydra_help(name, get_args_parser(), flags)

@@ -9,6 +9,7 @@ from functools import cached_property
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
+from types import ModuleType
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -39,11 +40,15 @@ _USERS_FOLDERS = ("command-line", "hydra.searchpath")  # as Hydra names their pr
 _REMOVABLE = ("callbacks", "trainer", "metrics")
 
 
-def settings_class(task: str) -> type[TaskSettings]:
+def task_module(task: str) -> ModuleType:
     module = f"groundtell.tasks.{task}"
     if not (import_if_present(module) and hasattr(import_module(module), "run")):
         raise InputError(f"task={task} does not exist. Choose one as a group; --help lists them.")
-    found: type[TaskSettings] = import_module(module).Settings
+    return import_module(module)
+
+
+def settings_class(task: str) -> type[TaskSettings]:
+    found: type[TaskSettings] = task_module(task).Settings
     return found
 
 
