@@ -15,6 +15,7 @@ classes: null # the groundable classes, one a line
 detections: null # labelled boxes that label the regions by overlap
 label_names: null # names for the labels of features= or of detection results
 word_vectors: null # .npz with the detector's vector for each word; OWL-ViT's are computed
+text_encoder: null # the OWL-ViT that made features=, to compute a vector for any word or phrase
 extras: {} # per-image inputs, each as NAME: {_target_: a reader, and its arguments}
 out: corpus.h5
 match_by: # where two kinds of name fit a file: id, cocoid, imgid or file_name

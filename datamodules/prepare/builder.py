@@ -4,11 +4,11 @@ import logging
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from groundtell.data.info import Annotation, CorpusInfo, Reference
-from groundtell.data.word_vectors import WordVectors
+from groundtell.data.word_vectors import WordVectorFile, WordVectors
 from groundtell.datamodules import marks
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.loading import Facts, RegionLoader
@@ -18,6 +18,7 @@ from groundtell.datamodules.prepare.writer import Contents, CorpusImage, Spool, 
 from groundtell.datamodules.readers.boxes.attaching import Annotations
 from groundtell.datamodules.records import CaptionSet, FeatureSet, Problems
 from groundtell.errors import InputError, examples
+from groundtell.extraction import TextEncoder
 from groundtell.storage.files import replacing
 from groundtell.text.lemmas import ClassMatcher
 from groundtell.text.words import word_at
@@ -49,7 +50,7 @@ class CorpusBuilder:
     pictures: Mapping[str, Path | bytes] = field(default_factory=dict)
     synthetic: bool = False
     show_progress: bool = True
-    word_vectors: Callable[[CorpusInfo], WordVectors | None] = lambda _: None
+    word_vectors: TextEncoder | WordVectorFile | None = None
     extras: Sequence[Extra] = ()
     annotations: Annotations | None = None
     scored_against: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -73,11 +74,12 @@ class CorpusBuilder:
             info, further = self._describe(images, spool, loader.facts[images[0].key])
             self._add_captions(images, info, further)
             self._add_scoring_references(images)
+            info, vectors = self._with_word_vectors(info, spool)
             contents = Contents(
                 info,
                 images,
                 held_out_classes=further,
-                vectors=self.word_vectors(info),
+                vectors=vectors,
                 extras=self.extras,
                 names=names,
                 first_pixel=self.captions.first_pixel,
@@ -189,6 +191,18 @@ class CorpusBuilder:
             extractor=self.features.extractor,
         )
         return info if given else info.with_classes(classes), further
+
+    def _with_word_vectors(
+        self, info: CorpusInfo, spool: Spool
+    ) -> tuple[CorpusInfo, WordVectors | None]:
+        """The detector's logit takes both the regions' terms and the words' offsets."""
+        if (source := self.word_vectors) is None:
+            return info, None
+        vectors = source.word_vectors(info) if isinstance(source, TextEncoder) else source(info)
+        if vectors.offsets is None or not spool.has_logit_terms:
+            return info, vectors._replace(offsets=None)
+        encoder = source.recipe(info) if isinstance(source, TextEncoder) else {}
+        return replace(info, has_logits=True, text_encoder=encoder), vectors
 
     def _add_captions(
         self, images: list[CorpusImage], info: CorpusInfo, further: list[str]

@@ -28,7 +28,7 @@ from groundtell.storage.files import replacing
 from groundtell.storage.outputs import LISTS
 from groundtell.storage.pretrained import folder_state
 
-_CACHE_VERSION = 2  # rises when a picture or a model is read in a new way
+_CACHE_VERSION = 3  # rises when a picture or a model is read in a new way
 
 
 def named_pictures(path: Path, problems: Problems) -> tuple[IdIndex, dict[str, Path]]:

@@ -143,8 +143,12 @@ class RegionLoader:
                 f"its region and image features are {widths} wide, but earlier images' are "
                 f"{earlier}. Use features from one extraction."
             )
-        if (facts.has_boxes, facts.has_scores) != (first.has_boxes, first.has_scores):
-            part = "boxes" if facts.has_boxes != first.has_boxes else "scores"
+        differing = {
+            "boxes": facts.has_boxes != first.has_boxes,
+            "scores": facts.has_scores != first.has_scores,
+            "logit shifts and scales": (image.logit_terms is not None) != spool.has_logit_terms,
+        }
+        if part := next(filter(differing.get, differing), None):
             raise InputError(f"only some images have {part}. Give them for all or for none.")
 
 

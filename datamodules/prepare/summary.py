@@ -45,7 +45,9 @@ def summary(corpus: Corpus, left_out: LeftOut) -> str:
 
 def _evidence(corpus: Corpus, labelled: bool) -> str:
     if vectors := corpus.word_vectors():
-        return f"{vectors.table(corpus.info.words).any(1).sum():,} words, from {vectors.source}"
+        count = vectors.table(corpus.info.words).any(1).sum()
+        kind = "logits" if corpus.info.has_logits else "cosines"
+        return f"{count:,} words, from {vectors.source}, as {kind}"
     return "from the regions' labels" if labelled else "none: add word_vectors= or detections="
 
 

@@ -24,7 +24,6 @@ from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.stored_phrases import write_phrases
 
-_PARTS = {"features": np.float16, "boxes": np.float32, "labels": np.int32, "scores": np.float32}
 _BLOCK_BYTES = 2**23  # written at once: HDF5 takes longer over a call than over a small image
 
 
@@ -42,26 +41,33 @@ class Spool:
         self._file = file
         self.images: dict[str, Spooled] = {}
         self.feature_size = self.global_size = 0
+        self.has_logit_terms = False
 
     def add(self, key: str, image: ImageRegions) -> None:
-        """`image` is completed."""
+        """`image` is completed, and has the same parts as those before it."""
         assert image.size is not None and image.overview is not None
         self.feature_size, self.global_size = image.features.shape[1], len(image.overview)
+        self.has_logit_terms = image.logit_terms is not None
         self.images[key] = Spooled(self._file.seek(0, os.SEEK_END), len(image.features), image.size)
-        parts = (image.features, image.boxes, image.labels, image.scores, image.overview)
-        self._file.write(b"".join(part.tobytes() for part in parts))  # type: ignore[union-attr]
+        parts = [*(getattr(image, name) for name in self.row_types()), image.overview]
+        self._file.write(b"".join(part.tobytes() for part in parts))
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of one region's parts."""
-        return {"features": (self.feature_size,), "boxes": (4,), "labels": (), "scores": ()}
+    def row_types(self) -> dict[str, np.dtype[Any]]:
+        """The type and the shape of each of one region's parts."""
+        types: dict[str, np.dtype[Any]] = {
+            "features": np.dtype((np.float16, (self.feature_size,))),
+            "boxes": np.dtype((np.float32, (4,))),
+            "labels": np.dtype(np.int32),
+            "scores": np.dtype(np.float32),
+        }
+        if self.has_logit_terms:
+            types["logit_terms"] = np.dtype((np.float32, (2,)))
+        return types
 
     def read_block(self, keys: Sequence[str]) -> tuple[dict[str, Any], bytes]:
         """Each part of these images in one array, and their bytes as they were added."""
-        shapes, types = (
-            self.shapes() | {"global": (self.global_size,)},
-            _PARTS | {"global": np.float16},
-        )
-        widths = [math.prod(shapes[name]) * np.dtype(types[name]).itemsize for name in types]
+        types = self.row_types() | {"global": np.dtype((np.float16, (self.global_size,)))}
+        widths = [row.itemsize for row in types.values()]
         pieces = []
         for key in keys:
             image = self.images[key]
@@ -69,10 +75,8 @@ class Spool:
             pieces += [self._file.read(image.count * width) for width in widths[:-1]]
             pieces.append(self._file.read(widths[-1]))
         parts = {
-            name: np.frombuffer(b"".join(pieces[at :: len(types)]), dtype).reshape(
-                -1, *shapes[name]
-            )
-            for at, (name, dtype) in enumerate(types.items())
+            name: np.frombuffer(b"".join(pieces[at :: len(types)]), row)
+            for at, (name, row) in enumerate(types.items())
         }
         return parts, b"".join(pieces)
 
@@ -110,7 +114,10 @@ def _offsets(counts: list[int]) -> Any:
 
 
 def write_corpus(path: Path, contents: Contents, spool: Spool, show_progress: bool) -> None:
-    described = json.dumps(asdict(contents.info), sort_keys=True)
+    info = asdict(contents.info)
+    if not contents.info.has_logits:  # fields that say nothing must not change the fingerprint
+        del info["has_logits"], info["text_encoder"]
+    described = json.dumps(info, sort_keys=True)
     fingerprint = hashlib.sha256(described.encode())
     arrays, texts = _tables(contents, spool)
     keys = [image.key for image in contents.images]
@@ -129,6 +136,9 @@ def write_corpus(path: Path, contents: Contents, spool: Spool, show_progress: bo
             file.create_dataset("words/names", data=vectors.names, dtype=h5py.string_dtype())
             file["words"].attrs["source"] = vectors.source
             fingerprint.update(json.dumps(vectors.names).encode() + vectors.vectors.tobytes())
+            if vectors.offsets is not None:
+                file["words/offsets"] = vectors.offsets
+                fingerprint.update(vectors.offsets.tobytes())
         for data in _write_regions(file, keys, spool, show_progress):
             fingerprint.update(data)
         for extra in sorted(contents.extras, key=lambda extra: extra.name):
@@ -196,10 +206,10 @@ def _blocks(offsets: Any, row_bytes: int) -> list[slice]:
 
 def _write_regions(file: h5py.File, keys: list[str], spool: Spool, shown: bool) -> Iterator[bytes]:
     """Yields what the fingerprint takes in."""
-    offsets, shapes = file["images/region_offsets"][:], spool.shapes()
+    offsets = file["images/region_offsets"][:]
     regions = {
-        name: file.create_dataset(f"regions/{name}", (offsets[-1], *shapes[name]), dtype)
-        for name, dtype in _PARTS.items()
+        name: file.create_dataset(f"regions/{name}", (offsets[-1], *row.shape), row.base)
+        for name, row in spool.row_types().items()
     }
     global_features = file.create_dataset(
         "images/overviews", (len(keys), spool.global_size), np.float16

@@ -8,7 +8,11 @@ from typing import Any
 from groundtell.data.identity import IdIndex, join
 from groundtell.data.regions import ImageRegions
 from groundtell.datamodules.readers.containers.archives import visible_files
-from groundtell.datamodules.readers.features.hdf5 import flatten_grid, stated_size
+from groundtell.datamodules.readers.features.hdf5 import (
+    flatten_grid,
+    stated_logit_terms,
+    stated_size,
+)
 from groundtell.datamodules.records import FeatureRow, FeatureSet
 from groundtell.errors import InputError, examples
 from groundtell.storage.arrays import each_array
@@ -82,6 +86,7 @@ def read_array_folder(folder: Path, boxes: Path | None = None) -> FeatureSet:
             labels=arrays.get("labels"),
             scores=arrays.get("scores"),
             size=stated_size(arrays),
+            logit_terms=stated_logit_terms(arrays),
             overview=load_array(overview_files[key]).ravel() if key in overview_files else None,
         )
 

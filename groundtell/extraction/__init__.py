@@ -7,8 +7,9 @@ from groundtell.errors import InputError
 from groundtell.extraction.extractor import Extractor
 from groundtell.extraction.owlvit import OwlVitExtractor
 from groundtell.extraction.roi import RoiExtractor
+from groundtell.extraction.text_encoder import TextEncoder
 
-__all__ = ["Extractor", "OwlVitExtractor", "RoiExtractor", "from_recipe"]
+__all__ = ["Extractor", "OwlVitExtractor", "RoiExtractor", "TextEncoder", "from_recipe"]
 KINDS: dict[str, type[Extractor]] = {kind.kind: kind for kind in (OwlVitExtractor, RoiExtractor)}
 
 

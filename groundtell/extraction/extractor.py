@@ -13,9 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from groundtell.acceleration.devices import named_device
-from groundtell.data.info import CorpusInfo
 from groundtell.data.regions import MAX_REGIONS, ImageRegions
-from groundtell.data.word_vectors import WordVectors
 
 Resolution = Annotated[int, Ge(32), Le(4096)]
 RegionCount = Annotated[int, Ge(1), Le(MAX_REGIONS)]
@@ -27,18 +25,8 @@ class Boxes(NamedTuple):
     scores: NDArray[Any]  # [M]
 
 
-@dataclass
-class Extractor(ABC):
-    """Its fields are JSON-plain, and are all that decides its output. Models load on first use."""
-
-    kind: ClassVar[str]
-
-    def recipe(self) -> dict[str, Any]:
-        return {"kind": self.kind, **asdict(self)}
-
-    @property
-    def needs_boxes(self) -> bool:
-        return False
+class LazyModels:
+    """Holds pretrained models that load on first use."""
 
     @property
     def device(self) -> torch.device:
@@ -48,16 +36,23 @@ class Extractor(ABC):
         """Moves the models that are loaded, and tells the others where to load."""
         vars(self)["_device"] = device = named_device(device)
         for name, part in vars(self).items():
-            if isinstance(part, torch.nn.Module | Tensor):
+            if isinstance(part, torch.nn.Module | Tensor | LazyModels):
                 vars(self)[name] = part.to(device)
         return self
 
-    def load_text_encoder(self) -> None:  # noqa: B027
-        """Raises now whatever would keep `word_vectors` from running."""
 
-    def word_vectors(self, info: CorpusInfo) -> WordVectors | None:
-        """Vectors for the words of a corpus, from an extractor that reads text too."""
-        return None
+@dataclass
+class Extractor(LazyModels, ABC):
+    """Its fields are JSON-plain, and are all that decides its output."""
+
+    kind: ClassVar[str]
+
+    def recipe(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
+
+    @property
+    def needs_boxes(self) -> bool:
+        return False
 
     @abstractmethod
     def label_names(self) -> list[str]: ...

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -13,9 +12,7 @@ from torch import Tensor
 
 from groundtell.acceleration.kernels import without_tf32
 from groundtell.acceleration.precision import Precision, quantise_linears, warn_if_emulated
-from groundtell.data.info import CorpusInfo
 from groundtell.data.regions import ImageRegions
-from groundtell.data.word_vectors import WordVectors
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import (
     Boxes,
@@ -26,10 +23,9 @@ from groundtell.extraction.extractor import (
     pixels,
     unit_corners,
 )
-from groundtell.extraction.queries import embed, remembered
+from groundtell.extraction.text_encoder import TextEncoder, owlvit_config
 from groundtell.settings import PathText, Share
 from groundtell.storage.pretrained import SAFELY, loading
-from groundtell.text.word_kinds import possible_nouns
 
 CLIP_MEAN, CLIP_DEVIATION = (
     (0.48145466, 0.4578275, 0.40821073),
@@ -74,14 +70,11 @@ class OwlVitExtractor(Extractor):
     @cached_property
     def _network(self) -> Any:
         with loading(self.model) as transformers:
-            if (
-                transformers.AutoConfig.from_pretrained(
-                    self.model, trust_remote_code=False
-                ).model_type
-                != "owlvit"
-            ):
-                raise ValueError("it is no OWL-ViT")
-            network = transformers.OwlViTForObjectDetection.from_pretrained(self.model, **SAFELY)
+            config = owlvit_config(transformers, self.model)
+            config.text_config.num_hidden_layers = 0  # `text_encoder` reads those weights
+            load = transformers.OwlViTForObjectDetection.from_pretrained
+            network = load(self.model, config=config, **SAFELY)
+        del network.owlvit.text_model
         patch, width = (
             network.config.vision_config.patch_size,
             network.config.text_config.hidden_size,
@@ -93,54 +86,16 @@ class OwlVitExtractor(Extractor):
         if torch.device(self.device).type == "cpu":
             warn_if_emulated(self.precision)
         quantise_linears(network.float().owlvit.vision_model, self.precision)
-        quantise_linears(network.owlvit.text_model, "float32")
         return network.eval().to(self.device)
 
-    @torch.no_grad()
-    @without_tf32()
-    def word_vectors(self, info: CorpusInfo) -> WordVectors | None:
-        """A feature's product with a vector is the cosine of region and word, within the
-        projection's directions and less a constant for the word."""
-        if not (words := possible_nouns(info)):
-            return None
-        vectors = F.normalize(self._embed(words), dim=1).cpu()
-        if self.projection:
-            vectors = vectors @ torch.linalg.pinv(torch.tensor(self.projection["matrix"])).T
-        return WordVectors("OWL-ViT's text encoder", words, vectors.numpy())
+    @cached_property
+    def text_encoder(self) -> TextEncoder:
+        return TextEncoder(self.model, self.projection).to(self.device)
 
     @cached_property
     def _query_embeddings(self) -> Tensor:
-        with loading(self.model) as transformers:
-            config = transformers.utils.cached_file(
-                self.model, "config.json", local_files_only=True
-            )
-        found = remembered(Path(config).parent, self.queries, lambda: self._embed(self.queries))
-        return found.to(self.device)
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        with loading(self.model) as transformers:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                self.model, trust_remote_code=False
-            )
-        # Without its files, transformers makes up one that reads every word as unknown.
-        if not tokenizer.get_vocab().keys() - {*tokenizer.all_special_tokens}:
-            raise InputError(
-                f"{self.model}: lacks its tokeniser's files, so every word would get the same "
-                "vector. Add tokenizer.json, or vocab.json and merges.txt, from the model's page."
-            )
-        return tokenizer
-
-    @torch.no_grad()
-    def load_text_encoder(self) -> None:
-        self._embed(["dog"])
-
-    def _embed(self, names: Sequence[str]) -> Tensor:
-        network, tokenizer = self._network.owlvit, self._tokenizer
-        texts = [f"a photo of a {name.split(',')[0]}" for name in names]
-        longest = network.config.text_config.max_position_embeddings
-        tokens = tokenizer(texts, truncation=True, max_length=longest).input_ids
-        return embed(network, tokens, self.device)
+        prompts = [f"a photo of a {name.split(',')[0]}" for name in self.queries]
+        return self.text_encoder.embed(prompts, keep=True).to(self.device)
 
     @torch.no_grad()
     @without_tf32()
@@ -155,6 +110,9 @@ class OwlVitExtractor(Extractor):
         corners = unit_corners(
             network.box_predictor(patches, grid, interpolate_pos_encoding=True)
         ).cpu()
+        head = network.class_head
+        scales = F.elu(head.logit_scale(patches)) + 1
+        logit_terms = torch.cat([head.logit_shift(patches), scales], -1).cpu()
         (best, labels), vectors = logits.cpu().max(-1), vectors.cpu()
         if self.projection:
             mean, matrix = (torch.tensor(self.projection[part]) for part in ("mean", "matrix"))
@@ -169,6 +127,7 @@ class OwlVitExtractor(Extractor):
                     labels[b, kept].numpy(),
                     best[b, kept].sigmoid().numpy(),
                     picture.size,
+                    logit_terms=logit_terms[b, kept].numpy(),
                 )
             )
         return found

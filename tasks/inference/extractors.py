@@ -18,6 +18,12 @@ from groundtell.settings import PathText, Section, Share
 from groundtell.storage.files import existing
 
 
+def model_name(given: str) -> str:
+    """A hub's name as it is, and a folder by a path that holds from anywhere."""
+    folder = Path(given).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else given
+
+
 class ExtractorSettings(Section, extra="forbid"):
     """None leaves a key to the extractor's default. Any key but `precision` names an extractor,
     which is OWL-ViT unless `kind` says otherwise."""
@@ -54,8 +60,7 @@ class ExtractorSettings(Section, extra="forbid"):
         recipe = self.model_dump(exclude_defaults=True, exclude={"precision"})
         recipe.setdefault("kind", "owlvit")
         for key in {"model", "backbone", "detector"} & recipe.keys():
-            if (folder := Path(recipe[key]).expanduser()).is_dir():
-                recipe[key] = str(folder.resolve())
+            recipe[key] = model_name(recipe[key])
         if self.kind == "roi":
             if given_boxes or ("detector" in self.model_fields_set and self.detector is None):
                 recipe["detector"] = None

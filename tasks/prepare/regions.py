@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +10,10 @@ from typing import Literal
 from hydra.utils import get_method
 
 from groundtell.data.identity import IdIndex
-from groundtell.data.info import CorpusInfo
 from groundtell.data.labelling import labels_by_overlap
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import require_same_size
-from groundtell.data.word_vectors import WordVectorFile, WordVectors
+from groundtell.data.word_vectors import WordVectorFile
 from groundtell.datamodules.prepare.extracting import Extraction, named_pictures
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.readers.arrays import SUFFIXES
@@ -23,12 +21,13 @@ from groundtell.datamodules.readers.boxes.detections import Detections, read_det
 from groundtell.datamodules.readers.captions.formats import is_entities
 from groundtell.datamodules.readers.containers.archives import visible_files
 from groundtell.datamodules.readers.features.formats import read_features
-from groundtell.datamodules.readers.features.projection import has_projection
+from groundtell.datamodules.readers.features.projection import has_projection, read_projection
 from groundtell.datamodules.readers.names import read_names
 from groundtell.datamodules.records import CaptionSet, FeatureSet, Problems
 from groundtell.errors import InputError
-from groundtell.extraction import Extractor
+from groundtell.extraction import Extractor, OwlVitExtractor, TextEncoder
 from groundtell.storage.files import existing
+from groundtell.tasks.inference.extractors import model_name
 from groundtell.tasks.prepare.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -170,15 +169,31 @@ class RegionSource:
             if found.is_ground_truth:
                 self.features.supervision.append("labels")
 
-    def _word_vectors(
-        self, extractor: Extractor | None
-    ) -> Callable[[CorpusInfo], WordVectors | None]:
+    def _word_vectors(self, extractor: Extractor | None) -> TextEncoder | WordVectorFile | None:
         if self.settings.word_vectors:
             return WordVectorFile(existing(self.settings.word_vectors, "word_vectors"))
-        if extractor is None:
-            return lambda _: None
-        extractor.load_text_encoder()  # so that it fails before the features are read, not after
-        return extractor.word_vectors
+        if encoder := self._text_encoder(extractor):
+            encoder.load()  # so that it fails before the features are read, not after
+        return encoder
+
+    def _text_encoder(self, extractor: Extractor | None) -> TextEncoder | None:
+        own = extractor.text_encoder if isinstance(extractor, OwlVitExtractor) else None
+        if not (named := self.settings.text_encoder):
+            return own
+        if extractor:
+            if own is None or own.model != model_name(named):
+                raise InputError(
+                    f"text_encoder={named} is not the model that extracts the regions, so its "
+                    "vectors would not fit them. Leave it out."
+                )
+            return own
+        if not has_projection(features := Path(str(self.settings.features)).expanduser()):
+            raise InputError(
+                f"{features}: has no projection/mean and projection/matrix, which text_encoder= "
+                "needs to bring words into the features' space. Add them to the HDF5 file, or "
+                "give word_vectors= in its place."
+            )
+        return TextEncoder(model_name(named), read_projection(features))
 
 
 def _relabel(detections: Detections, key: str, image: ImageRegions) -> ImageRegions:

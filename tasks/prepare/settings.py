@@ -38,6 +38,7 @@ class Settings(CaptionSettings, TaskSettings):
     detections: PathText | None = None
     label_names: PathText | None = None
     word_vectors: PathText | None = None
+    text_encoder: PathText | None = None
     extras: dict[str, Node | None] = {}
     out: PathText = "corpus.h5"
     match_by: MatchBy = MatchBy()
@@ -57,6 +58,8 @@ class Settings(CaptionSettings, TaskSettings):
     def _consistent(self) -> Self:
         if not (self.features or self.images):
             raise InputError("Give features=PATH, or images=DIR to extract them.")
+        if self.word_vectors and self.text_encoder:
+            raise InputError("word_vectors= and text_encoder= both give the vectors. Give one.")
         if self.val_share + self.test_share >= 1:
             raise InputError("val_share and test_share must leave images to train on. Lower them.")
         return self

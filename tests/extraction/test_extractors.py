@@ -15,7 +15,7 @@ from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.readers.features.projection import read_projection
 from groundtell.datamodules.readers.names import read_names
 from groundtell.errors import InputError
-from groundtell.extraction import OwlVitExtractor, RoiExtractor, queries
+from groundtell.extraction import OwlVitExtractor, RoiExtractor, text_encoder
 from groundtell.extraction.owlvit import suppress_overlaps
 from groundtell.extraction.roi import roi_pool
 from tests import formats
@@ -51,17 +51,17 @@ def test_queries_that_share_their_first_tokens_embed_as_they_do_alone(monkeypatc
     network = transformers.OwlViTModel(config).eval()
     texts = [[8, 1, 2, 9], [8, 1, 2, 3, 9], [8, 2, 1, 9], [8, 1, 2, 9], [8, 9]]
     alone = torch.cat([network.text_model(torch.tensor([t])).pooler_output for t in texts])
-    monkeypatch.setattr(queries, "_TEXTS_AT_ONCE", 4)
-    together = queries.embed(network, texts, torch.device("cpu"))
+    monkeypatch.setattr(text_encoder, "_TEXTS_AT_ONCE", 4)
+    together = text_encoder.embed_tokens(network, texts, torch.device("cpu"))
     torch.testing.assert_close(together, network.text_projection(alone))
 
 
 def test_query_vectors_are_remembered_until_the_queries_or_the_model_change(tmp_path, monkeypatch):
-    monkeypatch.setattr(queries, "user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr(text_encoder, "user_cache_path", lambda _: tmp_path / "cache")
     (weights := tmp_path / "model.safetensors").write_text("first")
 
     def vectors(*names):
-        return queries.remembered(tmp_path, names, lambda: torch.randn(len(names), 3)).tolist()
+        return text_encoder.remembered(tmp_path, names, lambda: torch.randn(len(names), 3)).tolist()
 
     first = vectors("dog")
     assert vectors("dog") == first != vectors("cat")
@@ -70,7 +70,7 @@ def test_query_vectors_are_remembered_until_the_queries_or_the_model_change(tmp_
     for entry in tmp_path.glob("cache/queries/*"):
         entry.write_bytes(entry.read_bytes()[:20])
     assert second != vectors("dog") == vectors("dog")
-    monkeypatch.setattr(queries, "user_cache_path", lambda _: weights)  # it cannot be written
+    monkeypatch.setattr(text_encoder, "user_cache_path", lambda _: weights)  # it cannot be written
     assert len(vectors("dog")) == 1
 
 
@@ -109,7 +109,7 @@ def pretrained(extractor, photographs):
 
 @pytest.mark.exhaustive
 def test_owlvit_reproduces_the_stored_regions(shared, tmp_path, monkeypatch):
-    monkeypatch.setattr(queries, "user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr(text_encoder, "user_cache_path", lambda _: tmp_path)
     names, photographs = (
         read_names(shared / "detector_labels.txt"),
         sorted((shared / "photos").iterdir())[:2],
@@ -124,7 +124,9 @@ def test_owlvit_reproduces_the_stored_regions(shared, tmp_path, monkeypatch):
             np.testing.assert_allclose(found.boxes, file["boxes"][row], atol=1)
             np.testing.assert_array_equal(found.labels, file["labels"][row])
     words = ["<end>", "<unk>", "the", "dog", "runs", "hat", "ukulele"]
-    computed = extractor.word_vectors(CorpusInfo(words, [-1] * 7, ["dog", "hat"], [], 128, 128))
+    computed = extractor.text_encoder.word_vectors(
+        CorpusInfo(words, [-1] * 7, ["dog", "hat"], [], 128, 128)
+    )
     stored = WordVectorFile(shared / "word_vectors.npz")(CorpusInfo(words, [], [], [], 128, 128))
     ours = computed.table(words)
     np.testing.assert_allclose(ours[[3, 5]], stored.table(words)[[3, 5]], atol=2e-4)
@@ -143,7 +145,7 @@ def test_detr_finds_what_a_photograph_shows(shared):
 @pytest.fixture
 def owlvit(cli, monkeypatch):
     """Arguments that extract four pictures with a tiny, untrained OWL-ViT."""
-    monkeypatch.setattr(queries, "user_cache_path", lambda _: Path("queries"))
+    monkeypatch.setattr(text_encoder, "user_cache_path", lambda _: Path("queries"))
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
     sizes["num_hidden_layers"] = 1
     letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")]

@@ -28,7 +28,8 @@ _PER_IMAGE = (
     "global_features",
     *(n for pair in _SIZE_NAMES for n in pair),
 )
-_PARTS = (*_PER_REGION, *_PER_IMAGE)
+_LOGIT_TERMS = ("logit_shifts", "logit_scales")
+_PARTS = (*_PER_REGION, *_LOGIT_TERMS, *_PER_IMAGE)
 _DEEPEST = 16  # groups can link back to themselves
 _BLOCK_BYTES = 2**20  # a read costs as much as a good part of this, however little it takes
 
@@ -146,7 +147,36 @@ def _load(shape: tuple[int, ...], read: Callable[[], dict[str, Any]]) -> ImageRe
     parts: dict[str, Any] = {
         n: np.atleast_1d(values[n])[:count] for n in _PER_REGION if n in values
     }
+    parts["logit_terms"] = stated_logit_terms(values, count)
     return ImageRegions(**parts, size=width_height, overview=values.get("global_features"))
+
+
+def stated_logit_terms(arrays: Mapping[str, Any], count: int | None = None) -> Any:
+    """[M, 2] or None, from the first `count` of `logit_shifts` and `logit_scales`."""
+    if not (given := [name for name in _LOGIT_TERMS if name in arrays]):
+        return None
+    if len(given) == 1:
+        raise InputError(f"has {given[0]} alone. Save both logit_shifts and logit_scales.")
+    columns = []
+    for name in _LOGIT_TERMS:
+        values = np.asarray(arrays[name])
+        # transformers' class head gives a column.
+        if values.dtype.kind not in "fiu" or not values.ndim or values.shape[1:] not in ((), (1,)):
+            raise InputError(f"{name} must hold one plain number for each region. Save them so.")
+        columns.append(values.ravel()[:count])
+    shifts, scales = columns
+    if len(shifts) != len(scales):
+        raise InputError(
+            f"has {len(shifts)} logit_shifts and {len(scales)} logit_scales. Save one of each for "
+            "every region."
+        )
+    if (scales < 0).any():
+        raise InputError(
+            "a value of logit_scales is negative. Save the factors themselves, after the class "
+            "head's ELU + 1."
+        )
+    with np.errstate(over="ignore"):  # `ImageRegions.check` reports infinity
+        return np.stack(columns, 1).astype(np.float32)
 
 
 def stated_size(arrays: Mapping[str, Any]) -> tuple[int, int] | None:

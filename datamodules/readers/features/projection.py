@@ -1,13 +1,13 @@
 """A linear projection of region vectors, from HDF5 or .npz."""
 
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 
 from groundtell.datamodules.hdf5_files import open_hdf5
 from groundtell.errors import InputError
+from groundtell.extraction.projection import Projection
 from groundtell.storage.arrays import load_arrays
 
 
@@ -18,7 +18,7 @@ def has_projection(path: Path) -> bool:
         return "projection" in file
 
 
-def read_projection(path: Path) -> dict[str, Any]:
+def read_projection(path: Path) -> Projection:
     if h5py.is_hdf5(path):
         with open_hdf5(path) as file:
             group = file.get("projection", file)
