@@ -29,6 +29,9 @@ class About:
     # For each split of which only a part was scored: how many images were, and how many it has.
     partial: dict[str, tuple[int, int]] = field(default_factory=dict)
     weights: str | None = None  # the `weights_digest` of the network that was scored
+    name: str | None = None  # what a report calls the row, if not as its folder is called
+    # The parts that were trained elsewhere and on other data, such as a captioner from the Hub.
+    pretrained: list[str] = field(default_factory=list)
 
     @property
     def names_its_split(self) -> bool:

@@ -13,7 +13,11 @@ def _parts(about: About | None, split: str | None) -> dict[str, tuple[int, int]]
 
 def marks(record: Record, about: About | None, split: str) -> list[str]:
     """The words that follow a row's name in a table."""
-    holds = {"supervised": record.supervision, "partial": _parts(about, split)}
+    holds = {
+        "supervised": record.supervision,
+        "pretrained": about and about.pretrained,
+        "partial": _parts(about, split),
+    }
     return [mark for mark, reasons in holds.items() if reasons]
 
 
@@ -28,6 +32,10 @@ def remarks(record: Record, about: About | None, split: str | None = None) -> li
     found = []
     if record.supervision:
         found.append(f"Supervised: {'; '.join(SUPERVISION[way] for way in record.supervision)}.")
+    if about and about.pretrained:
+        found.append(
+            f"Pretrained on other data, which may hold these images: {', '.join(about.pretrained)}."
+        )
     for name, (scored, whole) in _parts(about, split).items():
         of = f"the {name} split's" if about and about.names_its_split else "the references'"
         found.append(f"Partial: only {scored:,} of {of} {whole:,} images were scored.")
@@ -36,7 +44,9 @@ def remarks(record: Record, about: About | None, split: str | None = None) -> li
         "supervision": record.supervision,
         "images trained on": record.trained_on,
     }
-    if about and about.scored_split:  # any system may have written the predictions
+    if about and about.pretrained and not record.knows_code:  # the remark above says it all
+        known = {}
+    elif about and about.scored_split:  # any system may have written the predictions
         known = {"how the system was trained": None}
     known["conditions of scoring"] = record.conditions or None
     if unknown := [name for name, value in known.items() if value is None]:

@@ -64,13 +64,14 @@ def listed(entries: Sequence[Path]) -> Started:
 def _own_row(folder: Path) -> Row:
     run = Run(folder)
     if run.about and run.scored_split:
-        return Row(name=run.about.model, folders={0: str(folder)})
+        return Row(name=run.about.name or run.about.model, folders={0: str(folder)})
     if _task(folder) is None:
         raise InputError(
             f"{folder}: is no folder of a run, of task=evaluate or of today's task=score. Give "
             "one, or score its predictions again."
         )
-    return Row(name=folder.name, folders={0: str(folder)}, synthetic=_is_synthetic(folder))
+    name = run.about and run.about.name or folder.name
+    return Row(name=name, folders={0: str(folder)}, synthetic=_is_synthetic(folder))
 
 
 def common_split(started: Started, wanted: Split | None) -> Split:

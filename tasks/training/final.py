@@ -35,6 +35,7 @@ def writes(splits: Iterable[str]) -> list[str]:
         *("captions_{}.json", "grounding_{}_*.json", "phrases_{}.json"),
         *(f"details/{name}_{{}}.json" for name in (*tables, OWN_METRICS)),
         *("details/trials_{}.npz", "details/ratios_{}.npz", "details/phrases_{}.jsonl"),
+        "details/sentences_{}.jsonl",
     ]
     return [
         *("metrics.json", "report.html", "details/scores.json", "details/about.json"),
