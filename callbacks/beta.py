@@ -21,6 +21,12 @@ class BetaSchedule(Callback):
 
     With a `target_kl`, β is steered from the end of the rise. Every ten batches it is multiplied
     by (KL / target)^0.2 and kept from 0.01 to 1, where KL is in nats per word that β is for.
+
+    Args:
+        clip: The weight β of the KL term, once it has risen.
+        rise_epochs: Epochs over which β rises from 0; a length of 0 fixes it.
+        rise_steps: The same length in optimiser steps, which then takes its place.
+        target_kl: Nats per word that β is steered towards after its rise.
     """
 
     def __init__(
@@ -30,7 +36,6 @@ class BetaSchedule(Callback):
         rise_steps: Annotated[Whole | None, _NO_ELBO, _NO_Q] = None,
         target_kl: Annotated[Positive | None, _NO_ELBO, _NO_Q] = None,
     ) -> None:
-        """`rise_steps`, if given, takes the place of `rise_epochs`. A length of 0 fixes β."""
         self.clip, self.rise_epochs, self.rise_steps = clip, rise_epochs, rise_steps
         self.target_kl, self.steered = target_kl, clip
         self._seen: list[torch.Tensor] = []  # each batch's KL and words, since β last moved

@@ -13,6 +13,8 @@ from groundtell.storage.files import write_json
 
 
 class MetricEvaluation(Evaluation):
+    """Computes a user's own scores."""
+
     decides = Decides.NOTHING  # the key that it refers to decides the scores
 
     def __init__(self, metrics: Mapping[str, Any]) -> None:

@@ -16,7 +16,12 @@ log = logging.getLogger(__name__)
 
 
 class PosteriorHealth(Evaluation):
-    """Logs, in nats per word, how q relates to the prior and the true posterior, and warns."""
+    """Logs, in nats per word, how q relates to the prior and the true posterior, and warns.
+
+    Args:
+        collapse_kl: Warns below so many nats of KL a word.
+        code_share: Warns if q keeps more of its gain than this with another image's regions.
+    """
 
     describes = built_in.POSTERIOR
 

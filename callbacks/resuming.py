@@ -28,7 +28,11 @@ _STEPS_BETWEEN_CHECKS = 100
 
 class LastCheckpoint(Checkpoint):
     """Writes `last.ckpt` after every epoch, every few minutes, and before a signal ends the run.
-    Lightning's `save_last` does so only on a gain."""
+    Lightning's `save_last` does so only on a gain.
+
+    Args:
+        every_minutes: Between saves within an epoch.
+    """
 
     decides = Decides.NOTHING
 

@@ -54,7 +54,8 @@ def _require_logged(monitor: str | None, trainer: Trainer) -> None:
 
 
 class StopEarly(EarlyStopping):
-    """Takes its direction from the monitored score, and its patience from the config in hand."""
+    """Ends a fit whose monitored score has stopped improving. It takes its direction from that
+    score, and its patience from the config in hand."""
 
     def __init__(self, monitor: str, patience: Extendable[Count], mode: Mode = None) -> None:
         super().__init__(

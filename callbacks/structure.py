@@ -24,7 +24,15 @@ _SPACES = {"original": "/original", "projected": ""}  # with each one's ending o
 
 
 class StructureEvaluation(Evaluation):
-    """Uses the objects whose label has a word in the vocabulary."""
+    """Scores how the objects' vectors are arranged, by class and beside the words' vectors. It
+    uses the objects whose label has a word in the vocabulary.
+
+    Args:
+        neighbours: The k of mNNO, the overlap of nearest neighbours.
+        every_epoch: Scores at each validation too, and not only at the end.
+        maps: Draws t-SNE maps of the objects.
+        classes: The labels whose objects the maps show; by default the commonest.
+    """
 
     describes = built_in.STRUCTURE
 
@@ -35,7 +43,6 @@ class StructureEvaluation(Evaluation):
         maps: Incidental[bool] = True,
         classes: Incidental[Annotated[Sequence[str], _LIST]] = (),
     ) -> None:
-        """`classes` are the labels whose objects the maps show; by default the commonest."""
         super().__init__()
         self.neighbours, self.every_epoch = neighbours, every_epoch
         self.maps, self.classes = maps, classes

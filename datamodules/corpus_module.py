@@ -56,8 +56,20 @@ _NOT_TRAINING = IdleWhen(lambda s: s["task"] != "train", "nothing trains")
 
 
 class CorpusModule(LightningDataModule):
-    """A module says what its batches need by calling `serve`. A shallow copy is another view of
-    the same data, which shares what is loaded."""
+    """Serves the batches of a corpus file.
+
+    A module says what its batches need by calling `serve`. A shallow copy is another view of the
+    same data, which shares what is loaded.
+
+    Args:
+        path: A corpus from task=prepare; beside a checkpoint, by default its own.
+        batch_images: Images in a training batch, over all processes.
+        captions_per_image: Captions of each image in a training batch; a random few if it has more.
+        max_words: Cuts training captions and limits generated ones; null takes the checkpoint's.
+        eval_batch_images: Images in an evaluation batch.
+        resident: Keeps the corpus on the device; auto does if it fits.
+        workers: Processes that stream a corpus which is not resident; by default up to four.
+    """
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ def objective_weights(elbo_weight: float, beta: float) -> dict[str, float]:
 
 
 class GvdCvaeModule(DetectorStartModule):
-    """Minimises L. At λ = 0 it is the soft-attention baseline."""
+    """Minimises GVD-CVAE's objective. At λ = 0 it is the soft-attention baseline."""
 
     network_class, replayable = GvdCvae, True
     network: GvdCvae

@@ -25,6 +25,12 @@ class GvdModule(DetectorStartModule):
 
 
 class GvdSupervisedModule(GvdModule):
+    """GVD with losses on the ground-truth boxes.
+
+    Args:
+        box_weight: The weight of each loss on ground-truth boxes.
+    """
+
     network: Gvd
     needs_annotations = replayable = True
 
@@ -55,6 +61,12 @@ class CyclicalModule(DetectorStartModule):
 
 
 class _GuidedAttentionModule(DetectorStartModule):
+    """Adds a loss that pulls the attention towards a guide.
+
+    Args:
+        attention_weight: The weight of the loss on attention; by default the published one.
+    """
+
     published_weight: float
 
     def __init__(

@@ -27,9 +27,12 @@ class TransformerModule(CaptionerModule):
         language_model: PathText | None = None,
         **settings: Any,
     ) -> None:
-        """`language_model` is a GPT-2 on huggingface.co or in a folder, which is read when a new
-        run starts. It decides the network's shape, so `network` is a placeholder until that
-        model or a checkpoint has been read."""
+        """A language model is read when a new run starts. It decides the network's shape, so
+        `network` is a placeholder until that model or a checkpoint has been read.
+
+        Args:
+            language_model: A GPT-2 to start the decoder from, on huggingface.co or in a folder.
+        """
         placeholder = bool(language_model) and settings.get("style") != "gpt2"
         with torch.random.fork_rng([], enabled=placeholder):  # the seed is for the real network
             super().__init__(info, config, **settings)

@@ -38,11 +38,14 @@ PANELS = {
 
 class _Project(Section):
     project: str
+    """The W&B project."""
     entity: str | None
+    """Its user or team; by default the logged-in user's."""
 
 
 class Settings(TaskSettings):
     logger: _Project
+    """Where the workspace is made."""
 
 
 def workspace(entity: str, project: str) -> Any:

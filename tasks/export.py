@@ -22,6 +22,7 @@ _OF_ITS_MACHINE = ("out", "logger", "start_from", "from_config", "scoring", "cal
 
 class Settings(CheckpointSettings):
     out: RequiredPath
+    """The folder to write."""
 
 
 def run(settings: Settings) -> None:

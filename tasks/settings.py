@@ -35,6 +35,7 @@ _Part = Annotated[Node | None, TakenBy(lambda _: Section)]  # no key is taken wi
 class TaskSettings(Section):
     task: str = ""
     from_config: Incidental[PathText | None] = None
+    """A stored config.yaml, or its folder, to repeat with the other keys on top."""
     # What these settings were validated from, as config.yaml stores it.
     config: Node = Field(default={}, exclude=True, repr=False)
     identity: InstanceOf[Identity] = Field(
@@ -61,13 +62,18 @@ class SweepChoice(Section):
     """These keys choose a sweep's jobs, and reach none of them."""
 
     sweep: PathText
+    """A table to train: a built-in sweep's name, or a YAML file of your own."""
     rows: list[str] | None = None
+    """The sweep's rows to run, such as a,b; by default all."""
     corpora: dict[str, PathText] = {}
+    """A corpus for each of the sweep's scenarios, as corpora.NAME=FILE."""
 
 
 class ScorerSettings(TaskSettings):
     scorer: Scoring[Literal["groundtell", "pycocoevalcap"]] = "groundtell"
+    """Whose tokeniser, BLEU, ROUGE-L and CIDEr to use."""
     scoring: Scoring[Annotated[Node, TakenBy("groundtell.metrics.text.suite.CaptionSuite")]] = {}
+    """The caption scorers that need another program or model."""
 
 
 class EvaluationSettings(ScorerSettings):
@@ -76,16 +82,24 @@ class EvaluationSettings(ScorerSettings):
         TakenBy("pytorch_lightning.Trainer"),
         TakenBy("groundtell.tasks.training.trainers.TrainerSettings"),
     ] = {}
+    """Lightning's Trainer. Its other arguments may be set too."""
     callbacks: dict[str, _Part] = {}
+    """What scores, saves and shows the work. callbacks.NAME=null removes one."""
     metrics: Scoring[dict[str, _Part]] = {}
+    """Scores of your own, each as metrics.NAME._target_=CLASS."""
     data: Data
+    """The corpus, and how it is loaded."""
 
 
 class CheckpointSettings(TaskSettings):
     checkpoint: RequiredPath
+    """A trained model: its .ckpt file, run folder or export."""
     imports: Incidental[Annotated[Any, _MODULES]] = []
+    """The modules that define parts of your own, such as [mine.models]."""
 
 
 class EnsembleSettings(CheckpointSettings):
     ensemble: list[str] | None = None
+    """More checkpoints that work together with it, such as [run2,run3]."""
     ensemble_weights: list[Positive] | None = None
+    """One for the checkpoint and each of those; equal by default."""

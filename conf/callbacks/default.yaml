@@ -20,4 +20,4 @@ best:
   mode: ${monitor_mode}
 last:
   _target_: groundtell.callbacks.resuming.LastCheckpoint
-  every_minutes: 10 # and after each epoch, and on SIGTERM or Ctrl-C
+  every_minutes: 10

@@ -11,15 +11,15 @@ metrics:
   metrics: ${metrics}
 posterior:
   _target_: groundtell.callbacks.posterior.PosteriorHealth
-  collapse_kl: 0.02 # warns below it
-  code_share: 0.0 # warns above it
+  collapse_kl: 0.02
+  code_share: 0.0
 structure:
   _target_: groundtell.callbacks.structure.StructureEvaluation
-  neighbours: 3 # mNNO's k
+  neighbours: 3
   every_epoch: false
-  maps: true # t-SNE figures
-  classes: [] # the labels whose objects the maps show; by default the commonest
+  maps: true
+  classes: []
 gallery:
   _target_: groundtell.callbacks.gallery.Gallery
   images: 12
-  curves: true # the learning curves of report.html
+  curves: true

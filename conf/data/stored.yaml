@@ -2,7 +2,7 @@
 # For a checkpoint: the data that it was trained on, or the corpus at data.path.
 data:
   path: null
-  max_words: null # the checkpoint's
+  max_words: null
   eval_batch_images: 16
   resident: auto
   workers: null

@@ -1,8 +1,8 @@
 # A CSV log is written as well.
-name: null # the run folder's
+name: null
 project: groundtell
 entity: null
-group: null # a sweep's name, or one group for the attempts at this run
-job_type: null # a sweep's row
+group: null
+job_type: null
 tags: []
-mode: auto # online if logged in, else offline
+mode: auto

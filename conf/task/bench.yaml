@@ -8,20 +8,20 @@ out: runs/bench
 gpu_tuning: false
 compile: auto
 cuda_graphs: auto
-baseline: null # another checkout of groundtell, whose task=prepare and task=caption are timed too
+baseline: null
 bench:
-  parts: [gvd_cvae, updown, transformer, scoring, prepare, evaluation] # and pictures, with these:
+  parts: [gvd_cvae, updown, transformer, scoring, prepare, evaluation]
   checkpoint: null
   images: null
-  measures: [step, epoch, decoding] # for each model family; epoch includes validation
-  trace: false # saves a profiler trace of each fast step
+  measures: [step, epoch, decoding]
+  trace: false
   device: auto
   repeats: 3
   scored_images: 5000
   prepared_images: 1000
-  small_images: 120000 # prepared with 4 regions of 8 features each
-  evaluated_images: 2500 # task=evaluate runs on so many, and on ten times as many
-  epoch_seconds: 15 # an epoch has about so many seconds of steps, from 3 to 100 batches
+  small_images: 120000
+  evaluated_images: 2500
+  epoch_seconds: 15
   beam_size: 3
   gvd_cvae:
     workload: {images: 16, captions: 5, regions: 100, feature_size: 2048, vocabulary: 8640, mean_words: 12, max_words: 20}

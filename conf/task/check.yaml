@@ -2,8 +2,8 @@
 task: check
 out: runs/check
 check:
-  device: auto # the first CUDA GPU, or a name such as cuda:1
-  models: null # all, or a list such as [gvd_cvae,updown]
+  device: auto
+  models: null
   parts: [bfloat16, tf32, fused_lstm, compile, cuda_graphs]
   size: paper
   repeats: 3

@@ -2,4 +2,4 @@
 task: dashboard
 logger:
   project: groundtell
-  entity: null # by default the logged-in user's
+  entity: null

@@ -1,5 +1,5 @@
 # @package _global_
 task: export
 checkpoint: ???
-imports: [] # the modules that define a captioner of your own
+imports: []
 out: ???

@@ -17,18 +17,18 @@ defaults:
 
 task: train
 seed: 1
-out: null # runs/<model>-<data>-<hash of the config>
+out: null
 beam_size: 1
-monitor: val/cider # chooses best.ckpt and stops early; any logged metric
-monitor_mode: null # max or min; by default as the metric describes itself
-metrics: {} # your own, as NAME: {_target_: ...}
-evaluate_on: [val, test] # the splits that the best checkpoint is scored on
-same_code: false # says that your code's changes since a stored run alter none of its results
-gpu_tuning: false # on CUDA, turns on what is auto below and in trainer.precision
-compile: auto # torch.compile for the small hot functions; auto is for large models
-cuda_graphs: auto # replays recorded steps; needs one process
-tf32: auto # float32 products with a 10-bit mantissa
-fused_lstm: auto # torch's one-kernel LSTM cell
-float64_sums: false # for a GPU whose exact sums over regions underflow in float32
+monitor: val/cider
+monitor_mode: null
+metrics: {}
+evaluate_on: [val, test]
+same_code: false
+gpu_tuning: false
+compile: auto
+cuda_graphs: auto
+tf32: auto
+fused_lstm: auto
+float64_sums: false
 hints: # for a key that begins so, where the config has none that does
   beta_: this model has no β (model=gvd_cvae has)

@@ -48,7 +48,14 @@ def write_demo_corpus(path: Path, sizes: dict[str, int], seed: int = 0) -> None:
 
 
 class DemoModule(CorpusModule):
-    """Draws the set into a temporary file, which takes a few seconds."""
+    """Draws a set of synthetic pictures into a temporary file, which takes a few seconds.
+
+    Args:
+        train_images: Pictures to train on.
+        val_images: Pictures to validate on.
+        test_images: Pictures to test on.
+        demo_seed: The seed that they are drawn from.
+    """
 
     def __init__(
         self,

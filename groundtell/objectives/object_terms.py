@@ -28,11 +28,17 @@ class Objects(NamedTuple):
 
 @replayable
 def cluster(objects: Objects, margin: _Margin = 0.5) -> Tensor:
+    """Draws objects of one class together.
+
+    Args:
+        margin: γ, by which a pair of one class should be more alike than a pair of two.
+    """
     return cluster_loss(objects.vectors, objects.labels, objects.mask, margin)
 
 
 @replayable
 def perceptual(objects: Objects) -> Tensor:
+    """Makes objects as alike as the words for their labels are."""
     named = objects.mask & objects.has_word
     return perceptual_loss(objects.vectors, objects.labels, objects.label_embeddings, named)
 

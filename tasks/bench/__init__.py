@@ -39,25 +39,40 @@ log = logging.getLogger(__name__)
 
 class _Measured(Section):
     workload: Workload
+    """The sizes of the made-up batch."""
     sizes: dict[str, Count]
+    """An argument of the network."""
 
 
 class _Bench(Section):
     parts: list[
         Literal["gvd_cvae", "updown", "transformer", "scoring", "prepare", "evaluation", "pictures"]
     ]
+    """What to measure. Add pictures, with the checkpoint and images below."""
     measures: list[Literal["step", "epoch", "decoding"]]
+    """For each model family; epoch includes validation."""
     trace: bool
+    """Saves a profiler trace of each fast step."""
     device: Literal["auto", "cpu", "cuda"]
+    """Where the models run."""
     repeats: Count
+    """How often each measurement is taken."""
     scored_images: Count
+    """Images whose captions are scored."""
     prepared_images: Count
+    """Images that task=prepare reads."""
     small_images: Count
+    """Images that are prepared with 4 regions of 8 features each."""
     evaluated_images: Count
+    """task=evaluate runs on so many, and on ten times as many."""
     checkpoint: PathText | None
+    """For the part `pictures`: the model that captions them."""
     images: PathText | None
+    """For the part `pictures`: a folder of them."""
     epoch_seconds: NotNegative
+    """An epoch has about so many seconds of steps, from 3 to 100 batches."""
     beam_size: BeamSize
+    """Of the decoding that is timed."""
     gvd_cvae: _Measured
     updown: _Measured
     transformer: _Measured
@@ -74,11 +89,17 @@ class _Bench(Section):
 
 class Settings(TaskSettings):
     out: PathText
+    """The folder for the figures."""
     gpu_tuning: bool
+    """On CUDA, turns on the fast paths that are at auto, as in training."""
     compile: AutoSwitch
+    """torch.compile for the small hot functions."""
     cuda_graphs: AutoSwitch
+    """Replays recorded training steps."""
     baseline: PathText | None
+    """Another checkout, whose task=prepare and task=caption are timed too."""
     bench: _Bench
+    """What is measured, and on how much made-up data."""
 
 
 class _Family(NamedTuple):

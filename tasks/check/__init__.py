@@ -40,16 +40,24 @@ Verdicts = dict[str, dict[str, Verdict]]  # by part, then by step
 
 class _Check(Section):
     device: str
+    """The first CUDA GPU, or a name such as cuda:1."""
     models: Annotated[list[str], MinLen(1)] | None
+    """The models to try, such as [gvd_cvae,updown]; by default all."""
     parts: list[Part]
+    """The fast paths to try, beside plain float32."""
     size: str
+    """The size preset that the models are built at."""
     repeats: Count
+    """How often each step is timed."""
     workload: Workload
+    """The sizes of the made-up batch."""
 
 
 class Settings(TaskSettings):
     out: PathText
+    """The folder for the verdicts."""
     check: _Check
+    """What is tried, and where."""
 
 
 def run(settings: Settings) -> None:

@@ -42,12 +42,19 @@ def _tags(given: Any) -> list[str]:
 
 class WandbSettings(Section):
     name: str | None
+    """Of the W&B run; by default the run folder's."""
     project: str
+    """The W&B project."""
     entity: str | None
+    """Its user or team; by default the logged-in user's."""
     group: str | None
+    """By default a sweep's name, or one group for the attempts at this run."""
     job_type: str | None
+    """By default a sweep's row."""
     tags: Annotated[Any, _TAGS]
+    """A list of tags for the run."""
     mode: Literal["auto", "online", "offline", "disabled"]
+    """auto is online if you are logged in, and else offline."""
 
 
 def _flat(config: Node) -> Node:

@@ -37,27 +37,46 @@ _NOT_OF_TEST = Range(
 
 class _FirstStage(Section):
     epochs: Whole = 0
+    """How long it lasts; 0 leaves it out."""
     lr: Positive | None = None
+    """Its learning rate; by default optim.lr."""
 
 
 class Settings(EvaluationSettings, Training):
     model: Node
+    """The captioner. model=NAME chooses another, with keys of its own."""
     seed: Seed
+    """Of the first weights, the order of the data and every random draw."""
     start_from: PathText | None = None
+    """A checkpoint or export of the same model, on any corpus, to start from."""
     stages: list[Stage]
+    """The fits of a run, in order. They are written in an experiment file."""
     first_stage: _FirstStage | None = None
+    """For a model that trains a part of itself first."""
     monitor: Annotated[str, _NOT_OF_TEST] = "val/cider"
+    """The logged score that chooses best.ckpt and stops training early."""
     monitor_mode: Literal["max", "min"] | None = None
+    """Which end of it is better; by default as the score describes itself."""
     patience: Extendable[Count | None] = None
+    """Validations without a gain before training stops."""
     evaluate_on: Scoring[list[Literal["val", "test"]]] = ["val", "test"]
+    """The splits that the best checkpoint is scored on."""
     out: Incidental[PathText | None] = None
+    """The run folder; by default runs/<model>-<data>-seed<N>-<digest>."""
     logger: Logger = {}
+    """Where the curves go, beside the CSV log that is always written."""
     gpu_tuning: Incidental[bool] = False
+    """On CUDA, turns on the fast paths that are at auto, and bfloat16."""
     compile: Incidental[AutoSwitch] = "auto"
+    """torch.compile for the small hot functions; auto is for large models."""
     tf32: Incidental[AutoSwitch] = "auto"
+    """float32 products with a 10-bit mantissa, on a GPU."""
     fused_lstm: Incidental[AutoSwitch] = "auto"
+    """torch's one-kernel LSTM cell, on a GPU."""
     float64_sums: Incidental[bool] = False
+    """For a GPU whose exact sums over regions underflow in float32."""
     same_code: Incidental[bool] = False
+    """Says that your code's changes since a stored run alter no result."""
 
     @classmethod
     def identify(cls, config: Node, keys: Iterable[Key]) -> Identity:

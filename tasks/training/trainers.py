@@ -57,21 +57,37 @@ class TrainerSettings(Section):
     """What Lightning's signature does not say of the Trainer's arguments."""
 
     accelerator: Incidental[Any]
+    """The kind of device, such as cpu or gpu; auto takes a GPU if there is one."""
     devices: Incidental[Any]
+    """How many devices, or a list of them. Several train by DDP."""
     num_nodes: Incidental[Count]
+    """Machines that train together."""
     strategy: Incidental[Annotated[Any, _NO_SPAWNING]]
+    """How processes work together, such as ddp."""
     enable_progress_bar: Incidental[bool]
+    """false hides the progress bar, and the line that each epoch prints."""
     enable_model_summary: Incidental[bool]
+    """Prints the network's parts and their sizes."""
     enable_checkpointing: Incidental[bool]
+    """Lightning's switch for callbacks.best and callbacks.last."""
     log_every_n_steps: Incidental[Count]
-    precision: Any  # also auto
+    """Optimiser steps between the logged losses."""
+    precision: Any
+    """Such as 32 or bf16-mixed. auto is 32, or with gpu_tuning bf16-mixed."""
     max_epochs: Extendable[Count | Literal[-1]]
+    """The most epochs to train for; -1 sets no limit."""
     max_steps: Extendable[int]
+    """The most optimiser steps; -1 sets no limit."""
     max_time: Extendable[Any]
+    """The longest time to train for, as DD:HH:MM:SS."""
     accumulate_grad_batches: Count
+    """Batches whose gradients make one step."""
     gradient_clip_val: NotNegative | None
+    """The largest norm of a step's gradient."""
     limit_train_batches: Count | Positive | None
+    """Batches of an epoch to train on: a number, or a share such as 0.1."""
     limit_val_batches: Whole | NotNegative | None
+    """The same for validation during training."""
     logger: Annotated[Any, never("logger= sets it")]
     callbacks: Annotated[Any, never("callbacks.NAME._target_= sets them")]
     plugins: Annotated[Any, never("trainer.precision= and trainer.strategy= set them")]

@@ -1,6 +1,6 @@
-batch_images: ${family.batch_images} # over all processes
+batch_images: ${family.batch_images}
 captions_per_image: 5
-max_words: ${family.max_words} # cuts training captions and limits generated ones
+max_words: ${family.max_words}
 eval_batch_images: 16
-resident: auto # keep the corpus on the device: true, false, or auto if it fits
-workers: null # when streaming; by default up to four
+resident: auto
+workers: null
