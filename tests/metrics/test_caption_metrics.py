@@ -1,5 +1,6 @@
 """Caption scores against pycocoevalcap and its recorded values."""
 
+import gzip
 from collections import defaultdict
 
 import pytest
@@ -12,8 +13,10 @@ from torchmetrics import MetricCollection
 
 from groundtell.errors import InputError
 from groundtell.metrics.captions import Bleu, CaptionScores, Cider, ReferenceSet, RougeL
-from groundtell.metrics.official import Meteor, OfficialScores, java_tokenize
+from groundtell.metrics.official import Meteor, OfficialScores
+from groundtell.metrics.text.jars import java_tokenize
 from groundtell.metrics.text.java import Java
+from groundtell.metrics.text.paraphrases import _pairs_among, _phrases
 from groundtell.text.ptb import tokenize_all
 from tests.support import needs_java, read
 
@@ -130,6 +133,18 @@ def test_meteor_keeps_awkward_captions_with_their_images():
     scores(metric, references, AWKWARD + CAPTIONS)
     last = [metric.per_image["meteor"][image] for image in ("1", "b")]
     assert last == pytest.approx([0.4807990246, 0.3223862651], abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "normalised"),
+    [("the u.s.-based t-shirt", "us based t"), ("isn't a / café x..a.b.", "'t a / café x"),
+     ("one - two three four five six seven", "one two three four five six seven")],
+)  # fmt: skip
+def test_paraphrases_are_kept_however_meteor_splits_their_words(sentence, normalised, tmp_path):
+    needed = f"0.1\n{normalised}\nother\n".encode()
+    table = b"0.2\n! absent\nother\n" * 2000 + needed + b"0.3\nother\nabsent\n" * 2000
+    (path := tmp_path / "table.gz").write_bytes(gzip.compress(table))
+    assert [*_pairs_among(_phrases([sentence, "some other"]), path)] == [needed]
 
 
 def test_order_repeats_and_unscored_references_change_nothing():

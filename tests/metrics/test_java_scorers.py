@@ -1,6 +1,7 @@
 """A Java that is missing, wrong, dying or hanging costs only its own scores."""
 
 import io
+import platform
 import sys
 import tempfile
 import threading
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from groundtell.metrics.captions import ReferenceSet
+from groundtell.metrics.text import jars, java, spice_parses
 from groundtell.metrics.text.java import ScorerUnavailable, jar_folder
 from groundtell.metrics.text.spice_models import JARS, find_spice_models
 from groundtell.metrics.text.suite import CaptionSuite
@@ -28,6 +30,12 @@ def script(folder, body, version="11.0.2"):
     path.write_text(f"#!/bin/sh\n{answer}\n{body}\n")
     path.chmod(0o755)
     return str(path)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(spice_parses, "user_cache_path", lambda name: tmp_path / name)
+    return tmp_path / "groundtell" / "spice" / "parses.zip"
 
 
 @pytest.fixture
@@ -50,6 +58,7 @@ def test_a_broken_java_leaves_the_other_scores_and_nothing_else(
 ):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(jars, "write_needed_paraphrases", lambda *_: None)  # it takes seconds
     installed = sorted(jar_folder("").rglob("*.*[!c]"))
     suite = CaptionSuite(java=script(tmp_path, body), timeout=0.5, spice_models=models)
     results = suite.score(REFERENCES, CAPTIONS)
@@ -80,7 +89,11 @@ def test_training_finishes_without_java(cli):
 
 @pytest.mark.parametrize(
     ("version", "reason"),
-    [("17.0.1", "not 17"), ("1.7.0", "not 7"), ("1.8.0", "scoring.download=true to fetch")],
+    [
+        ("17.0.1", "not 17. Install one with `conda create"),
+        ("1.7.0", "not 7"),
+        ("1.8.0", "scoring.download=true to fetch"),
+    ],
 )
 def test_spice_says_what_it_lacks(version, reason, tmp_path):
     suite = CaptionSuite(
@@ -92,12 +105,47 @@ def test_spice_says_what_it_lacks(version, reason, tmp_path):
 
 def test_spice_results_are_matched_by_id(tmp_path, models):
     answer = '[{"image_id":1,"scores":{"All":{"f":0.2}}},{"image_id":0,"scores":{"All":{"f":0.6}}}]'
-    java = script(tmp_path, f"""while [ "$1" != -out ]; do shift; done; echo '{answer}' > "$2" """)
-    results = CaptionSuite(meteor="never", java=java, spice_models=models).score(
+    program = script(
+        tmp_path, f"""while [ "$1" != -out ]; do shift; done; echo '{answer}' > "$2" """
+    )
+    results = CaptionSuite(meteor="never", java=program, spice_models=models).score(
         REFERENCES, CAPTIONS
     )
     assert results.per_image["spice"] == {"1": 0.6, "2": 0.2}
     assert results.overall["spice"] == pytest.approx(0.4)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the jar has no cache elsewhere")
+def test_spice_keeps_the_parses_of_runs_that_end_well(tmp_path, models, cache):
+    def runs_so_far(end=""):
+        """This Java adds a line to its cache, and scores the number of lines."""
+        body = f"""while [ "$1" != -cache ]; do shift; done; echo parse >> "$2/data.mdb"; {end}
+        printf '[{{"image_id":0,"scores":{{"All":{{"f":%s}}}}}}]' $(wc -l < "$2/data.mdb") > "$4"
+        """
+        suite = CaptionSuite(meteor="never", java=script(tmp_path, body), spice_models=models)
+        return suite.score(REFERENCES, {"1": "a dog"}).overall.get("spice")
+
+    assert [runs_so_far(), runs_so_far("exit 1"), runs_so_far()] == [1, None, 2]
+    cache.write_bytes(cache.read_bytes().replace(b"parse", b"wrong"))
+    assert [runs_so_far(), runs_so_far()] == [1, 2]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the jar has no cache elsewhere")
+def test_spice_runs_side_by_side_never_share_a_database(tmp_path):
+    with spice_parses.cache_option(first := tmp_path / "first"):
+        (first / "data.mdb").write_text("first")
+        with spice_parses.cache_option(second := tmp_path / "second"):
+            assert not list(second.iterdir())
+            (second / "data.mdb").write_text("second")
+    with spice_parses.cache_option(third := tmp_path / "third"):
+        assert (third / "data.mdb").read_text() == "first"
+
+
+def test_the_default_timeout_grows_with_the_sentences(tmp_path, models, monkeypatch):
+    monkeypatch.setattr(java, "_LEAST_SECONDS", 0.3)
+    monkeypatch.setattr(java, "_SECONDS_PER_SENTENCE", 0.05)
+    suite = CaptionSuite(meteor="never", java=script(tmp_path, "sleep 60"), spice_models=models)
+    assert "no answer in 0.5 s" in suite.score(REFERENCES, CAPTIONS).missing[0]
 
 
 def test_slow_scorers_wait_for_the_final_evaluation_unless_asked():
@@ -130,6 +178,6 @@ def test_spice_models_are_fetched_into_the_chosen_folder(tmp_path, monkeypatch):
         address = f"http://127.0.0.1:{server.server_port}"
         with pytest.raises(ScorerUnavailable, match="could not be fetched"):
             find_spice_models(tmp_path / "jars", True, f"{address}/absent.zip")
-        jars = find_spice_models(tmp_path / "jars", True, f"{address}/corenlp.zip")
+        found = find_spice_models(tmp_path / "jars", True, f"{address}/corenlp.zip")
         server.shutdown()
-    assert [jar.read_text() for jar in jars] == list(JARS)
+    assert [jar.read_text() for jar in found] == list(JARS)

@@ -13,6 +13,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+_LEAST_SECONDS = 1800
+_SECONDS_PER_SENTENCE = 1  # five times what SPICE, the slowest scorer, takes on one core
+
 
 class ScorerUnavailable(RuntimeError):
     """A Java scorer gave no score. The message says why, and how to get one."""
@@ -57,7 +60,15 @@ class Session:
 @dataclass(frozen=True)
 class Java:
     program: str = "java"
-    timeout: float = 1800  # seconds for one run
+    timeout: float | None = None  # seconds for one run; by default it grows with the work
+
+    def executable(self) -> str:
+        program = shutil.which(os.path.expanduser(self.program))
+        if program is None:
+            raise ScorerUnavailable(
+                f"no Java was found as {self.program!r}. Install one, or set scoring.java=PATH."
+            )
+        return os.path.abspath(program)
 
     def major_version(self) -> int:
         with self.run(["-version"], merge_errors=True) as session:
@@ -67,13 +78,12 @@ class Java:
             return int(version[1])
 
     @contextmanager
-    def run(self, arguments: Sequence[str], merge_errors: bool = False) -> Iterator[Session]:
+    def run(
+        self, arguments: Sequence[str], sentences: int = 0, merge_errors: bool = False
+    ) -> Iterator[Session]:
         """Turns a crash, a hang or an unreadable answer in the block into ScorerUnavailable."""
-        program = shutil.which(os.path.expanduser(self.program))
-        if program is None:
-            raise ScorerUnavailable(
-                f"no Java was found as {self.program!r}. Install one, or set scoring.java=PATH."
-            )
+        seconds = self.timeout or _LEAST_SECONDS + _SECONDS_PER_SENTENCE * sentences
+        program = self.executable()
         with tempfile.TemporaryDirectory(prefix="groundtell-") as scratch:
             # METEOR cannot read its own numbers under a locale with a decimal comma.
             options = ["-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8"]
@@ -82,7 +92,7 @@ class Java:
             try:
                 with errors.open("wb") as error_file:
                     process = subprocess.Popen(
-                        [os.path.abspath(program), *options, *arguments],
+                        [program, *options, *arguments],
                         stdin=subprocess.PIPE,
                         stdout=subprocess.PIPE,
                         stderr=subprocess.STDOUT if merge_errors else error_file,
@@ -98,12 +108,13 @@ class Java:
                 timed_out.set()
                 _kill(process)
 
-            watchdog = threading.Timer(self.timeout, give_up)
+            watchdog = threading.Timer(min(seconds, threading.TIMEOUT_MAX), give_up)
             watchdog.start()
             try:
                 yield Session(process)
             except (EOFError, OSError, ValueError, LookupError):
-                raise ScorerUnavailable(self._why(timed_out.is_set(), errors)) from None
+                late = f"Java gave no answer in {seconds:g} s. Raise scoring.timeout."
+                raise ScorerUnavailable(late if timed_out.is_set() else _why(errors)) from None
             finally:
                 watchdog.cancel()
                 _kill(process)
@@ -111,15 +122,14 @@ class Java:
                     pass
                 process.wait()
 
-    def _why(self, timed_out: bool, errors: Path) -> str:
-        if timed_out:
-            return f"Java gave no answer in {self.timeout:g} s. Raise scoring.timeout."
-        lines = errors.read_text(errors="replace").splitlines()
-        said = next((n for n in lines if "Exception" in n or "Error" in n), "".join(lines[-1:]))
-        return (
-            f"Java failed ({said.strip()[:200] or 'no message'}). Check its memory, or choose "
-            "another with scoring.java=PATH."
-        )
+
+def _why(errors: Path) -> str:
+    lines = errors.read_text(errors="replace").splitlines()
+    said = next((n for n in lines if "Exception" in n or "Error" in n), "".join(lines[-1:]))
+    return (
+        f"Java failed ({said.strip()[:200] or 'no message'}). Check its memory, or choose "
+        "another with scoring.java=PATH."
+    )
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:

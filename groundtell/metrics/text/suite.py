@@ -1,13 +1,14 @@
 """All caption metrics in one call, going on without those that Java cannot give."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from groundtell.metrics.captions import CaptionScores, ReferenceSet
-from groundtell.metrics.official import Meteor, OfficialScores, Spice
+from groundtell.metrics.text.jars import JavaScorers
 from groundtell.metrics.text.java import Java, ScorerUnavailable
+from groundtell.metrics.text.references import ReferenceSet, Scored
 from groundtell.settings import Incidental, PathText, Positive
 
 Scorer = Literal["groundtell", "pycocoevalcap"]
@@ -24,11 +25,23 @@ class CaptionResults:
 
 @dataclass
 class CaptionSuite:
+    """The caption metrics, and how the slow ones are run.
+
+    Args:
+        scorer: Whose tokeniser, BLEU, ROUGE-L and CIDEr are used.
+        meteor: When METEOR is computed; `always` is after every epoch too.
+        spice: When SPICE is computed; `always` is after every epoch too.
+        java: The program that runs METEOR and SPICE.
+        timeout: Seconds that one Java scorer may take; by default 1800, and 1 for each sentence.
+        spice_models: The folder of CoreNLP 3.6.0's jars; by default in your cache folder.
+        download: Fetch those jars if they are missing.
+    """
+
     scorer: Scorer = "groundtell"
     meteor: When = "final"
     spice: When = "final"
     java: Incidental[PathText] = "java"
-    timeout: Incidental[Positive] = 1800
+    timeout: Incidental[Positive | None] = None
     spice_models: Incidental[PathText | None] = None
     download: Incidental[bool] = False
 
@@ -36,32 +49,31 @@ class CaptionSuite:
         self, references: ReferenceSet, captions: Mapping[str, str], final: bool = True
     ) -> CaptionResults:
         """Runs in this process alone, on captions that are already gathered."""
-        results, java = CaptionResults(), Java(self.java, self.timeout)
+        results, references = CaptionResults(), references.subset(captions)
+        texts = [captions[image] for image in references.captions]
         official = self.scorer == "pycocoevalcap"
-        alone: dict[str, Any] = {"sync_on_compute": False}
+        jars = JavaScorers(Java(self.java, self.timeout), official)
 
-        def attempt(metric: CaptionScores, absence: str) -> bool:
-            metric.update(list(captions), list(captions.values()))
+        def attempt(score: Callable[[ReferenceSet, list[str]], Scored], absence: str) -> bool:
             try:
-                results.overall |= {name: float(value) for name, value in metric.compute().items()}
+                overall, per_image = score(references, texts)
             except ScorerUnavailable as reason:
                 results.missing.append(f"{absence}: {reason}")
                 return False
-            results.per_image |= metric.per_image
+            results.overall |= overall
+            for name, values in per_image.items():
+                results.per_image[name] = dict(zip(references.captions, values, strict=True))
             return True
 
         fallback = "BLEU, ROUGE-L and CIDEr come from scorer=groundtell, not pycocoevalcap"
-        if official and attempt(OfficialScores(references, java, **alone), fallback):
+        if official and attempt(jars.ngram_scores, fallback):
             results.scorer = "pycocoevalcap"
         else:
-            attempt(CaptionScores(references, **alone), "")
+            attempt(ReferenceSet.score, "")
         due = ("always", "final") if final else ("always",)
         if self.meteor in due:
-            attempt(Meteor(references, java, official, **alone), "METEOR is missing")
+            attempt(jars.meteor, "METEOR is missing")
         if self.spice in due:
             models = Path(self.spice_models) if self.spice_models else None
-            spice = Spice(
-                references, java, official, models=models, download=self.download, **alone
-            )
-            attempt(spice, "SPICE is missing")
+            attempt(partial(jars.spice, models=models, download=self.download), "SPICE is missing")
         return results

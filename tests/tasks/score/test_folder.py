@@ -52,7 +52,7 @@ def test_another_tasks_scores_stay(cli, captions, quick_run):
 def test_the_record_knows_its_inputs_by_content(cli, captions):
     cli(*SCORE)
     first = record("scored")
-    assert "groundtell.metrics.captions" in first["code"]["scores"]
+    assert "groundtell.metrics.text.ngrams" in first["code"]["scores"]
     respelled = {f"{image:03}.jpg": f"{text.title()}." for image, text in reversed(TEXTS.items())}
     cli(*SCORE, f"references={write('other.json', respelled)}")
     assert all(record("scored")[part] == first[part] for part in ("inputs", "conditions"))
