@@ -19,6 +19,8 @@ structure:
   every_epoch: false
   maps: true
   classes: []
+sentences:
+  _target_: groundtell.callbacks.sentences.SentenceRecorder
 gallery:
   _target_: groundtell.callbacks.gallery.Gallery
   images: 12
