@@ -32,7 +32,7 @@ def writes(splits: Iterable[str]) -> list[str]:
     """Glob patterns for all that a final evaluation on these splits may write."""
     tables = ("per_image", "bleu_counts", "references", "split_ids", "per_class", "gallery")
     by_split = [
-        *("captions_{}.json", "grounding_{}_*.json", "phrases_{}.json"),
+        *("captions_{}.json", "grounding_{}_*.json", "phrases_{}.json", "answers_{}.jsonl"),
         *(f"details/{name}_{{}}.json" for name in (*tables, OWN_METRICS)),
         *("details/trials_{}.npz", "details/ratios_{}.npz", "details/phrases_{}.jsonl"),
         "details/sentences_{}.jsonl",
@@ -53,6 +53,7 @@ def evaluate_and_report(
     extra: Mapping[str, float] | None = None,
     *,
     record: Record,
+    name: str | None = None,
 ) -> dict[str, float]:
     """Scores whole splits, whatever limits the trainer had, and returns the scores with `extra`."""
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
@@ -68,6 +69,7 @@ def evaluate_and_report(
     scores |= extra or {}
     if trainer.is_global_zero:
         about = _about(module.get_submodule("network"), data, splits, record)
+        about.name = name
         notes = [*remarks(record, about), *(note for c in callbacks for note in c.notes)]
         notes += [
             f"No {name}: it came out as {v}." for name, v in found.items() if name not in scores
