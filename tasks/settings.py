@@ -93,7 +93,7 @@ class EvaluationSettings(ScorerSettings):
 
 class CheckpointSettings(TaskSettings):
     checkpoint: RequiredPath
-    """A trained model: its .ckpt file, run folder or export."""
+    """A trained model: its .ckpt file, run folder, export, or an export's Hub name."""
     imports: Incidental[Annotated[Any, _MODULES]] = []
     """The modules that define parts of your own, such as [mine.models]."""
 
