@@ -6,6 +6,7 @@ import multiprocessing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -93,6 +94,7 @@ class CorpusModule(LightningDataModule):
         self.annotated = False  # whether training batches carry the annotated boxes
         self.divided = True  # whether processes divide each training batch among them
         self.extras: Sequence[str] = ()  # the per-image inputs that batches carry
+        self.pictures: Mapping[str, Path] = {}  # files by image, which go before the corpus's own
         self._loaded: dict[Any, Any] = {}
         self._references: dict[str, Mapping[str, list[Reference]]] = {}
 
@@ -136,11 +138,18 @@ class CorpusModule(LightningDataModule):
     def phrases(self) -> Mapping[str, list[Phrase]] | None:
         return self.corpus.phrases()
 
+    def narrow(self, split: str, pictures: Mapping[str, Path]) -> None:
+        """Leaves out the split's images that are not among `pictures`."""
+        others = [i for i in self.corpus.images(split) if self.corpus.ids[i] not in pictures]
+        self.corpus.splits[others], self.pictures = -1, pictures
+        self._references.pop(split, None)
+
     def picture(self, image: str) -> bytes | None:
-        return self.corpus.picture(image)
+        own = self.pictures.get(image)
+        return own.read_bytes() if own else self.corpus.picture(image)
 
     def has_picture(self, image: str) -> bool:
-        return self.corpus.has_picture(image)
+        return image in self.pictures or self.corpus.has_picture(image)
 
     def require_labels(self, reader: str) -> None:
         if not (self.corpus.dataset("regions/labels")[:] != NO_LABEL).any():
