@@ -72,8 +72,11 @@ class _Place(AbstractContextManager[None]):
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         if isinstance(error, InputError):
             self.problems.report(self.place, str(error))
-            return True
-        return False
+        elif isinstance(error, RecursionError):  # just shallow enough for the JSON parser
+            self.problems.report(self.place, "is nested too deeply. Correct it.")
+        else:
+            return False
+        return True
 
 
 def storable(text: str) -> str:
@@ -242,6 +245,8 @@ class FeatureSet:
     min_score: float | None = None  # regions must score above it
     names: Sequence[str] | None = None  # the rows' ids, where `rows` can be gone through only once
     label_count: int | None = None  # of the detector's classes, where the file tells it
+    background_scores: bool = False  # a region labelled -1 has the background's probability
+    names_file: str = "FILE"  # where the labels' names are to be had, if it lacks them
     longer_side: int | None = None  # of the resized pictures that the boxes are for
     keys: Mapping[str, str] | None = None  # the captions' key by row id; by default its image_key
     relabel: Callable[[str, ImageRegions], ImageRegions] | None = None  # takes that key too

@@ -3,9 +3,14 @@
 import logging
 from pathlib import Path
 
+import numpy as np
+
+from groundtell.data.ids import written
 from groundtell.datamodules.readers.containers.tables import column_name
 from groundtell.errors import InputError
+from groundtell.storage.arrays import load_arrays
 from groundtell.storage.files import json_start, parse_json, read_text
+from groundtell.storage.plain_pickles import pickled_list
 from groundtell.text.words import composed
 
 log = logging.getLogger(__name__)
@@ -18,6 +23,8 @@ _LONGEST_NAME = 3  # words; a first line with more is a title
 
 def read_names(path: Path, may_have_title: bool = False) -> list[str]:
     """In lower case. A name's synonyms, on its line, stay with it and are split by commas."""
+    if path.suffix.lower() == ".npy":
+        return _array_names(path)
     text = read_text(path)
     if json_start(text) == "[":
         lines = [str(name) for name in parse_json(text, path)]
@@ -45,6 +52,15 @@ def read_names(path: Path, may_have_title: bool = False) -> list[str]:
     if not names:
         raise InputError(f"{path}: holds no names. Write one on each line.")
     return names
+
+
+def _array_names(path: Path) -> list[str]:
+    """An array has no title or header, and every place in it counts."""
+    names = pickled_list(path) or np.squeeze(next(iter(load_arrays(path).values()))).tolist()
+    if not (isinstance(names, list) and names and all(isinstance(n, str | bytes) for n in names)):
+        raise InputError(f"{path}: is no list of names. Give a text file with one on each line.")
+    spelled = (composed(written(name)).lower().split(",") for name in names)
+    return [",".join(" ".join(synonym.split()) for synonym in own) for own in spelled]
 
 
 def read_classes(path: Path) -> list[str]:

@@ -43,7 +43,12 @@ def read_scene_graph_features(files: list[Path], folder: Path) -> FeatureSet | N
         FeatureRow(f.relative_to(folder).as_posix(), str(f), partial(_regions, f)) for f in files
     ]
     return FeatureSet(
-        "Sub-GC's scene graphs", rows, len(rows), label_count=classes, longer_side=_LONGER_SIDE
+        "Sub-GC's scene graphs",
+        rows,
+        len(rows),
+        label_count=classes,
+        longer_side=_LONGER_SIDE,
+        names_file="object_names_1600-0-20.npy, which is in data/ of Sub-GC's repository",
     )
 
 

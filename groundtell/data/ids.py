@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from groundtell.errors import InputError
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+PICTURE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif",
+)  # fmt: skip
+MAX_ID_LENGTH = 2048
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _COCO_NAME = re.compile(r"coco_[a-z]+\d{4}_(\d+)", re.IGNORECASE)
 _EXPONENT = re.compile(r"\d[.,]?\d*[eE]\+\d+")
@@ -51,6 +54,10 @@ def checked_id(name: object) -> str:
     """The id of a name that someone typed, or a spreadsheet saved."""
     if name is None or isinstance(name, list | dict | bool) or not (identifier := image_id(name)):
         raise InputError("the image id is missing. Give a number, a string or a file name.")
+    if len(identifier) > MAX_ID_LENGTH:
+        raise InputError(
+            f"the id {identifier[:20]}… has over {MAX_ID_LENGTH:,} characters. Give a shorter one."
+        )
     if _EXPONENT.fullmatch(identifier):
         raise InputError(f"the id {name} was rounded by a spreadsheet. Save the column as text.")
     return identifier
@@ -58,7 +65,8 @@ def checked_id(name: object) -> str:
 
 def json_id(identifier: str) -> int | str:
     """COCO's tools expect numeric ids as numbers."""
-    return int(identifier) if identifier.isascii() and identifier.isdigit() else identifier
+    is_number = identifier.isascii() and identifier.isdigit() and len(identifier) <= MAX_ID_LENGTH
+    return int(identifier) if is_number else identifier
 
 
 class Spelling(NamedTuple):

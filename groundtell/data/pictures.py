@@ -1,10 +1,11 @@
 """Opens pictures as a viewer shows them."""
 
 import io
+import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,21 @@ MAX_PIXELS = 150_000_000
 # The values that stand for white in floats, and in 8, 10, 12, 14, 16, 31 and 32 bits.
 _WHITES = [2**bits for bits in (0, 8, 10, 12, 14, 16, 31, 32)]
 _FAR = 8  # times the span of the other values
-PictureSource = str | Path | bytes | Image.Image
+
+
+class Encoded(Protocol):
+    """A picture's file, on its own or inside an archive."""
+
+    def read_bytes(self) -> bytes: ...
+
+
+PictureSource = str | Path | bytes | Encoded | Image.Image
+
+
+def _opened(source: str | Path | bytes | Encoded) -> Image.Image:
+    if not isinstance(source, str | os.PathLike) and hasattr(source, "read_bytes"):
+        source = source.read_bytes()
+    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
 
 
 def open_picture(source: PictureSource) -> Image.Image:
@@ -24,10 +39,7 @@ def open_picture(source: PictureSource) -> Image.Image:
     too_large = InputError(f"the picture exceeds {MAX_PIXELS // 10**6} megapixels. Scale it down.")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            if isinstance(source, Image.Image):
-                image = source
-            else:
-                image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+            image = source if isinstance(source, Image.Image) else _opened(source)
         if image.width * image.height > MAX_PIXELS:
             raise too_large
         return _rgb(image)
@@ -35,7 +47,7 @@ def open_picture(source: PictureSource) -> Image.Image:
         raise too_large from None
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, SyntaxError, ValueError, RuntimeError) as error:  # the last is AVIF's
         reason = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(f"not a readable picture ({reason}). Replace the file.") from None
 
@@ -48,13 +60,13 @@ def picture_if_readable(encoded: bytes | None) -> Image.Image | None:
         return None
 
 
-def upright_size(path: Path) -> tuple[int, int] | None:
+def upright_size(file: Encoded) -> tuple[int, int] | None:
     """From the file's header alone; None if that cannot be read."""
     try:
-        with Image.open(path) as image:
+        with _opened(file) as image:
             turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             return (image.height, image.width) if turned else image.size
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+    except (OSError, SyntaxError, ValueError, RuntimeError, Image.DecompressionBombError):
         return None
 
 

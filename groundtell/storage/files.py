@@ -84,6 +84,14 @@ def parse_json(text: str, name: object, **options: Any) -> Any:
         ) from None
     except RecursionError:
         raise InputError(f"{name}: the JSON is nested too deeply. Check the file.") from None
+    except InputError:
+        raise
+    except ValueError:  # Python reads no integer of over 4,300 digits
+        start = found.start() if (found := re.search(r"(?<!\d)\d{4300}", text)) else 0
+        line = text.count("\n", 0, start) + 1
+        raise InputError(
+            f"{name}, line {line}: a number has thousands of digits. Correct it."
+        ) from None
 
 
 def read_json(path: Path, **options: Any) -> Any:

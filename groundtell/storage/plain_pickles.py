@@ -7,7 +7,7 @@ import pickle
 import re
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -91,6 +91,24 @@ def numbers(value: Any, name: str) -> NDArray[Any]:
     return value
 
 
+def _objects(file: IO[bytes]) -> Any:
+    """What an .npy file of objects holds. None if it holds a plain array."""
+    if npy.read_magic(file) != (1, 0) or not npy.read_array_header_1_0(file)[2].hasobject:
+        return None
+    return opened(_Unpickler(file, encoding="latin1").load())
+
+
+def pickled_list(path: Path) -> list[Any] | None:
+    """The items of an .npy file of objects. None if it is any other file."""
+    try:
+        with path.open("rb") as file:
+            return found if isinstance(found := _objects(file), list) else None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except Exception:  # a damaged pickle raises nearly any kind
+        return None
+
+
 def pickled_dict(path: Path, member: str) -> dict[Any, Any]:
     """The dict that `numpy.savez(path, member={...})` stored. Its arrays are still to be opened."""
     try:
@@ -99,9 +117,7 @@ def pickled_dict(path: Path, member: str) -> dict[Any, Any]:
                 raise InputError(
                     f"its {member} exceeds {_MOST_BYTES >> 20} MB. Give a smaller one."
                 )
-            if npy.read_magic(file) != (1, 0) or not npy.read_array_header_1_0(file)[2].hasobject:
-                raise ValueError(member)
-            if not isinstance(found := opened(_Unpickler(file, encoding="latin1").load()), dict):
+            if not isinstance(found := _objects(file), dict):
                 raise ValueError(member)
             return found
     except InputError:

@@ -3,10 +3,11 @@
 import logging
 from dataclasses import replace
 
-from groundtell.datamodules.readers.captions.formats import is_entities, read_captions
+from groundtell.datamodules.readers.captions.formats import read_captions
 from groundtell.datamodules.readers.captions.gvd_bundle import bundle_references
 from groundtell.datamodules.readers.captions.references import read_references
 from groundtell.datamodules.readers.captions.rows import CaptionOptions
+from groundtell.datamodules.readers.containers.archives import holds_files
 from groundtell.datamodules.readers.names import read_classes
 from groundtell.datamodules.records import CaptionSet, Problems, storable
 from groundtell.errors import InputError
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def captions_of(settings: Settings, role: BoxesRole | None, problems: Problems) -> CaptionSet:
     boxes = existing(settings.boxes, "boxes") if settings.boxes else None
-    xml = boxes if boxes and role in ("words", "pooling") and is_entities(boxes) else None
+    xml = boxes if boxes and role in ("words", "pooling") and holds_files(boxes) else None
     options = CaptionOptions.of(settings)
     options = replace(options, boxes_read=settings.annotations == settings.captions)
     captions = read_captions(existing(settings.captions, "captions"), problems, xml, options)

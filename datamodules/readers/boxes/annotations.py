@@ -1,9 +1,9 @@
-"""A user's ground-truth boxes for words and phrases: rows, MDETR's JSON or COCO's instances."""
+"""A user's ground-truth boxes for words and phrases: rows, MDETR's or COCO's JSON, or VOC's XML."""
 
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +16,32 @@ from groundtell.data.sizes import Size
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.boxes.attaching import Annotations
 from groundtell.datamodules.readers.boxes.columns import (
+    ANY_BOX_COLUMN,
     BOX_COLUMNS,
     LIST_COLUMNS,
     box_columns,
     corners,
     four_numbers,
 )
-from groundtell.datamodules.readers.boxes.detections import coco_detections
+from groundtell.datamodules.readers.boxes.detections import (
+    Detections,
+    are_chains,
+    coco_detections,
+    voc_detections,
+    xml_files,
+)
 from groundtell.datamodules.readers.boxes.mdetr import is_mdetr, mdetr_boxes
-from groundtell.datamodules.readers.containers.columns import Record, image_names
-from groundtell.datamodules.readers.containers.documents import whole_number
+from groundtell.datamodules.readers.boxes.nested import LABEL_COLUMNS, PHRASE_COLUMNS, box_rows
+from groundtell.datamodules.readers.containers.archives import holds_files
+from groundtell.datamodules.readers.containers.collections import read_collection
+from groundtell.datamodules.readers.containers.columns import Record, image_names, record
+from groundtell.datamodules.readers.containers.documents import image_size, whole_number
 from groundtell.datamodules.readers.containers.rows import (
     list_cell,
     listed,
     pairs_of,
     read_rows,
-    record,
+    rows_in_text,
     unwrapped,
 )
 from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS
@@ -39,11 +49,6 @@ from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError, examples
 
 log = logging.getLogger(__name__)
-_PHRASES = ("phrase", "phrases", "word", "words", "noun", "entity", "expression", "mention")
-_LABELS = (
-    "label", "labels", "labelname", "class", "classname", "category", "categoryname", "object",
-    "name",
-)  # fmt: skip
 _CAPTIONS = ("caption", "sentence")
 _CAPTION_NUMBERS = (
     "captionindex", "captionidx", "captionnumber", "sentenceindex", "sentenceidx", "sentenceid",
@@ -52,7 +57,6 @@ _CAPTION_NUMBERS = (
 _POSITIONS = ("wordindex", "wordidx", "tokenindex", "position")
 _ENDS = ("end", "charend", "endchar")
 _IMAGES = tuple(name for name in IMAGE_COLUMNS if name != "name")
-_ANY_BOX = (*LIST_COLUMNS, *{names[0] for names in BOX_COLUMNS})
 _IMAGE_SIDES = [
     (f"{start}{width}", f"{start}{height}")
     for start in ("image", "img", "im", "original", "orig", "picture", "photo", "frame")
@@ -68,38 +72,22 @@ def read_annotations(
     captions: CaptionSet,
     box_format: str | None = None,
     unite_ambiguous: bool = False,
+    label_names: Sequence[str] | None = None,
 ) -> Annotations:
-    id_index, content = IdIndex(), read_rows(path, problems, _IMAGES, _ANY_BOX)
-    if content is None:
-        raise InputError(
-            f"{path}: has no header with an image and a box. Name the columns image, phrase, x1, "
-            "y1, x2, y2; docs/data.md lists the other forms."
-        )
-    instances = isinstance(content, dict) and "categories" in content and not is_mdetr(content)
-    if is_mdetr(content):
+    """`label_names` names the categories of rows that give them as numbers."""
+    id_index, content = IdIndex(), _content(path, problems)
+    if isinstance(content, dict) and "categories" in content and not is_mdetr(content):
+        content = coco_detections(content, path, problems)
+    if instances := isinstance(content, Detections):
+        id_index, found = content.id_index, _category_boxes(content, path)
+    elif is_mdetr(content):
         found = list(mdetr_boxes(content, path, problems, id_index))
-    elif instances:
-        detections = coco_detections(content, path, problems)
-        id_index, names = detections.id_index, detections.label_names
-        found = [
-            (
-                key,
-                GroundTruthBox(
-                    f"{path}, image {id_index.id(key)}",
-                    d.box,
-                    names[d.label],
-                    label=names[d.label],
-                    size=detections.sizes.get(key),
-                ),
-            )
-            for key, own in detections.images.items()
-            for d in own
-        ]
     else:
-        rows = content if isinstance(content, list) else _document_rows(content, path)
-        found = _row_boxes(
-            [own for row in rows for own in _flattened(row)], path, problems, id_index, box_format
-        )
+        rows = []
+        for row in content if isinstance(content, list) else _document_rows(content, path):
+            with problems.at(row.place):
+                rows += box_rows(row, label_names)
+        found = _row_boxes(rows, path, problems, id_index, box_format)
 
     pairs = problems.join(captions.id_index.names, id_index.names, path, "annotations").pairs
     boxes = defaultdict(list)
@@ -122,6 +110,45 @@ def read_annotations(
     return Annotations(path, dict(boxes), captions, problems, unite_ambiguous, instances)
 
 
+def _content(path: Path, problems: Problems) -> Detections | list[Record] | dict[str, Any]:
+    def in_metadata(text: str, file: Path) -> list[Record]:
+        rows = rows_in_text(text, file, problems, _IMAGES) or []
+        return rows if isinstance(rows, list) else list(_document_rows(rows, file))
+
+    if files := xml_files(path):
+        if are_chains(files):
+            raise InputError(
+                f"{path}: its objects are named by numbers, as in Flickr30k Entities. Give "
+                "Entities' whole folder as captions=, or name each object by its word."
+            )
+        return voc_detections(files, path, problems)
+    if holds_files(path):
+        collection = read_collection(path, problems, in_metadata)
+        rows = list(collection.rows) if collection else []
+        if any(row.get("txt") is None or len(row.columns) > 2 for row in rows):
+            return rows
+        raise InputError(
+            f"{path}: holds no VOC XML files, and no rows with boxes. YOLO's text files are not "
+            "read: export them as Pascal VOC or COCO."
+        )
+    if (content := read_rows(path, problems, _IMAGES, (*ANY_BOX_COLUMN, "objects"))) is None:
+        raise InputError(
+            f"{path}: has no header with an image and a box. Name the columns image, phrase, x1, "
+            "y1, x2, y2; docs/data.md lists the other forms."
+        )
+    return content
+
+
+def _category_boxes(found: Detections, path: Path) -> list[tuple[str, GroundTruthBox]]:
+    boxes = []
+    for key, own in found.images.items():
+        place, size = f"{path}, image {found.id_index.id(key)}", found.sizes.get(key)
+        for box, label, _ in own:
+            name = found.label_names[label]
+            boxes.append((key, GroundTruthBox(place, box, name, label=name, size=size)))
+    return boxes
+
+
 def _document_rows(document: dict[str, Any], path: Path) -> Iterator[Record]:
     if isinstance((row := record(str(path), document)).get(*_IMAGES), str | int):
         yield row
@@ -130,26 +157,6 @@ def _document_rows(document: dict[str, Any], path: Path) -> Iterator[Record]:
     else:
         for name, boxes in pairs_of(inside):
             yield record(f"{path}, image {name}", {"image_id": name, "objects": boxes})
-
-
-def _flattened(row: Record) -> Iterator[Record]:
-    """A row may hold a list of objects, each with a box. They share its other values."""
-    for value in row.values:
-        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-            parts = [record(f"{row.place}, box {n}", item) for n, item in enumerate(value, 1)]
-            if any(column in _ANY_BOX for column in parts[0].columns):
-                shared = [
-                    (f"image{c}" if c in ("width", "height", "w", "h") else c, v)
-                    for c, v in zip(row.columns, row.values, strict=False)
-                    if v is not value
-                ]
-                for part in parts:
-                    own = [
-                        (c, v) for c, v in zip(part.columns, part.values, strict=True) if c != "id"
-                    ]
-                    yield Record(part.place, *zip(*own, *shared, strict=True))
-                return
-    yield row
 
 
 def _listed_boxes(value: Any) -> list[Any]:
@@ -231,8 +238,7 @@ def _stated_size(row: Record, numbers: Box) -> Size | None:
                 pairs.append(pair)
     for width, height in pairs:
         if width is not None and height is not None:
-            stated = whole_number(width, "image's width"), whole_number(height, "image's height")
-            return stated if min(stated) > 0 else None  # labelling tools write 0 for unknown
+            return image_size(width, height)
     return None
 
 
@@ -267,14 +273,14 @@ def _meanings(row: Record, count: int) -> list[GroundTruthBox]:
 
     if not count:
         return []
-    phrase, label, text = row.get(*_PHRASES), row.get(*_LABELS), row.get(*_CAPTIONS)
+    phrase, label, text = row.get(*PHRASE_COLUMNS), row.get(*LABEL_COLUMNS), row.get(*_CAPTIONS)
     if phrase is None:  # `text` is the phrase unless the row has another
         phrase = row.get("text")
     elif text is None:
         text = row.get("text")
     caption = text if isinstance(text, str) else number(_CAPTION_NUMBERS)
     if isinstance(text, str) and text.strip().isdigit() or isinstance(text, int):
-        caption = int(text)
+        caption = whole_number(text, "caption")
     position, end = number(_POSITIONS), number(_ENDS) if isinstance(caption, str) else None
     if position is not None and caption is None:
         raise InputError("has a word's index, but no caption. Add caption or caption_index.")

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from groundtell.data.info import Box
+from groundtell.datamodules.readers.containers.documents import MAX_COORDINATE
 from groundtell.errors import InputError
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
@@ -30,6 +31,7 @@ BOX_COLUMNS = {
     for names, form in _FORMS.items()
 }
 LIST_COLUMNS = ("box", "boxes", "bbox", "bboxes", "boundingbox", "boundingboxes")
+ANY_BOX_COLUMN = (*LIST_COLUMNS, *dict.fromkeys(names[0] for names in BOX_COLUMNS))
 
 
 @lru_cache(maxsize=1024)
@@ -52,7 +54,7 @@ def _number(value: Any) -> float:
 def four_numbers(values: Any) -> Box:
     try:
         a, b, c, d = map(_number, values if isinstance(values, list | tuple) else ())
-        if math.isfinite(a + b + c + d):
+        if all(abs(value) <= MAX_COORDINATE for value in (a, b, c, d)):
             return a, b, c, d
     except (TypeError, ValueError, OverflowError):
         pass

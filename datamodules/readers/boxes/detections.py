@@ -1,7 +1,8 @@
-"""Labelled boxes: COCO instances, COCO detection results, or Entities' XML files."""
+"""Labelled boxes: COCO instances, COCO detection results, or VOC's or Entities' XML files."""
 
 import dataclasses
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from groundtell.data.info import NO_LABEL, Box
 from groundtell.data.regions import check_boxes
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.boxes.entities_xml import parse_chains
-from groundtell.datamodules.readers.containers.archives import is_archive, members
+from groundtell.datamodules.readers.boxes.voc import parse_voc
+from groundtell.datamodules.readers.containers.archives import holds_files, members
 from groundtell.datamodules.readers.containers.documents import field, is_box, size_of, whole_number
 from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError
-from groundtell.storage.files import read_json
+from groundtell.storage.files import read_json, reading
 from groundtell.text.lemmas import lemma
 
 # Detection results carry ids alone. These are COCO's; "" marks an id that it never used.
@@ -30,6 +32,8 @@ COCO_NAMES = (
     "microwave,oven,toaster,sink,refrigerator,,book,clock,vase,scissors,teddy bear,hair drier,"
     "toothbrush".split(",")
 )
+
+XmlFiles = list[tuple[PurePosixPath, bytes]]
 
 
 class Detection(NamedTuple):
@@ -72,9 +76,14 @@ def read_detections(
 ) -> Detections:
     """By the keys of `captions`, if it has images. `label_names` names the category ids 0, 1, ...
     of a results file that is not COCO's own."""
-    if path.is_dir() or is_archive(path):
-        return _read_entities(path, problems, captions, option)
-    found = coco_detections(read_json(path), path, problems, label_names)
+    if not (files := xml_files(path)):
+        if holds_files(path):
+            raise InputError(f"{path}: holds no XML file. Give VOC's or Entities', or a COCO file.")
+        found = coco_detections(read_json(path), path, problems, label_names)
+    elif are_chains(files):
+        return _read_entities(files, path, problems, captions, option)
+    else:
+        found = voc_detections(files, path, problems)
     return _rekeyed(found, _keys(found.id_index, captions, path, problems, option))
 
 
@@ -132,6 +141,8 @@ def _read_coco(
             if category not in labels:
                 raise InputError(f"category {category} has no name. Give label_names=FILE.")
             score = field(record, "score", (int, float)) if "score" in record else 1.0
+            if not abs(score) <= 1e30:  # it is stored in 32 bits
+                raise InputError(f"its score is {str(score)[:40]}. Give the detector's confidence.")
             found.unscored |= "score" not in record
             x, y, width, height = box
             if not record.get("iscrowd"):  # a crowd is no one object
@@ -145,14 +156,55 @@ def _read_coco(
     return found
 
 
-def _read_entities(path: Path, problems: Problems, captions: CaptionSet, option: str) -> Detections:
+def xml_files(path: Path) -> XmlFiles:
+    """Those that `path` is or holds."""
+    if holds_files(path):
+        return list(members(path, (".xml",)))
+    if path.suffix.lower() != ".xml":
+        return []
+    with reading(path) as file:
+        return [(PurePosixPath(path.name), file.read())]
+
+
+def are_chains(files: XmlFiles) -> bool:
+    """Entities' files have VOC's layout, with the number of a phrase in the place of a class."""
+    names = (
+        name
+        for _, content in files[:200]
+        for name in re.findall(rb"<object>\s*<name>([^<]*)", content.replace(b"\0", b""))
+    )
+    return {name.strip().isdigit() for name in names} == {True}
+
+
+def voc_detections(files: XmlFiles, path: Path, problems: Problems) -> Detections:
+    """By the keys of their own `id_index`, whose `id` is the XML file's name and whose
+    `file_name` is the one inside."""
+    found, objects = Detections([], unscored=True), dict[str, list[tuple[str, Box]]]()
+    for name, content in progress(files, "Boxes"):
+        with problems.at(str(path / name if path.name != str(name) else path)):
+            voc = parse_voc(content)
+            check_boxes(np.array([box for _, box in voc.objects]).reshape(-1, 4), voc.size)
+            key = found.id_index.add(voc.own_name(name), file_name=voc.picture)
+            if key in objects:
+                raise InputError("is the second XML file of its picture. Keep one.")
+            objects[key] = [(label.lower(), box) for label, box in voc.objects]
+            if voc.size:
+                found.sizes[key] = voc.size
+    found.label_names = sorted({label for own in objects.values() for label, _ in own})
+    labels = {label: number for number, label in enumerate(found.label_names)}
+    for key, own in objects.items():
+        if own:
+            found.images[key] = [Detection(box, labels[label], 1.0) for label, box in own]
+    return found
+
+
+def _read_entities(
+    files: XmlFiles, path: Path, problems: Problems, captions: CaptionSet, option: str
+) -> Detections:
     """The XML files name no class. A box takes the last word of a phrase that refers to it,
     if that word names a box of the training split."""
     named: dict[str, dict[Box, str | None]] = {}
-    sizes, files = {}, list(members(path, (".xml",)))
-    if not files:
-        raise InputError(f"{path}: holds no XML file. Give Entities' Annotations, or a COCO file.")
-    id_index = IdIndex(name.stem for name, _ in files)
+    sizes, id_index = {}, IdIndex(name.stem for name, _ in files)
     keys = _keys(id_index, captions, path, problems, option)
     for name, data in progress(files, "Boxes"):
         if (key := keys.get(id_index.add(name.stem))) is None:

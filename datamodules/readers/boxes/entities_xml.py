@@ -1,12 +1,14 @@
 """Flickr30k Entities' Annotations/<id>.xml."""
 
 from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from defusedxml import ElementTree
 
 from groundtell.data.info import Box
 from groundtell.data.regions import check_boxes
+from groundtell.datamodules.readers.boxes.voc import parse_xml
+from groundtell.datamodules.readers.containers.documents import MAX_COORDINATE
 from groundtell.errors import InputError
 
 
@@ -16,19 +18,16 @@ class Chains(NamedTuple):
 
 
 def parse_chains(data: bytes) -> Chains:
-    try:
-        root = ElementTree.fromstring(data.lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(f"not valid XML ({error}). Repair the file, or fetch it again.") from None
+    root = parse_xml(data)
 
-    def number(parent: object, tag: str) -> float:
-        text = parent.findtext(tag)  # type: ignore[attr-defined]
+    def number(parent: Element, tag: str) -> float:
+        text = parent.findtext(tag, "")
         try:
-            if np.isfinite(value := float(text)):
+            if abs(value := float(text)) <= MAX_COORDINATE:
                 return value
-        except (TypeError, ValueError):
+        except ValueError:
             pass
-        raise InputError(f"<{tag}> is {text!r}, not a number. Repair the file.")
+        raise InputError(f"<{tag}> is {text[:40]!r}, not a number of pixels. Repair the file.")
 
     size = (int(number(root, "size/width")), int(number(root, "size/height")))
     boxes: dict[str, list[Box]] = {}

@@ -16,14 +16,17 @@ from groundtell.errors import InputError
 def read_coco_captions(
     document: dict[str, Any], path: Path, problems: Problems, options: CaptionOptions = BY_CONTENT
 ) -> CaptionSet:
-    found = CaptionSet("COCO captions")
+    found, described = CaptionSet("COCO captions"), set[str]()
     for number, record in enumerate(progress(optional_list(document, "images", path), "Images"), 1):
         with problems.at(f"{path}, image {number}"):
             name = field(record, "id")
             file = record.get("file_name") or record.get("filename")
-            image = found.new_image(name, file_name=file)
-            image.size = size_of(record)
-            image.split = SPLIT_NAMES.get(str(record.get("split")).casefold())
+            size, split = size_of(record), SPLIT_NAMES.get(str(record.get("split")).casefold())
+            # Converters often repeat an entry for each caption, which pycocotools takes as one.
+            if (entry := repr((name, file, size, split))) not in described:
+                image = found.new_image(name, file_name=file)
+                image.size, image.split = size, split
+                described.add(entry)
     notes = document["annotations"]
     if not options.columns and all(map(_is_plain, notes)):  # COCO's own: twice as fast this way
         for number, note in enumerate(progress(notes, "Captions"), 1):

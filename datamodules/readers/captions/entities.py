@@ -2,13 +2,19 @@
 
 import logging
 import re
+from itertools import islice
 from pathlib import Path
 
 from groundtell.data.ids import image_key
 from groundtell.data.phrases import union
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.boxes.entities_xml import Chains, parse_chains
-from groundtell.datamodules.readers.containers.archives import members
+from groundtell.datamodules.readers.containers.archives import (
+    MAX_MEMBER_BYTES,
+    entries,
+    holds_files,
+    members,
+)
 from groundtell.datamodules.records import Caption, CaptionSet, Mention, Problems
 from groundtell.errors import InputError, examples
 from groundtell.storage.files import decode
@@ -16,6 +22,17 @@ from groundtell.storage.files import decode
 log = logging.getLogger(__name__)
 _OPENING = re.compile(r"\[/EN#(\d+)(/\S*)?")
 _NOT_VISUAL = "0"
+_FILES_TRIED = 50
+
+
+def holds_entities(path: Path) -> bool:
+    """Told by the first few text files, so that a large archive is not gone through for it."""
+    texts = entries(path, (".txt",)) if holds_files(path) else ()
+    return any(
+        (path / text.name).parent.name.lower() == "sentences"
+        or (text.size <= MAX_MEMBER_BYTES and _is_marked(text.read()))
+        for text in islice(texts, _FILES_TRIED)
+    )
 
 
 def read_entities(path: Path, problems: Problems, boxes: Path | None = None) -> CaptionSet:
@@ -24,15 +41,9 @@ def read_entities(path: Path, problems: Problems, boxes: Path | None = None) -> 
     texts = [(name, data) for name, data in files if name.suffix.lower() == ".txt"]
     # Split lists and READMEs lie beside Sentences/ in the public release.
     sentences = [file for file in texts if (path / file[0]).parent.name.lower() == "sentences"]
-    if not sentences and any(_is_marked(data) for _, data in texts):
-        sentences = [
-            (name, data) for name, data in texts if name.stem.isdigit() or _is_marked(data)
-        ]
-    if not sentences:
-        raise InputError(
-            f"{path}: holds no Flickr30k Entities sentences. Give the folder or archive with "
-            "Sentences/ and Annotations/, or a caption file."
-        )
+    sentences = sentences or [
+        (name, data) for name, data in texts if name.stem.isdigit() or _is_marked(data)
+    ]
     if boxes is None and path.is_dir() and path.name.lower() == "sentences":
         boxes = next((p for p in path.parent.iterdir() if p.name.lower() == "annotations"), None)
     annotations = {

@@ -6,7 +6,8 @@ from typing import Any
 
 from groundtell.datamodules.readers.boxes.mdetr import is_mdetr, read_mdetr_captions
 from groundtell.datamodules.readers.captions.coco import read_coco_captions
-from groundtell.datamodules.readers.captions.entities import read_entities
+from groundtell.datamodules.readers.captions.collections import read_collection_captions
+from groundtell.datamodules.readers.captions.entities import holds_entities, read_entities
 from groundtell.datamodules.readers.captions.flickr_tokens import (
     is_spaced_file,
     is_token_file,
@@ -20,21 +21,19 @@ from groundtell.datamodules.readers.captions.karpathy import read_karpathy
 from groundtell.datamodules.readers.captions.rows import (
     BY_CONTENT,
     CaptionOptions,
-    add_rows,
     caption_places,
 )
 from groundtell.datamodules.readers.captions.scan import read_scan_captions, scan_files
-from groundtell.datamodules.readers.captions.table import read_caption_table
-from groundtell.datamodules.readers.containers.archives import is_archive, visible_files
+from groundtell.datamodules.readers.captions.table import read_caption_sheets, read_caption_table
+from groundtell.datamodules.readers.containers.archives import holds_files
+from groundtell.datamodules.readers.containers.collections import is_collection
+from groundtell.datamodules.readers.containers.columns import record
 from groundtell.datamodules.readers.containers.rows import (
     JsonObject,
     is_json,
     is_json_lines,
-    is_parquet,
-    parquet_rows,
-    record,
 )
-from groundtell.datamodules.readers.splits import split_in_name
+from groundtell.datamodules.readers.containers.workbooks import is_workbook
 from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError, examples
 from groundtell.storage.files import parse_json, read_text
@@ -43,16 +42,12 @@ from groundtell.text.words import dropped_symbols, require_spaced
 log = logging.getLogger(__name__)
 
 
-def _shards(path: Path) -> list[Path]:
-    if path.is_dir():
-        return visible_files(path, (".parquet",))
-    return [path] if is_parquet(path) else []
+def is_text_file(path: Path) -> bool:
+    return not (is_collection(path) or is_workbook(path))
 
 
 def is_entities(path: Path) -> bool:
-    if not path.is_dir():
-        return is_archive(path)
-    return not (is_bundle(path) or scan_files(path, captions=True) or _shards(path))
+    return holds_files(path) and not (is_bundle(path) or scan_files(path, captions=True))
 
 
 def read_captions(
@@ -79,12 +74,14 @@ def _read(
 ) -> CaptionSet:
     if is_bundle(path):
         return read_bundle_captions(path, problems)
-    if is_entities(path):
-        return read_entities(path, problems, boxes)
     if parts := scan_files(path, captions=True):
         return read_scan_captions(parts, problems)
-    if shards := _shards(path):
-        return _read_parquet(shards, problems, options)
+    if holds_entities(path):
+        return read_entities(path, problems, boxes)
+    if is_collection(path):
+        return read_collection_captions(path, problems, options)
+    if is_workbook(path):
+        return read_caption_sheets(path, problems, options)
     text = read_text(path)
     if is_json_lines(text):
         return read_json_lines(text, path, problems, options)
@@ -95,17 +92,6 @@ def _read(
     if is_spaced_file(text):
         return read_spaced_file(text, path, problems)
     return read_caption_table(text, path, problems, options)
-
-
-def _read_parquet(shards: list[Path], problems: Problems, options: CaptionOptions) -> CaptionSet:
-    """A folder's shards bring the splits that they are named after, if those are several."""
-    found = CaptionSet("Parquet")
-    splits = [split_in_name(shard.stem) or split_in_name(shard.parent.name) for shard in shards]
-    for shard, split in zip(shards, splits, strict=True):
-        add_rows(
-            found, parquet_rows(shard), problems, options, split if len(set(splits)) > 1 else None
-        )
-    return found
 
 
 def _first_with(document: Any, name: str, key: str) -> Any:

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from groundtell.data.regions import check_boxes
-from groundtell.datamodules.readers.containers.documents import field, is_box, size_of, whole_number
+from groundtell.datamodules.readers.containers.documents import (
+    field,
+    image_size,
+    is_box,
+    size_of,
+    whole_number,
+)
 from groundtell.datamodules.records import Caption, CaptionSet, Mention, Problems
 from groundtell.errors import InputError
 from groundtell.text.words import composed
@@ -25,7 +31,7 @@ def read_gvd_annotations(document: dict[str, Any], path: Path, problems: Problem
             image = found.new_image(field(record, "image_id"))
             image.captions = captions
             if isinstance(size, list) and len(size) == 2:
-                image.size = (whole_number(size[0], "width"), whole_number(size[1], "height"))
+                image.size = image_size(*size)
             else:
                 image.size = size_of(record)
     if document.get("vocab"):

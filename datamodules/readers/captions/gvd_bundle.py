@@ -25,11 +25,12 @@ from groundtell.storage.files import read_json
 
 log = logging.getLogger(__name__)
 MIN_SCORE = 0.2  # GVD keeps the proposals above it
+_LABELS = "vg_object_vocab.txt"  # in no download, but in the repository's data/
 _AS_WRITTEN = "*cleaned_class.json"  # the captions with their rare words, and the images' sizes
 
 
 def _find(folder: Path, pattern: str) -> Path | None:
-    found = (p for p in sorted(folder.iterdir()) if Path(p.name.lower()).match(pattern))
+    found = (p for p in sorted(folder.glob("*")) if Path(p.name.lower()).match(pattern))
     return next((path for path in found if not path.name.startswith(".")), None)
 
 
@@ -49,7 +50,9 @@ def bundle_references(folder: Path) -> Path | None:
     """GVD scores captions against a file that is no part of its bundle, with other spellings."""
     if not is_bundle(folder):
         return None
-    if (path := _find(folder, "caption_*.json")) is None:
+    script_puts = folder.resolve().parent.parent / "tools/coco-caption/annotations"
+    path = _find(folder, "caption_*.json") or _find(script_puts, "caption_flickr30k.json")
+    if path is None:
         _require(folder, _AS_WRITTEN)  # or the references would keep their UNKs
         log.warning(
             "%s lacks caption_flickr30k.json, which GVD scores captions against. Without it, "
@@ -136,12 +139,12 @@ def read_bundle_features(folder: Path) -> FeatureSet:
             f"{path}: needs dets_labels and nms_num, with a row per image of the dictionary. "
             "Use files of one release."
         )
-    names = _find(folder, "vg_object_vocab.txt") or _find(folder.parent, "vg_object_vocab.txt")
+    names = _find(folder, _LABELS) or _find(folder.resolve().parent, _LABELS)
 
     def load(row: int, array: Path) -> ImageRegions:
         count = int(np.ravel(counts[row])[0])
         found = proposals[row][:count]
-        labels = found[:, 4].astype(np.int64) - 1 if names else None  # 0 is the background
+        labels = found[:, 4].astype(np.int64) - 1  # 0 is the background
         return ImageRegions(load_array(array)[:count], found[:, :4], labels, found[:, 5])
 
     def rows() -> Iterator[FeatureRow]:
@@ -151,5 +154,13 @@ def read_bundle_features(folder: Path) -> FeatureSet:
                     array.stem, f"{array} (row {row} of {path.name})", partial(load, row, array)
                 )
 
-    label_names = read_names(names) if names else []
-    return FeatureSet("GVD's bundle", list(rows()), len(images), label_names, min_score=MIN_SCORE)
+    return FeatureSet(
+        "GVD's bundle",
+        list(rows()),
+        len(images),
+        read_names(names) if names else [],
+        min_score=MIN_SCORE,
+        # Its extraction script may take a proposal's label and score over the background too.
+        background_scores=True,
+        names_file=f"{_LABELS}, which is in data/ of GVD's repository",
+    )

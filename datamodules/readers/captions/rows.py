@@ -1,4 +1,4 @@
-"""Captions out of rows, whatever holds them: a table, JSON, JSON lines or Parquet."""
+"""Captions out of rows, whatever holds them: a table, JSON, Parquet or a folder."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,8 +10,12 @@ from typing import Any, Literal, NamedTuple
 
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.boxes.columns import has_boxes
-from groundtell.datamodules.readers.containers.columns import Record, image_names, is_blank
-from groundtell.datamodules.readers.containers.rows import list_cell, record
+from groundtell.datamodules.readers.captions.public_rows import (
+    as_caption_row,
+    without_object_number,
+)
+from groundtell.datamodules.readers.containers.columns import Record, image_names, is_blank, record
+from groundtell.datamodules.readers.containers.rows import list_cell
 from groundtell.datamodules.readers.containers.tables import SPLIT_COLUMNS, column_name
 from groundtell.datamodules.readers.splits import split_name
 from groundtell.datamodules.records import Caption, CaptionedImage, CaptionSet, Problems
@@ -22,7 +26,7 @@ from groundtell.text.words import is_unspaced
 CAPTION_COLUMNS = (
     "caption", "captions", "comment", "sentence", "sentences", "text", "raw", "description",
     "captionstr", "referencestrs", "sentencesraw", "captiontext", "descriptions", "texts",
-    "reference", "references", "tokens", "captiontokens",
+    "reference", "references", "tokens", "captiontokens", "txt",
 )  # fmt: skip
 NUMBERED_COLUMNS = tuple(
     f"{name}{number}" for name in CAPTION_COLUMNS for number in ("00", "01", *range(10))
@@ -42,7 +46,9 @@ class CaptionSettings(Section):
     """Of every task that reads a caption file."""
 
     caption_columns: list[str] | str | None = None
+    """The columns or keys that hold captions, if their names do not show it."""
     caption_lists: Literal["auto", "captions", "tokens"] = "auto"
+    """Whether a list of texts is an image's captions, or one caption's tokens."""
 
 
 @dataclass(frozen=True)
@@ -126,9 +132,16 @@ def add_rows(
             found.notes[note + "add caption_lists=captions."] = None
         return joined
 
+    named, stated = set[str | None](), False
     for row in progress(chain(sample, rows), "Captions"):
+        named.add(row.split)
+        stated = stated or row.get(*SPLIT_COLUMNS) is not None
         with problems.at(row.place):
-            _add_row(found, row, problems, options, tokens, split)
+            _add_row(found, row, problems, options, tokens, row.split or split)
+    # One name, such as the train that the Hub gives to any undivided data, is no division.
+    if any(named) and not stated and (len(named) == 1 or named == {None, "train"}):
+        for image in found.images.values():
+            image.split = None
     return found
 
 
@@ -140,6 +153,10 @@ def _add_row(
     tokens: Callable[[list[str]], bool],
     split: str | None,
 ) -> None:
+    if "refid" in row.columns:
+        row = without_object_number(row)
+    if not (options.columns or caption_places(row.columns, options)):
+        row = as_caption_row(row, found.notes)
     layout, (name, kind, others) = _layout(row.columns, options.columns), image_names(row)
     if any(column in row.columns for column in SPLIT_COLUMNS):
         given = next(row.values[row.columns.index(c)] for c in SPLIT_COLUMNS if c in row.columns)
@@ -229,7 +246,7 @@ def _holds_tokens(rows: list[Record], options: CaptionOptions) -> bool:
         for at in _layout(row.columns, options.columns).captions:
             try:
                 value = _inner(row.values[at])
-            except InputError:  # its row reports it
+            except (InputError, RecursionError):  # its row reports it
                 continue
             if (
                 isinstance(value, list)

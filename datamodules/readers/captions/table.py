@@ -1,6 +1,7 @@
-"""Captions in CSV or TSV, with or without a header."""
+"""Captions in CSV, TSV or a workbook, with or without a header."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from groundtell.datamodules.readers.captions.rows import (
@@ -19,7 +20,10 @@ from groundtell.datamodules.readers.containers.tables import (
     find_header,
     is_comment,
     read_table,
+    table_of,
 )
+from groundtell.datamodules.readers.containers.workbooks import Sheet, read_sheets
+from groundtell.datamodules.readers.splits import split_in_name
 from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError
 
@@ -32,17 +36,43 @@ def read_caption_table(
     )
 
 
+def read_caption_sheets(path: Path, problems: Problems, options: CaptionOptions) -> CaptionSet:
+    """Sheets that are named after several splits bring those."""
+
+    def rows(sheet: Sheet) -> Iterator[Record]:
+        table, split = sheet.table, split_in_name(sheet.name)
+        if table.header is None:
+            _require_no_header(table_of(table.rows[:1], IMAGE_COLUMNS), sheet.place)
+        return (r._replace(split=split) for r in _records(table, sheet.place, problems, options))
+
+    sheets = read_sheets(path, IMAGE_COLUMNS, _wanted(options))
+    return add_rows(CaptionSet("a workbook"), chain(*map(rows, sheets)), problems, options)
+
+
 def caption_records(
     text: str, path: Path, problems: Problems, options: CaptionOptions
 ) -> Iterator[Record]:
-    wanted = tuple(map(column_name, options.columns)) or CAPTION_COLUMNS + NUMBERED_COLUMNS
-    table = read_table(text, path, IMAGE_COLUMNS, wanted)
-    other = find_header(text.lstrip().partition("\n")[0], IMAGE_COLUMNS)
-    if table.header is None and other and len(other.written) > 1:
+    table = read_table(text, path, IMAGE_COLUMNS, _wanted(options))
+    if table.header is None:
+        _require_no_header(find_header(text.lstrip().partition("\n")[0], IMAGE_COLUMNS), path)
+    yield from _records(table, path, problems, options)
+
+
+def _wanted(options: CaptionOptions) -> tuple[str, ...]:
+    return tuple(map(column_name, options.columns)) or CAPTION_COLUMNS + NUMBERED_COLUMNS
+
+
+def _require_no_header(first_row: Table | None, path: object) -> None:
+    if first_row and len(first_row.written) > 1:
         raise InputError(
-            f"{path}: none of its columns ({', '.join(other.written)}) is known to hold captions. "
-            "Name it caption, or add caption_columns=[NAME]."
+            f"{path}: none of its columns ({', '.join(first_row.written)}) is known to hold "
+            "captions. Name it caption, or add caption_columns=[NAME]."
         )
+
+
+def _records(
+    table: Table, path: object, problems: Problems, options: CaptionOptions
+) -> Iterator[Record]:
     header = _header(table, path)
     columns, captions = tuple(header), caption_places(header, options) or [1]
     for line, cells in table.rows:
@@ -54,12 +84,12 @@ def caption_records(
             last = captions[0] if len(captions) == 1 else -1
             cells = _fitted(cells, header, last, table.delimiter)
         except InputError as error:
-            problems.report(f"{path}, line {line}", str(error))
+            problems.report(f"{path}, {table.unit} {line}", str(error))
         else:
-            yield Record(f"{path}, line {line}", columns, cells, table.written)
+            yield Record(f"{path}, {table.unit} {line}", columns, cells, table.written)
 
 
-def _header(table: Table, path: Path) -> list[str]:
+def _header(table: Table, path: object) -> list[str]:
     if table.header is not None:
         header = list(table.header)
         while not header[-1]:

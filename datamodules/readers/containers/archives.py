@@ -1,17 +1,29 @@
 """The files in a folder, a zip or a tar, read without unpacking."""
 
-import lzma
+import io
 import tarfile
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
 
+from groundtell.datamodules.packed_files import PackedFile, PictureFile, unpacking
+from groundtell.datamodules.readers.containers.workbooks import is_workbook
 from groundtell.errors import InputError
 from groundtell.storage.files import reading
 
 MAX_MEMBER_BYTES = 16 * 2**20
-_COMPRESSED = (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2")
+_ZIP = b"PK\x03\x04"
+_COMPRESSED = (_ZIP, b"\xfd7zXZ", b"BZh9")
+
+
+class Entry(NamedTuple):
+    name: PurePosixPath
+    size: int
+    file: PictureFile  # to read it later
+    read: Callable[[], bytes]  # to read it now, before the next entry
 
 
 def is_archive(path: Path) -> bool:
@@ -20,7 +32,11 @@ def is_archive(path: Path) -> bool:
         return False
     with reading(path) as file:
         head = file.read(262)
-    return head.startswith(_COMPRESSED) or head[257:] == b"ustar"
+    return (head.startswith(_COMPRESSED) or head[257:] == b"ustar") and not is_workbook(path)
+
+
+def holds_files(path: Path) -> bool:
+    return path.is_dir() or is_archive(path)
 
 
 def is_hidden(name: PurePosixPath | Path) -> bool:
@@ -39,43 +55,60 @@ def visible_files(folder: Path, suffixes: tuple[str, ...] = ("",)) -> list[Path]
     )
 
 
-def members(path: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[PurePosixPath, bytes]]:
-    """The name and bytes of each small file that ends in one of `suffixes`."""
-
-    def wanted(name: str, size: int) -> bool:
-        if not name.lower().endswith(suffixes) or is_hidden(PurePosixPath(name)):
-            return False
-        if size > MAX_MEMBER_BYTES:
-            raise InputError(f"{path}/{name}: too large for one image's file. Move it elsewhere.")
-        return True
-
-    try:
+def entries(path: Path, suffixes: tuple[str, ...]) -> Iterator[Entry]:
+    """The files of a folder or an archive that end in one of `suffixes`, in their stored order."""
+    with unpacking(path):
         if path.is_dir():
             for file in visible_files(path, suffixes):
-                if wanted(name := file.relative_to(path).as_posix(), file.stat().st_size):
-                    yield PurePosixPath(name), file.read_bytes()
-        elif zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                for entry in archive.infolist():
-                    if wanted(name := entry.filename.replace("\\", "/"), entry.file_size):
-                        yield PurePosixPath(name), archive.read(entry)
-        else:
-            with tarfile.open(path) as tar:
-                for member in tar:
-                    if member.isfile() and wanted(member.name, member.size):
-                        content = tar.extractfile(member)
-                        assert content is not None
-                        yield PurePosixPath(member.name), content.read()
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        lzma.LZMAError,
-        zlib.error,
-    ) as error:
-        reason = str(error).splitlines()[0].rstrip(":")
-        raise InputError(
-            f"{path}: cannot be read ({reason}). Fetch it again, or unpack it."
-        ) from None
+                name = PurePosixPath(file.relative_to(path).as_posix())
+                yield Entry(name, file.stat().st_size, file, partial(_read, file, file.read_bytes))
+            return
+        with path.open("rb") as start:  # a tar that ends in a zip would pass `is_zipfile`
+            is_zip = start.read(len(_ZIP)) == _ZIP
+        for entry in _zip_entries(path) if is_zip else _tar_entries(path):
+            if entry.name.name.lower().endswith(suffixes) and not is_hidden(entry.name):
+                yield entry._replace(read=partial(_read, path, entry.read))
+
+
+def _read(path: Path, read: Callable[[], bytes]) -> bytes:
+    with unpacking(path):
+        return read()
+
+
+def _zip_entries(path: Path) -> Iterator[Entry]:
+    with zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            if not info.is_dir():
+                name = PurePosixPath(info.filename.replace("\\", "/"))
+                file = PackedFile(path, "zip", info.filename)
+                yield Entry(name, info.file_size, file, partial(archive.read, info))
+
+
+def _tar_entries(path: Path) -> Iterator[Entry]:
+    def read(member: tarfile.TarInfo) -> bytes:
+        content = tar.extractfile(member)
+        assert content is not None
+        return content.read()
+
+    with tarfile.open(path) as tar:
+        stream = tar.fileobj
+        assert stream is not None
+        kind: Literal["tar", "compressed tar"]
+        kind = "tar" if isinstance(stream, io.BufferedReader) else "compressed tar"
+        for member in tar:
+            if member.isfile():
+                file = PackedFile(path, kind, member.name, member.offset)
+                yield Entry(PurePosixPath(member.name), member.size, file, partial(read, member))
+        # tarfile takes a missing or damaged header for the end, which is a block of zeros.
+        if stream.tell() - tar.offset < tarfile.BLOCKSIZE:
+            raise tarfile.ReadError("it is cut short")
+        if any(rest.strip(b"\0") for rest in iter(partial(stream.read, 2**20), b"")):
+            raise tarfile.ReadError("it is damaged, or is several archives joined")
+
+
+def members(path: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """The name and bytes of each small file that ends in one of `suffixes`."""
+    for entry in entries(path, suffixes):
+        if entry.size > MAX_MEMBER_BYTES:
+            raise InputError(f"{entry.file}: too large for one image's file. Move it elsewhere.")
+        yield entry.name, entry.read()

@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from groundtell.data.ids import is_picture_name
-from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS
+from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS, column_name
 
 _KINDS = {"imageid": "id", "photoid": "id", "id": "id", "imgid": "imgid", "cocoid": "cocoid"}
 _FOLDER_COLUMNS = ("filepath", "folder", "directory", "dir")
+NAMING_COLUMNS = frozenset([*IMAGE_COLUMNS, *_FOLDER_COLUMNS])
 
 
 class Record(NamedTuple):
@@ -18,6 +19,7 @@ class Record(NamedTuple):
     columns: tuple[str, ...]  # as `column_name` spells them
     values: Sequence[Any]
     written: tuple[str, ...] = ()  # the columns as the file spells them
+    split: str | None = None  # the one that its file, folder or sheet is named after
 
     def get(self, *names: str) -> Any:
         """The value under the earliest of `names` that has one."""
@@ -25,6 +27,31 @@ class Record(NamedTuple):
             if not is_blank(value := self.values[at]):
                 return value
         return None
+
+
+@lru_cache(maxsize=1024)
+def _columns(keys: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(column_name, keys))
+
+
+def record(place: str, row: Any) -> Record:
+    """A row that is no object has no columns, and itself as its one value."""
+    if not isinstance(row, dict):
+        return Record(place, (), [row])
+    return Record(place, _columns(keys := tuple(row)), list(row.values()), keys)
+
+
+def renamed(row: Record, file: str | None, keep_ids: bool = True) -> Record:
+    """The row of the picture `file`, whatever it calls that. Its ids stay as further names."""
+    columns = ("image", *_without_names(row.columns, keep_ids))
+    written = row.written and ("image", *row.written)
+    return Record(row.place, columns, [file, *row.values], written, row.split)
+
+
+@lru_cache(maxsize=1024)
+def _without_names(columns: tuple[str, ...], keep_ids: bool) -> list[str]:
+    kept = _KINDS if keep_ids else {}
+    return [kept.get(c, "") if c in NAMING_COLUMNS and c != "name" else c for c in columns]
 
 
 class ImageNames(NamedTuple):

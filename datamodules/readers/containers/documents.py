@@ -1,11 +1,13 @@
 """Looks into parsed JSON with a message, and not a KeyError, for what is missing."""
 
-import math
 from typing import Any
 
 from groundtell.data.ids import is_picture_name
 from groundtell.datamodules.readers.containers.columns import ImageNames
 from groundtell.errors import InputError
+
+# Anything larger is no number of pixels, and would not fit the corpus's 32 bits for long.
+MAX_COORDINATE = 10**9
 
 
 def field(record: Any, key: str, kind: type | tuple[type, ...] = object) -> Any:
@@ -24,23 +26,33 @@ def optional_list(document: dict[str, Any], key: str, path: object) -> list[Any]
 
 def whole_number(value: Any, name: str) -> int:
     try:
-        if float(value) == int(float(value)):
+        if float(value) == int(float(value)) and abs(float(value)) < 2**63:
             return int(float(value))
     except (TypeError, ValueError, OverflowError):
         pass
-    raise InputError(f"its {name} is {str(value)[:40]!r}, not a whole number. Correct it.")
+    raise InputError(
+        f"its {name} is {str(value)[:40]!r}, not a whole number of up to 18 digits. Correct it."
+    )
+
+
+def image_size(width: Any, height: Any) -> tuple[int, int] | None:
+    """None for 0, which labelling tools write for an unknown size."""
+    size = whole_number(width, "image's width"), whole_number(height, "image's height")
+    if max(size) > MAX_COORDINATE:
+        raise InputError(f"its image is {size[0]}×{size[1]}. Give the size in pixels.")
+    return size if min(size) > 0 else None
 
 
 def size_of(record: dict[str, Any]) -> tuple[int, int] | None:
     if not (record.get("width") and record.get("height")):
         return None
-    return whole_number(record["width"], "width"), whole_number(record["height"], "height")
+    return image_size(record["width"], record["height"])
 
 
 def is_box(value: Any) -> bool:
-    """Four finite numbers."""
+    """Four numbers that can be pixels."""
     numbers = isinstance(value, list) and all(type(v) in (int, float) for v in value)
-    return numbers and len(value) == 4 and all(abs(v) < math.inf for v in value)
+    return numbers and len(value) == 4 and all(abs(v) <= MAX_COORDINATE for v in value)
 
 
 def karpathy_names(record: Any) -> ImageNames:

@@ -1,15 +1,15 @@
-"""Rows out of JSON, JSON lines, Parquet and text tables."""
+"""Rows out of JSON, JSON lines, Parquet, workbooks and text tables."""
 
 import ast
 import json
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from groundtell.datamodules.readers.containers.columns import Record
+from groundtell.datamodules.readers.containers.columns import Record, record
+from groundtell.datamodules.readers.containers.parquet import is_parquet, shard_rows
 from groundtell.datamodules.readers.containers.tables import (
     IMAGE_COLUMNS,
     Table,
@@ -17,11 +17,13 @@ from groundtell.datamodules.readers.containers.tables import (
     is_comment,
     read_table,
 )
+from groundtell.datamodules.readers.containers.workbooks import is_workbook, read_sheets
 from groundtell.datamodules.records import Problems
-from groundtell.errors import InputError
-from groundtell.storage.files import json_start, parse_json, read_text, reading
+from groundtell.errors import InputError, examples
+from groundtell.storage.files import json_start, parse_json, read_text
 
 _WRAPPERS = ("data", "annotations", "rows", "records", "items", "results", "predictions")
+_MOST_WRAPPERS = 8
 _LIST_PART = re.compile(r"""\s*(?:,|(\[|\]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'))""", re.DOTALL)
 
 
@@ -37,18 +39,6 @@ def pairs_of(document: Mapping[str, Any]) -> Collection[tuple[str, Any]]:
     return getattr(document, "pairs", None) or document.items()
 
 
-@lru_cache(maxsize=1024)
-def _columns(keys: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(column_name, keys))
-
-
-def record(place: str, row: Any) -> Record:
-    """A row that is no object has no columns, and itself as its one value."""
-    if not isinstance(row, dict):
-        return Record(place, (), [row])
-    return Record(place, _columns(keys := tuple(row)), list(row.values()), keys)
-
-
 def is_json(text: str) -> bool:
     return json_start(text) is not None
 
@@ -62,8 +52,11 @@ def json_lines(text: str, path: Path, problems: Problems) -> Iterator[Record]:
         if line.strip():
             try:
                 row = parse_json(line, path)
-            except InputError:
-                problems.report(f"{path}, line {number}", "not valid JSON. Repair the line.")
+            except InputError as error:
+                problem = str(error).removeprefix(str(path)).partition(": ")[2]
+                is_syntax = problem.startswith("not valid")
+                problem = "not valid JSON. Repair the line." if is_syntax else problem
+                problems.report(f"{path}, line {number}", problem)
             else:
                 yield record(f"{path}, line {number}", row)
 
@@ -72,9 +65,9 @@ def listed(rows: list[Any], path: object, entry: str = "entry") -> Iterator[Reco
     return (record(f"{path}, {entry} {number}", row) for number, row in enumerate(rows, 1))
 
 
-def unwrapped(document: Any) -> Any:
+def unwrapped(document: Any, depth: int = 0) -> Any:
     """The rows under `data` or the like, or those of a table as pandas saves it."""
-    if not isinstance(document, dict):
+    if not isinstance(document, dict) or depth > _MOST_WRAPPERS:
         return document
     columns, rows = document.get("columns"), document.get("data")
     if isinstance(columns, list) and isinstance(rows, list):
@@ -84,7 +77,7 @@ def unwrapped(document: Any) -> Any:
         ]
     for key, value in document.items():
         if column_name(key) in _WRAPPERS and isinstance(value, list | dict):
-            return unwrapped(value)
+            return unwrapped(value, depth + 1)
     shapes = {(type(v), len(v)) if isinstance(v, list | dict) else None for v in document.values()}
     if len(shapes) == 1 and None not in shapes and has_image_column(document):
         first = next(iter(document.values()))
@@ -98,51 +91,33 @@ def has_image_column(row: Mapping[str, Any]) -> bool:
     return len(row) < 1000 and any(column_name(key) in IMAGE_COLUMNS for key in row)
 
 
-def is_parquet(path: Path) -> bool:
-    if not path.is_file():  # a pipe can be read only once
-        return False
-    with reading(path) as file:
-        return file.read(4) == b"PAR1"
-
-
-def parquet_rows(path: Path) -> Iterator[Record]:
-    import pyarrow  # slow to import, and seldom needed
-    import pyarrow.parquet
-
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            # Pictures may lie in the file, and are most of it.
-            leaves = (file.schema.column(at) for at in range(len(file.schema)))
-            wanted = [leaf.path for leaf in leaves if not leaf.path.endswith(".bytes")]
-            rows = (
-                row
-                for batch in file.iter_batches(4096, columns=wanted)
-                for row in batch.to_pylist()
-            )
-            for number, row in enumerate(rows, 1):
-                yield record(f"{path}, row {number}", row)
-    except (pyarrow.ArrowException, OSError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{path}: cannot be read as Parquet ({reason}). Fetch it again.") from None
-
-
-def table_rows(table: Table, path: Path) -> Iterator[Record]:
+def table_rows(table: Table, path: object) -> Iterator[Record]:
     """Of a table with a header. A short row's last cells are empty."""
     columns = tuple(table.header or ())
     for line, cells in table.rows:
         if not is_comment(cells, columns):
             values = cells + [""] * (len(columns) - len(cells))
-            yield Record(f"{path}, line {line}", columns, values, table.written)
+            yield Record(f"{path}, {table.unit} {line}", columns, values, table.written)
 
 
 def read_rows(path: Path, problems: Problems, *wanted: Collection[str]) -> Any:
     """The rows of any container, as a list of `Record`, or else the JSON object that it holds.
 
-    A text table's header has one of the names in each of `wanted`. Without it the result is None.
+    A table's header has one of the names in each of `wanted`. Without it, a text table gives None.
     """
     if is_parquet(path):
-        return list(parquet_rows(path))
-    text = read_text(path)
+        return [row for _, row in shard_rows([path])]
+    if is_workbook(path):
+        sheets = read_sheets(path, *wanted)
+        if sheets[0].table.header is None:
+            columns = " and ".join(f"one of {examples(names)}" for names in wanted)
+            raise InputError(f"{path}: no sheet has a header row with {columns}. Add one.")
+        return [row for sheet in sheets for row in table_rows(sheet.table, sheet.place)]
+    return rows_in_text(read_text(path), path, problems, *wanted)
+
+
+def rows_in_text(text: str, path: Path, problems: Problems, *wanted: Collection[str]) -> Any:
+    """As `read_rows`."""
     if is_json_lines(text):
         return list(json_lines(text, path, problems))
     if is_json(text):

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _TITLE_ROWS = 10  # how far down a header may stand
 IMAGE_COLUMNS = (
     "imageid", "image", "imagename", "filename", "file", "imagefile", "imagepath", "filepath",
     "path", "img", "imgid", "photo", "photoid", "picture", "id", "name", "cocoid", "imgpath",
-    "imgname", "imagefilename", "imageurl", "url",
+    "imgname", "imagefilename", "imageurl", "url", "key",
 )  # fmt: skip
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "setname")
 
@@ -33,6 +33,7 @@ class Table(NamedTuple):
     header: list[str] | None  # as `column_name` spells them
     rows: list[Row]
     written: tuple[str, ...] = ()  # the header as the file spells it
+    unit: str = "line"  # what a message calls a row
 
 
 def column_name(text: str) -> str:
@@ -65,25 +66,41 @@ def _head(text: str) -> list[str]:
 def find_header(text: str, *wanted: Collection[str]) -> Table | None:
     """The first row that has one of the names in each of `wanted`, as a table without rows."""
     for line, delimiter in product(_head(text)[:_TITLE_ROWS], DELIMITERS):
-        written = tuple(cell.strip().strip('"') for cell in line.split(delimiter))
-        header = [column_name(cell) for cell in written]
-        if all(find_column(header, names) is not None for names in wanted):
-            return Table(delimiter, header, [], written)
+        if table := _as_header(line.split(delimiter), delimiter, wanted):
+            return table
     return None
+
+
+def _as_header(cells: list[str], delimiter: str, wanted: Iterable[Collection[str]]) -> Table | None:
+    written = tuple(cell.strip().strip('"') for cell in cells)
+    header = [column_name(cell) for cell in written]
+    fits = all(find_column(header, names) is not None for names in wanted)
+    return Table(delimiter, header, [], written) if fits else None
+
+
+def _under_header(table: Table, rows: list[Row]) -> Table:
+    header = table.header or []
+    is_header = [
+        len(row.cells) >= len(header)
+        and all(column_name(c) == name for c, name in zip(row.cells, header, strict=False))
+        for row in rows
+    ]
+    start = is_header.index(True) if True in is_header else 0
+    body = zip(rows[start:], is_header[start:], strict=True)
+    return table._replace(rows=[row for row, skip in body if not skip])
+
+
+def table_of(rows: list[Row], *wanted: Collection[str]) -> Table:
+    """As `read_table`, for rows that are in cells already."""
+    tables = (_as_header(row.cells, "\t", wanted) for row in rows[:_TITLE_ROWS])
+    table = next(filter(None, tables), None)
+    return _under_header(table, rows) if table else Table("\t", None, rows)
 
 
 def read_table(text: str, path: Path, *wanted: Collection[str]) -> Table:
     """Rows above the header, blank rows and repeats of the header are left out."""
     if table := find_header(text, *wanted):
-        header, rows = table.header or [], _rows(text, path, table.delimiter)
-        is_header = [
-            len(row.cells) >= len(header)
-            and all(column_name(c) == name for c, name in zip(row.cells, header, strict=False))
-            for row in rows
-        ]
-        start = is_header.index(True) if True in is_header else 0
-        body = zip(rows[start:], is_header[start:], strict=True)
-        return table._replace(rows=[row for row, skip in body if not skip])
+        return _under_header(table, _rows(text, path, table.delimiter))
     head = _head(text)
     # An id comes first and holds no separator, so the first one in a line is the table's.
     firsts = Counter(found[0] for line in head if (found := re.search(f"[{DELIMITERS}]", line)))
