@@ -9,15 +9,11 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from groundtell.errors import InputError
+from groundtell.metrics.score import percent as percent
 
 
 def as_tensors(scores: Mapping[str, float]) -> dict[str, Tensor]:
     return {name: torch.tensor(value, dtype=torch.float64) for name, value in scores.items()}
-
-
-def percent(scores: Mapping[str, Tensor] | Mapping[str, float]) -> dict[str, float]:
-    """Times 100, as the papers print them."""
-    return {name: 100 * float(value) for name, value in scores.items()}
 
 
 class PerImageMetric(Metric):

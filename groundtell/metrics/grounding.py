@@ -1,29 +1,17 @@
 """The grounding scores as torchmetrics Metrics, for entries in the official submission format."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import numpy as np
 from torch import Tensor
 
-from groundtell.data.boxes import hits
 from groundtell.data.info import Reference
-from groundtell.errors import InputError
 from groundtell.metrics.base import PerImageMetric, as_tensors
-from groundtell.metrics.boxes.annotated import AnnotatedWords
-from groundtell.metrics.boxes.scorer import NAMED, GroundingScorer, TrialArray
+from groundtell.metrics.boxes.entries import Entry as Entry
+from groundtell.metrics.boxes.entries import EntryScores, Submission
 from groundtell.metrics.boxes.trials import Trial
 from groundtell.text.lemmas import lemma
-
-_NO_BOX = [np.nan] * 4  # hits nothing
-
-
-class Entry(TypedDict):
-    """The grounded words of one sentence, in the official submission format."""
-
-    clss: list[str]
-    idx_in_sent: list[int]
-    bbox: list[list[float]]
 
 
 class _GroundingMetric(PerImageMetric):
@@ -46,23 +34,13 @@ class _GroundingMetric(PerImageMetric):
     def update(self, ids: Sequence[int | str], entries: Sequence[Sequence[Entry]]) -> None:
         self.keep(ids, entries)
 
-    def _submitted(self) -> dict[str, list[Entry]]:
-        """In the references' order."""
-        records = self.records()
-        return {image: records[image] for image in self.references if image in records}
+    def compute(self) -> dict[str, Tensor]:
+        found = self.score(Submission(self.references, self.records(), self.submitted_only))
+        self.per_class, self.trials = found.per_class, found.trials
+        return as_tensors(found.overall)
 
-    def _scorer(self, words: AnnotatedWords, submitted: Iterable[str]) -> GroundingScorer:
-        answered = np.zeros(len(words.ids), bool)
-        answered[[words.places[image] for image in submitted]] = True
-        scored = answered if self.submitted_only else np.ones_like(answered)
-        return GroundingScorer(words, scored, ~answered)
-
-    def _keep_trials(self, scorer: GroundingScorer, trials: Mapping[str, TrialArray]) -> None:
-        images, classes = scorer.images, scorer.words.classes
-        self.trials = {
-            name: [(images[image], classes[kind], bool(hit)) for image, kind, hit in own.T.tolist()]
-            for name, own in trials.items()
-        }
+    @abstractmethod
+    def score(self, submission: Submission) -> EntryScores: ...
 
 
 class BoxAccuracy(_GroundingMetric):
@@ -71,32 +49,8 @@ class BoxAccuracy(_GroundingMetric):
     An image's entries follow its reference captions, one each.
     """
 
-    def compute(self) -> dict[str, Tensor]:
-        words, submitted = AnnotatedWords(self.references, []), self._submitted()
-        boxes = np.full_like(words.box, np.nan)
-        for image, entries in submitted.items():
-            if len(entries) != len(captions := self.references[image]):
-                raise InputError(
-                    f"Image {image} has {len(entries)} entries for {len(captions)} reference "
-                    "captions. Give one entry per caption, in the references' order."
-                )
-            answers = [
-                _box_at(entry, word.position)
-                for entry, caption in zip(entries, captions, strict=True)
-                for word in caption.annotations
-            ]
-            boxes[words.rows_of(image)] = np.reshape(answers, (-1, 4))
-        if not len((scorer := self._scorer(words, submitted)).rows):
-            return {}
-        trials = scorer.given_trials(hits(boxes, words.box))
-        score, self.per_class["box_acc"] = scorer.box_accuracy(trials)
-        self._keep_trials(scorer, {"box_acc": trials})
-        return as_tensors({"box_acc": score})
-
-
-def _box_at(entry: Entry, position: int) -> list[float]:
-    positions = entry["idx_in_sent"]
-    return entry["bbox"][positions.index(position)] if position in positions else _NO_BOX
+    def score(self, submission: Submission) -> EntryScores:
+        return submission.box_accuracy()
 
 
 class GroundingF1(_GroundingMetric):
@@ -113,23 +67,5 @@ class GroundingF1(_GroundingMetric):
         super().__init__(references, **options)
         self.lemmatize = lemmatize
 
-    def compute(self) -> dict[str, Tensor]:
-        submitted = self._submitted()
-        for image, entries in submitted.items():
-            if len(entries) != 1:
-                raise InputError(
-                    f"Image {image} has {len(entries)} entries. Give one: the generated sentence."
-                )
-        said = sorted({name for (entry,) in submitted.values() for name in entry["clss"]})
-        words = AnnotatedWords(self.references, said, self.lemmatize)
-        if not (scorer := self._scorer(words, submitted)).classes:
-            return {}
-        named = [
-            (words.places[image], place, words.kinds[name], box)
-            for image, (entry,) in submitted.items()
-            for place, (name, box) in enumerate(zip(entry["clss"], entry["bbox"], strict=True))
-        ]
-        trials = scorer.generated_trials(np.array(named, NAMED))
-        scores, self.per_class = scorer.f1(trials)
-        self._keep_trials(scorer, trials)
-        return as_tensors(scores)
+    def score(self, submission: Submission) -> EntryScores:
+        return submission.f1(self.lemmatize)

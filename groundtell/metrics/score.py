@@ -1,9 +1,9 @@
 """A score's description, which checkpoint selection, tables, the bootstrap and W&B read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, SupportsFloat
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -31,6 +31,11 @@ class Score:
     headline: int = 0  # its place, from 1, in a run's closing summary
     listed: bool = True  # whether a run's page lists it
     note: str = ""
+
+
+def percent(scores: Mapping[str, SupportsFloat]) -> dict[str, float]:
+    """Times 100, as the papers print them."""
+    return {name: 100 * float(value) for name, value in scores.items()}
 
 
 def find(name: str, described: Iterable[Score]) -> Score | None:

@@ -27,12 +27,7 @@ _UNNAMED_SPLIT = "test"  # in the names of files, where the references have no s
 def run(settings: Settings) -> None:
     folder = Path(settings.out).expanduser()
     with claim(folder, "score", WRITES, replaces=True) as output:
-        predictions, references = read_inputs(settings)
-        checks.require_fitting_keys(predictions, settings)
-        checks.require_pixels(predictions, settings)
-        scope = scope_of(predictions, references, settings)
-        checks.require_generated_captions(predictions, references, scope.keys, settings)
-        checks.require_the_pictures_sizes(predictions, references, scope.keys, settings)
+        predictions, references, scope = _checked_inputs(settings)
         unpaired = coverage(predictions, references, scope, settings.partial)
         scored = _scored(predictions, references, scope, settings)
 
@@ -47,6 +42,21 @@ def run(settings: Settings) -> None:
         write_json(folder / "metrics.json", scored.scores, indent=2)
     print(score_table(scored.scores, scored.described), *type_table(scored.scores), sep="\n\n")
     print(f"\nScored against {about.data}.\nSaved: {folder / 'metrics.json'}")
+
+
+def scored_file(settings: Settings) -> Scored:
+    """The scores alone, for a task that writes them itself."""
+    return _scored(*_checked_inputs(settings), settings)
+
+
+def _checked_inputs(settings: Settings) -> tuple[Predictions, References, Scope]:
+    predictions, references = read_inputs(settings)
+    checks.require_fitting_keys(predictions, settings)
+    checks.require_pixels(predictions, settings)
+    scope = scope_of(predictions, references, settings)
+    checks.require_generated_captions(predictions, references, scope.keys, settings)
+    checks.require_the_pictures_sizes(predictions, references, scope.keys, settings)
+    return predictions, references, scope
 
 
 def _scored(

@@ -10,9 +10,9 @@ from groundtell.datamodules.readers.boxes.instances import read_instance_classes
 from groundtell.datamodules.readers.captions.references import References
 from groundtell.datamodules.readers.predictions.formats import Predictions
 from groundtell.errors import InputError, examples
-from groundtell.metrics.base import percent
-from groundtell.metrics.captions import ReferenceSet
 from groundtell.metrics.chair import Chair
+from groundtell.metrics.score import percent
+from groundtell.metrics.text.references import ReferenceSet
 from groundtell.metrics.text.suite import CaptionSuite
 from groundtell.provenance.conditions import chair_conditions
 from groundtell.storage.files import existing
@@ -33,9 +33,11 @@ def score_captions(
         raise InputError(f"scorer={settings.scorer} gave no scores: {reason}")
     for line in results.missing:
         log.warning(line)
-    if len(captions) == 1:  # CIDEr would be 0, whatever the caption
+    if len(captions) == 1:
+        log.warning("CIDEr is meaningless for a single image: it would be 0, whatever the caption.")
         del results.overall["cider"], results.per_image["cider"]
     scored.scores = percent(results.overall) | scored.scores
+    scored.captions = {key: predictions.captions[key] for key in scored.keys}
     scored.per_image = results.per_image
     scored.bleu_counts = dict(zip(captions, texts.bleu_counts([*captions.values()]), strict=True))
 

@@ -1,12 +1,13 @@
 """The folder of task=score, which a report reads as it does a run's."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from groundtell.data.info import SPLITS
-from groundtell.metrics.base import percent
 from groundtell.metrics.boxes.misses import judged_file, write_judged
 from groundtell.metrics.boxes.trials import write_trials
-from groundtell.metrics.score import write_descriptions
+from groundtell.metrics.score import percent, write_descriptions
+from groundtell.reports.sentences import CaptionedImage, sentences_file, write_sentences
 from groundtell.storage.files import write_json
 from groundtell.tasks.score.results import Scored
 
@@ -16,7 +17,7 @@ WRITES = [
     *("per_image.json", "per_class.json", "invented.json"),
     *("details/about.json", "details/scores.json"),
     *(f"details/{name.format(split)}" for name in _DETAILS for split in SPLITS),
-    *(judged_file(Path(), split).as_posix() for split in SPLITS),
+    *(file(Path(), split).as_posix() for file in (judged_file, sentences_file) for split in SPLITS),
 ]
 
 
@@ -36,4 +37,13 @@ def write_details(folder: Path, split: str, scored: Scored) -> None:
         scored.ratios.write(folder, split)
     if scored.judged:
         write_judged(judged_file(folder, split), scored.judged)
+    if scored.captions:
+        write_sentences(sentences_file(folder, split), _captioned(scored))
     write_descriptions(folder, scored.described)
+
+
+def _captioned(scored: Scored) -> Iterator[CaptionedImage]:
+    references = scored.references
+    for key, caption in scored.captions.items():
+        size, boxed = references.sizes.get(key), scored.boxed.get(key, [])
+        yield CaptionedImage(references.ids[key], size, references.texts(key), caption, boxed)

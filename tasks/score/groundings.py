@@ -6,12 +6,14 @@ from itertools import product
 from typing import Literal
 
 from groundtell.data.info import Reference
+from groundtell.datamodules.readers.boxes.columns import four_numbers
 from groundtell.datamodules.readers.captions.references import References
 from groundtell.datamodules.readers.predictions.boxed import PointedSentence
 from groundtell.datamodules.readers.predictions.formats import Predictions
 from groundtell.errors import InputError, examples
-from groundtell.metrics.base import percent
-from groundtell.metrics.grounding import BoxAccuracy, Entry, GroundingF1
+from groundtell.metrics.boxes.entries import Entry, Submission
+from groundtell.metrics.score import percent
+from groundtell.reports.sentences import BoxedText
 from groundtell.tasks.score.results import Scored
 from groundtell.tasks.score.settings import Settings
 from groundtell.text import split_words
@@ -29,12 +31,12 @@ def score_entries(
     entries: Mapping[str, list[Entry]],
 ) -> bool:
     """Adds box accuracy for `given` sentences, or else F1. False if no word is annotated."""
-    metric = (BoxAccuracy if given else GroundingF1)(truth)
-    metric.update(list(entries), list(entries.values()))
-    scored.scores |= (scores := percent(metric.compute()))
-    scored.per_class |= metric.per_class
-    scored.trials |= metric.trials if scores else {}
-    return bool(scores)
+    submission = Submission(truth, entries)
+    found = submission.box_accuracy() if given else submission.f1()
+    scored.scores |= percent(found.overall)
+    scored.per_class |= found.per_class
+    scored.trials |= found.trials
+    return bool(found.overall)
 
 
 def named_words(
@@ -56,8 +58,10 @@ def score_pointed_captions(
     match, entries = ClassMatcher(references.classes), {}
     for key in scored.keys:
         words, boxes = predictions.pointed_captions.get(key, ([], []))
-        boxed = zip(range(len(words)), words, boxes, strict=True)
-        entries[references.ids[key]] = [named_words(boxed, match, references.classes)]
+        boxed = [(at, words[at], box) for at, box in enumerate(boxes) if box]
+        entries[references.ids[key]] = [entry := named_words(boxed, match, references.classes)]
+        named = zip(entry["idx_in_sent"], entry["bbox"], strict=True)
+        scored.boxed[key] = [BoxedText(words[at], [four_numbers(box)]) for at, box in named]
     truth = {references.ids[key]: references.captions[key] for key in scored.keys}
     if not score_entries(scored, False, truth, entries):
         log.warning("No F1: %s has no boxed words with classes.", settings.references)
@@ -164,7 +168,7 @@ def _pointed(caption: Reference, sentences: Mapping[str, PointedSentence]) -> En
         if own := sentences.get(" ".join(words)):
             kept = (w for w in caption.annotations if 0 <= w.position - gone <= text.count(" "))
             places = ((w, word_at(text, w.position - gone, tokenizer)) for w in kept)
-            boxed = [(word, own.boxes[at]) for word, at in places if at < len(own.boxes)]
+            boxed = [(w, box) for w, at in places if at < len(own.boxes) and (box := own.boxes[at])]
             return Entry(
                 clss=[word.name for word, _ in boxed],
                 idx_in_sent=[word.position for word, _ in boxed],

@@ -11,9 +11,10 @@ from groundtell.datamodules.readers.predictions.boxed import BoxedSentence, Conv
 from groundtell.datamodules.readers.predictions.formats import Predictions
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
+from groundtell.metrics.boxes.entries import Entry
 from groundtell.metrics.boxes.misses import Judge, JudgedImage
-from groundtell.metrics.grounding import Entry
 from groundtell.metrics.phrases import TruePhrases, padded_boxes
+from groundtell.reports.sentences import BoxedText
 from groundtell.tasks.score.groundings import named_words, score_entries
 from groundtell.tasks.score.results import Scored
 from groundtell.tasks.score.settings import Settings
@@ -90,6 +91,7 @@ class _Answer(NamedTuple):
     start: int
     stop: int
     boxes: tuple[Box, ...]  # in pixels
+    drawn: BoxedText
 
 
 def _answers(
@@ -98,7 +100,7 @@ def _answers(
     found, words = [], split_words(sentence.text)
     stops = find_phrases([phrase.text for phrase in sentence.phrases], words, "ptb")
     with Problems(for_scoring=True).at(sentence.place):
-        for (text, start, boxes), stop in zip(sentence.phrases, stops, strict=True):
+        for (text, start, boxes, instances), stop in zip(sentence.phrases, stops, strict=True):
             if start is not None:
                 there = sentence.text[start : start + len(text)].lower() == text.lower()
                 stop = len(split_words(sentence.text[: start + len(text)])) if there else None
@@ -107,8 +109,12 @@ def _answers(
                     f'the place of the phrase "{text[:60]}" in its caption is unclear. Copy it '
                     "from the caption, and give its first character's number, from 0, as start."
                 )
-            own = tuple(convention.in_pixels(box, sentence.size or size) for box in boxes)
-            found.append(_Answer(sentence.place, stop - len(split_words(text)), stop, own))
+            own, each = (
+                tuple(convention.in_pixels(box, sentence.size or size) for box in listed)
+                for listed in (boxes, instances)
+            )
+            drawn = BoxedText(text, each or own[:1])
+            found.append(_Answer(sentence.place, stop - len(split_words(text)), stop, own, drawn))
     return found
 
 
@@ -149,6 +155,7 @@ def score_boxed(
                 (s - 1, words[s - 1], b[0]) for s in stops if (b := _boxes_of(answers, None, s))
             ]
             written[references.ids[key]] = [named_words(boxed, match, references.classes)]
+            scored.boxed[key] = [own.drawn for own in sorted(answers, key=lambda a: a.stop)]
 
     truth = {references.ids[key]: references.captions[key] for key in scored.keys}
     annotated = not written or score_entries(scored, False, truth, written)

@@ -9,6 +9,7 @@ from groundtell.metrics.boxes.misses import JudgedImage
 from groundtell.metrics.boxes.trials import Trial
 from groundtell.metrics.ratios import Ratios
 from groundtell.provenance.record import Digests
+from groundtell.reports.sentences import BoxedText
 
 
 class Scored:
@@ -16,6 +17,9 @@ class Scored:
 
     def __init__(self, keys: Sequence[str], references: References) -> None:
         self.keys, self.ids = keys, [references.ids[key] for key in keys]
+        self.references = references
+        self.captions: dict[str, str] = {}  # the generated ones, by the images' keys
+        self.boxed: dict[str, list[BoxedText]] = {}  # their phrases, likewise
         self.scores: dict[str, float] = {}
         # A run's notes speak of its alignment and its options.
         self.described = [replace(score, note="") for score in built_in.ALL]

@@ -1,6 +1,6 @@
 """Rows of predictions with boxes: MDETR's, groundtell's own, and the plain format."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from groundtell.data.info import Box
@@ -25,6 +25,7 @@ class BoxedPhrase(NamedTuple):
     text: str
     start: int | None  # among its caption's characters
     boxes: Ranked
+    instances: Sequence[list[float]] = ()  # a plural's several things, which are only drawn
 
 
 class BoxedSentence(NamedTuple):
@@ -36,10 +37,10 @@ class BoxedSentence(NamedTuple):
 
 
 class PointedSentence(NamedTuple):
-    """A sentence as task=ground and task=caption write it, with a box for each word."""
+    """A sentence as task=ground and task=caption write it."""
 
     words: list[str]
-    boxes: list[list[float]]
+    boxes: list[list[float] | None]  # for each word
 
 
 class StatedSize(NamedTuple):
@@ -110,9 +111,9 @@ def own_row(row: Record) -> PointedSentence:
     words = row.get("words")
     if not isinstance(words, list) or not all(isinstance(word, dict) for word in words):
         raise InputError("its words are no list of objects. Give groundtell's file unchanged.")
-    boxes = [word["box"] for word in words if word.get("box") is not None]
-    if len(boxes) not in (0, len(words)) or not all(map(is_box, boxes)):
-        raise InputError("each of its words needs a box. Give groundtell's file unchanged.")
+    boxes = [word.get("box") for word in words]
+    if not all(box is None or is_box(box) for box in boxes):
+        raise InputError("a word's box is not four numbers. Give groundtell's file unchanged.")
     return PointedSentence([str(word.get("word")) for word in words], boxes)
 
 
@@ -139,7 +140,7 @@ def _phrase(phrase: Any) -> BoxedPhrase:
     if key is None and (other := key_of_boxes(phrase)):
         raise InputError(unread(f"phrases.{other}"))
     boxes = [] if key is None else phrase[key] if key == "boxes" else [phrase[key]]
-    return BoxedPhrase(text, start, _ranked(boxes))
+    return BoxedPhrase(text, start, _ranked(boxes), _ranked(phrase.get("instances") or []))
 
 
 def stated_sizes(row: Record) -> list[StatedSize]:

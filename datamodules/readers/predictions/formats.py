@@ -36,7 +36,7 @@ from groundtell.datamodules.readers.predictions.captions import (
 from groundtell.datamodules.readers.predictions.unread_boxes import require_no_boxes
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
-from groundtell.metrics.grounding import Entry
+from groundtell.metrics.boxes.entries import Entry
 from groundtell.provenance.record import digest
 
 K = TypeVar("K")
@@ -238,13 +238,12 @@ def _add_caption(found: Predictions, key: str, row: Record, column: str, given: 
 
 def _add_own_caption(found: Predictions, key: str, row: Record) -> None:
     _add_caption(found, key, row, "caption", given=False)
-    if (sentence := own_row(row)).boxes:
+    if any((sentence := own_row(row)).boxes):
         found.put(found.pointed_captions, key, sentence, key)
 
 
 def _add_sentence(found: Predictions, key: str, row: Record) -> None:
-    if not (sentence := own_row(row)).boxes:
-        raise InputError("each of its words needs a box. Give task=ground's file unchanged.")
+    sentence = own_row(row)
     own = found.sentences.setdefault(key, {})
     if own.get(text := " ".join(sentence.words)) != sentence:  # references may repeat a sentence
         found.put(own, text, sentence, key)

@@ -3,15 +3,16 @@
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from groundtell.data.info import Reference
 from groundtell.text.lemmas import lemma
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Ints = NDArray[np.signedinteger[Any]]
 Boxes = NDArray[np.float32]
@@ -36,8 +37,10 @@ class BatchWords(NamedTuple):
     kind: Ints
     box: Boxes
 
-    def packed(self, values: Tensor) -> Tensor:
+    def packed(self, values: "Tensor") -> "Tensor":
         """[B, K, T, ...] → [B, A, ...]: each image's annotated words by slot, then padding."""
+        import torch  # not above, so that task=score starts without it
+
         places = np.zeros((2, len(self.images), self.slot.max(initial=0) + 1), np.int64)
         places[:, self.image, self.slot] = self.caption, self.word
         caption, word = torch.from_numpy(places).to(values.device)
