@@ -10,6 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from groundtell.data.batch import Batch
 from groundtell.data.info import CorpusInfo, Reference
+from groundtell.decoding.grounder import Grounder
 from groundtell.decoding.pointing import PointingOptions
 from groundtell.errors import InputError
 from groundtell.metrics.score import Score
@@ -44,6 +45,7 @@ class Evaluation(Callback):
     trainer: Trainer
     network: Captioner[Any]
     data: EvaluationData
+    grounder: Grounder
     pointing: PointingOptions
     split: str
     final: bool
@@ -105,6 +107,8 @@ class Evaluation(Callback):
         self.trainer, self.data = trainer, trainer.datamodule  # type: ignore[attr-defined]
         self.network, self.device = pl_module.network, pl_module.device  # type: ignore[assignment]
         self.pointing = getattr(pl_module, "pointing", PointingOptions())
+        own = getattr(pl_module, "grounder", None)
+        self.grounder = own or Grounder(self.network, self.data.info)
         self.final = trainer.state.fn != "fit"
         self.rare_bonus = getattr(pl_module, "rare_bonus", 0.0) if self.final else 0.0
         self.split = self.data.test_split if trainer.testing else "val"

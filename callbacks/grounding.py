@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from groundtell.acceleration.trimming import return_freed_memory
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
-from groundtell.decoding.pointing import VARIANTS, Pointer, PointingOptions
+from groundtell.decoding.detector import Detected
+from groundtell.decoding.pointing import VARIANTS, PointingOptions
 from groundtell.decoding.prediction import Answers
 from groundtell.decoding.rarity import STANDARD_BONUS
 from groundtell.metrics import built_in
@@ -23,6 +22,7 @@ from groundtell.metrics.boxes.scorer import TrialArray
 from groundtell.metrics.boxes.submissions import official_image, official_submission
 from groundtell.metrics.boxes.trials import write_trial_arrays
 from groundtell.metrics.score import find
+from groundtell.networks.evidence import likeliest_by
 from groundtell.storage.files import write_json
 from groundtell.storage.streamed import OnDemand, stream_json
 
@@ -53,13 +53,13 @@ class GroundingEvaluation(Evaluation):
         if self.final:
             self._options |= {f"{name}/": (options, 0.0) for name, options in VARIANTS.items()}
             self._options["favoured/"] = VARIANTS["refined"], STANDARD_BONUS
-        self._pointer = Pointer(self.data.info)
         self._evidence = self.baseline_evidence() if self._baselines else None
 
     @property
     def _baseline_names(self) -> list[str]:
         names = self._baselines.names if self._baselines else []
-        return [*names, "evidence"] if self._evidence else names
+        asks = self._evidence or (self._baselines and self.grounder.detector)
+        return [*names, "evidence"] if asks else names
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         if not self._active:
@@ -67,9 +67,7 @@ class GroundingEvaluation(Evaluation):
         generated = {}
         for options, bonus in dict.fromkeys(self._options.values()):
             said: Answers = outputs["under"](bonus)
-            boxes = self._pointer(
-                options, said.generated, batch.regions, said.sentences.words
-            ).boxes
+            boxes = self.grounder.point_generated(options, said, batch.regions).boxes
             generated[options, bonus] = Generated(said.captions, boxes.cpu().numpy()[:, 0])
         words, answers = self._words.of(batch.ids), outputs["answers"]
         written = [(self.pointing, name) for name in answers.given.alignments if self.final]
@@ -81,22 +79,32 @@ class GroundingEvaluation(Evaluation):
         """The annotated words' boxes, by options and by alignment or baseline."""
         baselines, alignments = self._baselines, dict(answers.given.alignments)
         untrained = baselines.boxes(batch.regions, words) if baselines else {}
-        if self._evidence:
+        with_logit = set(self.network.logit_weights())
+        if baselines and (detected := answers.detected_given):
+            alignments["evidence"] = likeliest_by(detected.evidence, batch.regions.mask)
+            with_logit.add("evidence")
+        elif self._evidence:
             alignments["evidence"] = self._evidence.alignment(batch.regions, batch.sentences.words)
+            with_logit |= {"evidence"} if self._evidence.has_logits else set()
         if baselines and "label_match" in untrained:
             alignments["label_match"] = baselines.label_logits(batch, words)
         packed = {name: words.packed(values).float() for name, values in alignments.items()}
         spelled = words.packed(batch.sentences.words)[:, None]
+        asked = answers.detected_given and Detected(
+            *(words.packed(part)[:, None] for part in answers.detected_given)
+        )
         given: dict[tuple[PointingOptions, str], Boxes] = {}
         for options in dict.fromkeys(options for options, _ in self._options.values()):
             every = options == self.pointing or options in _WITH_EVERY_ALIGNMENT
             due = set(packed) if every else {self.network.given_alignment, "evidence"}
             if options == VARIANTS["plain"]:  # where a baseline breaks its own ties
                 due -= untrained.keys()
-            names = [name for name in packed if name in due]
-            stacked = torch.stack([packed[name] for name in names], 1)
-            boxes = self._pointer(options, stacked, batch.regions, spelled).boxes.cpu().numpy()
-            found = {name: boxes[words.image, k, words.slot] for k, name in enumerate(names)}
+            found = {}
+            for name in (name for name in packed if name in due):
+                own = None if name == "label_match" else asked  # it stands for the labels alone
+                pointing = packed[name][:, None], batch.regions, spelled, own, name in with_logit
+                boxes = self.grounder.point(options, *pointing).boxes.cpu().numpy()
+                found[name] = boxes[words.image, 0, words.slot]
             found |= {name: own for name, own in untrained.items() if every and name not in found}
             given |= {(options, name): own for name, own in found.items()}
         return given

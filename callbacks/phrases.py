@@ -1,6 +1,7 @@
 """Scores where the model points for whole phrases, and records the kind of each miss."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -11,14 +12,16 @@ from numpy.typing import NDArray
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch, Regions
 from groundtell.data.ids import json_id
-from groundtell.data.info import Reference
-from groundtell.decoding.pointing import VARIANTS, Pointer, PointingOptions
+from groundtell.data.info import Phrase, Reference
+from groundtell.decoding.pointing import VARIANTS, PointingOptions
+from groundtell.decoding.prediction import Answers
 from groundtell.metrics import built_in
 from groundtell.metrics.boxes.baselines import ORACLE, TrainingFreeBaselines
 from groundtell.metrics.boxes.misses import Judge, JudgedImage, judged_file, write_judged
 from groundtell.metrics.phrases import DEPTHS, FIRST_MERGED, Flags, TruePhrases
 from groundtell.metrics.processes import Records
 from groundtell.metrics.ratios import Ratios
+from groundtell.networks.evidence import likeliest_by
 from groundtell.storage.streamed import stream_json
 from groundtell.text.lemmas import ClassMatcher
 from groundtell.text.words import word_at
@@ -33,8 +36,8 @@ class _Done(NamedTuple):
 
 
 class PhraseEvaluation(Evaluation):
-    """A phrase points where its last word does. During training, phrases are scored only if a
-    callback monitors them."""
+    """A phrase points where its last word does, with the detector's answer for all of it. During
+    training, phrases are scored only if a callback monitors them."""
 
     describes = built_in.PHRASES
 
@@ -47,9 +50,11 @@ class PhraseEvaluation(Evaluation):
         if (phrases := self.data.phrases()) is None:
             self.note("No phrase scores: the corpus is of version 1. Prepare it again for them.")
         self._phrases, self._done = phrases, Records[_Done]("the phrases' results")
-        self._pointer, self._judge = Pointer(self.data.info), Judge(info.classes)
-        self._baselines = TrainingFreeBaselines(info)
+        self._judge, self._baselines = Judge(info.classes), TrainingFreeBaselines(info)
         self._match, self._evidence = ClassMatcher(info.classes), self.baseline_evidence()
+        if phrases is not None and (detector := self.grounder.detector):
+            references = self.data.references(self.split).items()
+            detector.expect(_text(p, own[p.caption]) for i, own in references for p in phrases[i])
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         if self._phrases is None:
@@ -58,17 +63,9 @@ class PhraseEvaluation(Evaluation):
             return
         captions = [self.data.references(self.split)[image] for image in batch.ids]
         places, kinds = self._heads(truth, captions, batch)
-        alignment = outputs["answers"].given.alignments[self.network.given_alignment]
-        logits = {"": alignment[places]}
-        if self._evidence:
-            logits["/evidence"] = self._evidence.alignment(batch.regions, batch.sentences.words)[
-                places
-            ]
-        # Each phrase becomes an image of its own, with one word.
-        parts = {
-            name: getattr(batch.regions, name)[places[0]] for name in ("boxes", "scores", "mask")
-        }
-        regions, words = batch.regions._replace(**parts), batch.sentences.words[places]
+        pairs = zip(truth.phrases, truth.image, strict=True)
+        texts = [_text(phrase, captions[b][phrase.caption]) for phrase, b in pairs]
+        pointers = self._pointers(outputs["answers"], batch, places, texts)
         baselines = self._baseline_hits(truth, batch.regions, kinds)
 
         counts, images = dict[str, NDArray[Any]](), list[_Answered]()
@@ -76,7 +73,7 @@ class PhraseEvaluation(Evaluation):
             f"{name}/": VARIANTS[name] for name in ("plain", "refined")
         }
         for start, own in options.items():
-            ranked = {end: self._ranked(own, v, regions, words) for end, v in logits.items()}
+            ranked = {end: point(own) for end, point in pointers.items()}
             by_model = {end: truth.hits(boxes) for end, boxes in ranked.items()}
             for end, hits in (by_model | baselines).items():
                 found = truth.counts(hits, by_type=not (start or end))
@@ -103,11 +100,32 @@ class PhraseEvaluation(Evaluation):
             kinds.append(self._match(caption.tokens[head]))
         return torch.tensor(places).to(self.device).unbind(1), np.array(kinds)
 
-    def _ranked(
-        self, options: PointingOptions, logits: torch.Tensor, regions: Regions, words: torch.Tensor
-    ) -> NDArray[Any]:  # [n, k, 4]
-        pointed = self._pointer(options, logits[:, None, None], regions, words[:, None, None])
-        return pointed.ranked(regions, max(DEPTHS))[0][:, 0, 0].cpu().numpy()
+    def _pointers(
+        self, answers: Answers, batch: Batch, places: tuple[torch.Tensor, ...], texts: list[str]
+    ) -> dict[str, Callable[[PointingOptions], NDArray[Any]]]:
+        """From options to the ranked boxes [n, k, 4] of the model and of the training-free rule.
+        Each phrase becomes an image of its own, with one word."""
+        names = "features", "logit_terms", "boxes", "scores", "mask"
+        regions = batch.regions._replace(**{n: getattr(batch.regions, n)[places[0]] for n in names})
+        words, name = batch.sentences.words[places][:, None, None], self.network.given_alignment
+        logits = {"": answers.given.alignments[name][places][:, None, None]}
+        asked = {(n, 0, 0): text for n, text in enumerate(texts)}
+        detected = self.grounder.detect(regions, words, [], asked)
+        if detected and answers.detected_given:
+            change = detected.evidence - answers.detected_given.evidence[places][:, None, None]
+            logits[""] = logits[""] + self.network.logit_weights().get(name, 0) * change
+            logits["/evidence"] = likeliest_by(detected.evidence, regions.mask)
+        elif self._evidence:
+            rule = self._evidence.alignment(batch.regions, batch.sentences.words)
+            logits["/evidence"] = rule[places][:, None, None]
+
+        def ranked(end: str, options: PointingOptions) -> NDArray[Any]:
+            holds_logit = detected is not None if end else self.grounder.holds_logit(name)
+            where = logits[end], regions, words, detected, holds_logit
+            pointed = self.grounder.point(options, *where)
+            return pointed.ranked(regions, max(DEPTHS))[0][:, 0, 0].cpu().numpy()
+
+        return {end: partial(ranked, end) for end in logits}
 
     def _baseline_hits(
         self, truth: TruePhrases, regions: Regions, kinds: NDArray[Any]
@@ -142,6 +160,11 @@ class PhraseEvaluation(Evaluation):
         self._phrases = None
         del self._done
         return ratios.scores()
+
+
+def _text(phrase: Phrase, caption: Reference) -> str:
+    tokens = caption.tokens
+    return " ".join(tokens[phrase.start : phrase.head(tokens) + 1]).lower()
 
 
 def _as_mdetr(image: JudgedImage, ranked: NDArray[Any]) -> Iterator[dict[str, Any]]:

@@ -21,6 +21,7 @@ from groundtell.datamodules.packed_references import PackedReferences
 from groundtell.datamodules.stored_phrases import StoredPhrases
 from groundtell.errors import InputError
 from groundtell.storage.files import existing
+from groundtell.text import split_words
 
 FORMAT, VERSION = "groundtell-corpus", 3
 # How ground-truth boxes got into the regions: as their labels, or as the regions themselves.
@@ -203,6 +204,12 @@ class Corpus:
 
     def texts(self) -> list[str]:
         return list(self._file["captions/texts"].asstr()[:])
+
+    def written_words(self, image: int) -> list[list[str]]:
+        """Of each of its captions, with those that the vocabulary lacks."""
+        rows = slice(*self.caption_offsets[image : image + 2])
+        texts = self.dataset("captions/texts").asstr()[rows]
+        return [split_words(text, self.info.tokenizer) for text in texts]
 
     def annotations(self, column: str) -> NDArray[Any]:
         """A column of all annotated words. Their `classes` are places in `self.classes`."""

@@ -9,9 +9,14 @@ from torch import Tensor
 from groundtell.acceleration import without_autocast
 from groundtell.data.batch import Regions
 from groundtell.data.info import CorpusInfo
+from groundtell.decoding.detector import Detected
+from groundtell.networks.evidence import tempered
 from groundtell.text.word_kinds import is_plural
 
-UNION_SHARE = 0.25  # of the likeliest region's probability; chosen on validation data
+# These three were chosen on validation data.
+UNION_SHARE = 0.25  # of the likeliest region's probability
+AREA_POWER = 0.4  # of the box prior beside the detector's logit
+ALIGNMENT_SHARE = 0.25  # of an alignment beside the detector's logit; the rest is even
 _LEAST_SCORE = 1e-6
 
 
@@ -38,15 +43,30 @@ class Pointed(NamedTuple):
 class PointingOptions:
     """With all off, a word gets its likeliest region, as in the papers."""
 
-    box_prior: bool = False  # multiplies the alignment by area × detector score
+    box_prior: bool = False  # favours large regions that the detector is sure of
     expected_iou: bool = False  # takes the region with the highest expected IoU
     plural_union: bool = False  # gives a plural the union of its likely regions
+    detector: bool = False  # brings the detector's logit into an alignment that lacks it
 
-    def choose(self, log_alignment: Tensor, regions: Regions, plural: Tensor) -> Pointed:
+    def choose(
+        self,
+        log_alignment: Tensor,
+        regions: Regions,
+        plural: Tensor,
+        detected: Detected | None = None,
+        holds_logit: bool = False,
+    ) -> Pointed:
         """`log_alignment` is [B, K, T, M], and `plural` [B, K, T]."""
         boxes, padding = regions.boxes.float(), ~regions.mask[:, None, None]
         logits = log_alignment.float()
-        if self.box_prior:
+        if detected is not None:
+            plural = plural | detected.plural
+            if self.detector and not holds_logit:
+                logits = tempered(detected.evidence, regions.mask, logits, ALIGNMENT_SHARE)
+                holds_logit = True
+        if self.box_prior and holds_logit:  # which has the detector's score in it already
+            logits = logits + AREA_POWER * _areas(boxes).log()[:, None, None]
+        elif self.box_prior:
             salience = _areas(boxes) * regions.scores.float().clamp_min(_LEAST_SCORE)
             logits = logits + salience.log()[:, None, None]
         scores = logits = logits.masked_fill(padding, -torch.inf)
@@ -64,12 +84,12 @@ class PointingOptions:
         return Pointed(best, chosen, p)
 
 
-# Every final evaluation reports these, each adding an option to the one before.
+# Every final evaluation reports these, each adding to the options of the one before.
 VARIANTS = {
     "plain": PointingOptions(),
     "box_prior": PointingOptions(True),
     "expected_iou": PointingOptions(True, True),
-    "refined": PointingOptions(True, True, True),
+    "refined": PointingOptions(True, True, True, True),
 }
 
 
@@ -80,9 +100,16 @@ class Pointer:
         self._plural = torch.tensor([is_plural(word) for word in info.words])
 
     def __call__(
-        self, options: PointingOptions, log_alignment: Tensor, regions: Regions, words: Tensor
+        self,
+        options: PointingOptions,
+        log_alignment: Tensor,
+        regions: Regions,
+        words: Tensor,
+        detected: Detected | None = None,
+        holds_logit: bool = False,
     ) -> Pointed:
-        return options.choose(log_alignment, regions, self._plural.to(words.device)[words])
+        plural = self._plural.to(words.device)[words]
+        return options.choose(log_alignment, regions, plural, detected, holds_logit)
 
 
 def _areas(boxes: Tensor) -> Tensor:

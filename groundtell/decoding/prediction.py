@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from groundtell.data.batch import Batch, Sentences
+from groundtell.decoding.detector import Detected
 from groundtell.networks.captioner import Reading
 
 
@@ -47,6 +48,9 @@ class Answers(NamedTuple):
     captions: list[list[int]]
     sentences: Sentences  # those captions
     generated: Tensor  # [B, 1, T, M] their alignment
+    # The detector's answers for the given and the generated sentences, where it has logits.
+    detected_given: Detected | None = None
+    detected_generated: Detected | None = None
 
 
 def predictions_of(answers: Answers, batch: Batch) -> list[Prediction]:

@@ -1,9 +1,13 @@
 """Favouring rare classes in decoding. It works on any captioner."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from groundtell.data.batch import Regions
 from groundtell.data.info import CorpusInfo
+from groundtell.networks.captioner import Captioner
 
 STANDARD_BONUS = 0.6  # every final evaluation also reports it
 BONUSES = {"plain/": 0.0, "favoured/": STANDARD_BONUS}  # by the start of their scores' names
@@ -16,3 +20,11 @@ def rarity(info: CorpusInfo) -> Tensor:
     counts = torch.tensor(info.word_counts or [0] * len(info.words))
     ranks = counts.argsort(descending=True, stable=True).argsort() + 1
     return (ranks / _COMMON_WORDS).clamp_min(1).log() * torch.tensor(info.groundable_words())
+
+
+class RareClasses:
+    def __init__(self, info: CorpusInfo) -> None:
+        self.rarity = rarity(info)
+
+    def bonus(self, weight: float, network: Captioner[Any], regions: Regions) -> Tensor:
+        return weight * self.rarity.to(regions.mask.device)

@@ -145,6 +145,7 @@ def _finished_beams(
         if fewer := network.select(images, going):
             images, state = fewer, tuple(part[going] for part in state)
             places, previous = places[going], previous[going]
+            bonus = bonus[going] if bonus is not None and bonus.dim() > 1 else bonus
             beams, best = (_Beams(*(part[going] for part in own)) for own in (beams, best))
     return found
 
@@ -160,8 +161,8 @@ def beam_search(
 
     Captions are ranked by summed log-probability, are never empty and never hold UNK. A beam
     that ends is recorded and its slot refilled. At `max_words` all beams are recorded as they are.
-    An image's beams share its regions, and finished images leave the batch. `bonus` [V] is added
-    to the words' logits.
+    An image's beams share its regions, and finished images leave the batch. `bonus`, [V] or
+    [B, 1, V], is added to the words' logits.
     """
     found = _finished_beams(network, images, beam_size, max_words, bonus, Search(), 1)
     return Found(list(map(without_end, found.words[:, 0, 0].tolist())), found.score[:, 0, 0])

@@ -112,6 +112,11 @@ class Captioner(nn.Module, ABC, Generic[E]):
     def evidence_parts(self) -> list[WordEvidence]:
         return [part for part in self.modules() if isinstance(part, WordEvidence)]
 
+    def logit_weights(self) -> Mapping[str, float]:
+        """The alignments that add `WordEvidence.for_pointing` of the detector's logit to their own
+        logits, with its weight. In them a whole phrase can take its last word's place."""
+        return {}
+
     def take_evidence(self, fitted: WordEvidence) -> None:
         """Fills every `WordEvidence` that it holds, before training."""
         for part in self.evidence_parts():

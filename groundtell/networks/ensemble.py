@@ -1,7 +1,7 @@
 """Captioners of one vocabulary that generate together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -71,6 +71,10 @@ class Ensemble(Captioner[EnsembleImages]):
         alignment = self._mean([own.alignments[m.given_alignment] for m, own in readings])
         log_p = self._mean([own.log_likelihood for _, own in readings])
         return Reading(log_p, {self.given_alignment: alignment})
+
+    def logit_weights(self) -> Mapping[str, float]:
+        weights = [m.logit_weights().get(m.given_alignment) for m in self.members]
+        return {self.given_alignment: min(filter(None, weights))} if all(weights) else {}
 
     def align_generated(self, images: EnsembleImages, sentences: Sentences) -> Tensor:
         return self._mean([m.align_generated(own, sentences) for m, own in self._each(images)])

@@ -99,7 +99,14 @@ class GvdCvae(LatentRegions[CvaeImages]):
         v, objects = self.encoder(regions)
         x = self.dropout(objects)
         parts = x, self.prior.key(x), RegionLogits(self._region_logits(regions, x))
-        return CvaeImages(objects, regions.mask, v, *parts, features=regions.features)
+        return CvaeImages(
+            objects,
+            regions.mask,
+            v,
+            *parts,
+            features=regions.features,
+            logit_terms=regions.logit_terms,
+        )
 
     def _states_and_prior(self, images: CvaeImages, sentences: Sentences) -> tuple[Tensor, Tensor]:
         """s_t = LSTM_θ(s_{t-1}, [v; emb(y_{t-1})])"""

@@ -58,10 +58,6 @@ class GvdCvaePlus(GvdCvae):
             logits = self.prototypes.of_words(images.features, words)
             logits = logits.where(images.mask[:, None, None], -torch.inf)
             reading.alignments["prototype"] = logits.log_softmax(-1)
-        if self.evidence is not None and self.prior_share is not None:
-            reading.alignments["tempered"] = self.evidence.tempered(
-                images.features, images.mask, words, reading.alignments["prior"], self.prior_share
-            )
         return reading
 
     def _region_logits(self, regions: Regions, x: Tensor) -> Tensor:

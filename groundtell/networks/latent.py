@@ -5,6 +5,7 @@ word classifier W_c [Σ_i z_i x_i; s] is held in two halves, so its logits are a
 """
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar, get_args
 
@@ -16,7 +17,7 @@ from groundtell.data.batch import Chosen, Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
 from groundtell.networks.captioner import Captioner, Encoded, Reading
-from groundtell.networks.evidence import WordEvidence
+from groundtell.networks.evidence import SHARPNESS, WordEvidence, tempered
 from groundtell.networks.layers.attention import Attention
 from groundtell.objectives.additive import RegionLogits
 from groundtell.objectives.mixture import mixture_losses, mixture_nll
@@ -46,6 +47,7 @@ class CvaeImages(Encoded):
     prior_keys: Tensor  # [B, M, A]
     classifier: RegionLogits  # b
     features: Tensor = field(default_factory=lambda: torch.empty(0), kw_only=True)  # [B, M, F]
+    logit_terms: Tensor = field(default_factory=lambda: torch.empty(0), kw_only=True)  # [B, M, 2]
 
 
 Images = TypeVar("Images", bound=CvaeImages)
@@ -78,6 +80,7 @@ class LatentRegions(Captioner[Images]):
     """
 
     groundable: Tensor  # [V]
+    prior_share: float | None = None  # the prior's part in the `tempered` alignment, if it has one
     # A subclass calls `choose_objective`, and builds these.
     dropout: nn.Module
     prior: Attention
@@ -182,7 +185,7 @@ class LatentRegions(Captioner[Images]):
         log_q: Tensor = self.posterior(h, self.posterior.key(images.regions), images.mask)
         if self.evidence is None or not self.posterior_evidence:
             return log_q
-        evidence = self.evidence.of_words(images.features, words)
+        evidence = self.evidence.for_pointing(images.features, images.logit_terms, words)
         return (log_q + self.posterior_evidence * evidence).log_softmax(-1)
 
     def _region_logits(self, regions: Regions, x: Tensor) -> Tensor:  # [B, M, V]
@@ -280,6 +283,12 @@ class LatentRegions(Captioner[Images]):
 
     # Evaluation
 
+    def logit_weights(self) -> Mapping[str, float]:
+        if self.evidence is None or not self.evidence.has_logits:
+            return {}
+        weights = {"posterior": self.posterior_evidence, "tempered": SHARPNESS}
+        return {name: weight for name, weight in weights.items() if weight}
+
     def read(self, images: Images, sentences: Sentences) -> Reading:
         words = sentences.pack(sentences.words)
         s, log_prior = self._states_and_prior(images, sentences)
@@ -299,6 +308,9 @@ class LatentRegions(Captioner[Images]):
             halves = s, self.state_classifier, images.classifier.logits
             log_p = -mixture_losses(*halves, log_prior.exp(), words, sentences.slot_mask)
         unpacked = {name: sentences.unpack(values) for name, values in alignments.items()}
+        if self.evidence is not None and self.prior_share is not None:
+            e = self.evidence.for_pointing(images.features, images.logit_terms, sentences.words)
+            unpacked["tempered"] = tempered(e, images.mask, unpacked["prior"], self.prior_share)
         return Reading(sentences.unpack(log_p), unpacked)
 
     def align_generated(self, images: Images, sentences: Sentences) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from groundtell.acceleration.linear import Linear
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
-from groundtell.networks.captioner import Reading, State
+from groundtell.networks.captioner import State
 from groundtell.networks.latent import NEEDS_ELBO, NEEDS_Q, CvaeImages, LatentRegions, Words
 from groundtell.networks.layers.attention import Attention
 from groundtell.networks.transformer import TransformerBody, TransformerImages
@@ -78,6 +78,7 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
             *(objects, regions.mask, mean, x, self.prior.key(x)),
             RegionLogits(self._region_logits(regions, x)),
             features=regions.features,
+            logit_terms=regions.logit_terms,
             memory=self.keys_and_values(seen),
             memory_mask=mask,
         )
@@ -85,18 +86,6 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
     def step(self, images: LatentImages, state: State, previous: Tensor) -> tuple[Tensor, State]:
         states, state = self.decode_next(images, state, previous)
         return self._next_word(images, states), state
-
-    def read(self, images: LatentImages, sentences: Sentences) -> Reading:
-        reading = super().read(images, sentences)
-        if self.evidence is not None:
-            reading.alignments["tempered"] = self.evidence.tempered(
-                images.features,
-                images.mask,
-                sentences.words,
-                reading.alignments["prior"],
-                self.prior_share,
-            )
-        return reading
 
     def _states_and_prior(
         self, images: LatentImages, sentences: Sentences

@@ -83,6 +83,7 @@ class Pointing(Section):
     box_prior: bool | None = False
     expected_iou: bool | None = False
     plural_union: bool | None = False
+    detector: bool | None = False
 
 
 class Search(Section, extra="forbid"):

@@ -11,6 +11,7 @@ from torch import Tensor
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
 from groundtell.networks.captioner import Captioner
+from groundtell.networks.evidence import WordEvidence
 from groundtell.storage.checkpoint import KEY, Trained, require_fit
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,10 @@ def _named_axes(
     return axes
 
 
+def _is_of_logits(name: str) -> bool:
+    return name.rpartition(".")[2] in WordEvidence.LOGIT_BUFFERS
+
+
 def _shared(old: Sequence[str], new: Sequence[str], start: int) -> tuple[Tensor, Tensor]:
     places = {name: start + index for index, name in enumerate(old)}
     pairs = [(i, i) for i in range(start)]
@@ -70,7 +75,8 @@ def transfer(
     A new word starts at the mean of the rarer half of the old ones. From a random start it would
     be far likelier than the trained words, and fill the captions.
     """
-    own, axes = network.state_dict(), _named_axes(network, settings, new)
+    own = {name: v for name, v in network.state_dict().items() if not _is_of_logits(name)}
+    axes = _named_axes(network, settings, new)
     if odd := own.keys() ^ weights.keys():
         raise InputError(f"only one of them has {min(odd)}")
     evidence = [(part, part.vectors.clone()) for part in network.evidence_parts()]
@@ -111,7 +117,7 @@ def transfer(
 def _features_of(info: CorpusInfo) -> CorpusInfo:
     """Without what fine-tuning may change: the labels, and the way that regions were chosen."""
     extractor = {k: v for k, v in info.extractor.items() if k not in _CHOICE_OF_REGIONS}
-    return replace(info, label_names=[], extractor=extractor)
+    return replace(info, label_names=[], extractor=extractor, has_logits=False)
 
 
 def start_from(
@@ -133,8 +139,12 @@ def start_from(
             f"{path}: was trained on other features than this corpus has: {reason}. Prepare the "
             "corpus with that model's extractor or features, or leave out start_from."
         )
+    # The detector's logits are this corpus's, whether or not the other had any.
+    weights = {name: values for name, values in weights.items() if not _is_of_logits(name)}
     if all(getattr(old, name) == getattr(info, name) for name in _LISTS):
-        require_fit(stored, network, info, path)
+        weights |= {name: own for name, own in network.state_dict().items() if _is_of_logits(name)}
+        state = {prefix + name: values for name, values in weights.items()}
+        require_fit(stored | {"state_dict": state}, network, info, path)
         network.load_state_dict(weights)
         return
     try:

@@ -17,4 +17,5 @@ pointing: # how an alignment becomes a box; all are off in the papers
   box_prior: false
   expected_iou: false
   plural_union: false
+  detector: false
 rare_bonus: 0.0 # favours rare classes in decoding; off in the papers
