@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,7 @@ INFO = CorpusInfo(
     feature_size=6,
     overview_size=6,
 )
+WITH_LOGITS = replace(INFO, has_logits=True)
 _SIZES = {"hidden_size": 8, "embedding_size": 5, "attention_size": 4, "dropout": 0.0}
 _CVAE = {**_SIZES, "appearance_size": 7, "location_size": 3, "samples": 3}
 _MENDED = {**_CVAE, "decoder_evidence": 0.7, "posterior_evidence": 1.1, "predict_by": "mean"}
@@ -74,6 +76,7 @@ _LAYERS |= {"decoder_layers": 2, "dropout": 0.0, "region_dropout": 0.0}
 _LATENT = {**_LAYERS, "attention_size": 4, "decoder_evidence": 0.7}
 NETWORKS = {
     "evidence": lambda: GvdCvae(INFO, estimator="exact", **_MENDED),
+    "evidence_logits": lambda: GvdCvae(WITH_LOGITS, estimator="exact", **_MENDED),
     "evidence_gumbel": lambda: GvdCvae(INFO, **_MENDED),
     "evidence_marginal": lambda: GvdCvae(INFO, estimator="marginal", **_MENDED),
     "evidence_all_words": lambda: GvdCvae(INFO, **_MENDED | {"latent_words": "all"}),
@@ -90,7 +93,7 @@ NETWORKS = {
     "transformer": lambda: Transformer(INFO, **_LAYERS),
     "transformer_gpt2": lambda: Transformer(INFO, style="gpt2", **_LAYERS),
     "latent_marginal": lambda: LatentTransformer(INFO, estimator="marginal", **_LATENT),
-    "latent_elbo": lambda: LatentTransformer(INFO, estimator="exact", **_LATENT),
+    "latent_elbo": lambda: LatentTransformer(WITH_LOGITS, estimator="exact", **_LATENT),
     "latent_overview": lambda: LatentTransformer(
         INFO, estimator="marginal", layers_see="overview", latent_words="all", **_LATENT
     ),
@@ -118,6 +121,8 @@ def network(name):
     for part in built.evidence_parts():
         part.mean.normal_()
         part.vectors[3:].normal_()
+        if part.has_logits:
+            part.detector_queries[3:].normal_()
     return built
 
 

@@ -7,7 +7,8 @@ import torch
 import groundtell
 from groundtell.data.boxes import area, iou
 from groundtell.datamodules.corpus import Corpus
-from groundtell.decoding.pointing import VARIANTS, PointingOptions
+from groundtell.decoding.detector import Detected
+from groundtell.decoding.pointing import AREA_POWER, VARIANTS, PointingOptions
 from groundtell.text.word_kinds import is_plural
 from tests.support import NO_JAVA, on, random_regions, read
 
@@ -16,19 +17,26 @@ from tests.support import NO_JAVA, on, random_regions, read
     "options",
     [*VARIANTS.values(), PointingOptions(False, True), PointingOptions(False, False, True)],
 )
-def test_the_chosen_box_follows_its_definition(options):
+@pytest.mark.parametrize("logit", ["none", "beside", "held"])
+def test_the_chosen_box_follows_its_definition(options, logit):
     regions, logits, plural = (
         random_regions((9, 1, 5)),
-        torch.randn(3, 2, 8, 9),
+        torch.randn(3, 2, 8, 9).log_softmax(-1),
         torch.rand(3, 2, 8),
     )
-    found = options.choose(logits, regions, plural < 0.5).boxes
+    detected = None if logit == "none" else Detected(torch.randn(3, 2, 8, 9), plural < 0)
+    found = options.choose(logits, regions, plural < 0.5, detected, logit == "held").boxes
     for b, k, t in np.ndindex(3, 2, 8):
         boxes, scores, p = (
             part[regions.mask[b]].numpy()
             for part in (regions.boxes[b], regions.scores[b], logits[b, k, t].exp())
         )
-        p = p * area(boxes) * scores if options.box_prior else p
+        if multiplied := options.detector and logit == "beside":
+            p = np.exp(2.5 * detected.evidence[b, k, t, : len(p)].numpy()) * (p + 3 / len(p))
+        if options.box_prior:
+            p = p * (
+                area(boxes) ** AREA_POWER if multiplied or logit == "held" else area(boxes) * scores
+            )
         expected = boxes[
             np.argmax([p @ iou(boxes, x) for x in boxes] if options.expected_iou else p)
         ]

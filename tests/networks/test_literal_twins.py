@@ -81,7 +81,7 @@ def test_padding_changes_nothing(name):
     model, regions, batch = network(name), random_regions(), sentences()
     noise = gumbel_draws(batch, regions)
     wider = random_regions((6, 6, 6))._replace(overview=regions.overview)
-    for part in ("features", "boxes", "labels", "scores"):
+    for part in ("features", "boxes", "labels", "scores", "logit_terms"):
         getattr(wider, part)[:, :4] = getattr(regions, part)
     wider = wider._replace(mask=F.pad(regions.mask, (0, 2)))
     longer = Sentences.from_padded(

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from groundtell.data.batch import Regions, Sentences
+from groundtell.networks.evidence import LOGIT_UNIT, WordEvidence
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.layers.attention import Attention
 from groundtell.networks.updown import UpDown
@@ -35,6 +36,16 @@ def _lstm(lstm: nn.LSTM, inputs: Tensor, state: tuple[Tensor, Tensor]) -> tuple[
 def attend(attention: Attention, state: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
     logits = torch.tanh(attention.query(state)[:, None] + keys) @ attention.u
     return logits.masked_fill(~mask, -1e9).log_softmax(-1)
+
+
+def evidence_for_pointing(part: WordEvidence, regions: Regions, e: Tensor, y: Tensor) -> Tensor:
+    """[N, M]: the detector's logit for each sentence's word y, or failing that its e [N, M, V]."""
+    if part.detector_queries is None:
+        return e[torch.arange(len(y)), :, y]
+    vector, offset = part.detector_queries[y, None, :-1], part.detector_queries[y, -1:]
+    shift, scale = regions.logit_terms.to(e).unbind(-1)
+    logit = ((regions.features.to(e) * vector).sum(-1) + offset + shift) * scale
+    return LOGIT_UNIT * logit * part.known[y, None]
 
 
 def gvd_cvae_terms(
@@ -86,10 +97,9 @@ def gvd_cvae_terms(
             inference = _lstm(network.inference_lstm, with_word(y), inference)
             h = (inference[0] + later[t]) / 2 if later else inference[0]
             log_q = attend(network.posterior, h, posterior_keys, regions.mask)
-            if e is not None:
-                log_q = (
-                    log_q + network.posterior_evidence * e[torch.arange(len(y)), :, y]
-                ).log_softmax(-1)
+            if part is not None and e is not None:
+                pointing = evidence_for_pointing(part, regions, e, y)
+                log_q = (log_q + network.posterior_evidence * pointing).log_softmax(-1)
             terms["kl"] = kl = (log_q.exp() * (log_q - log_p)).sum(-1)
             if network.clipped_words == "groundable":
                 terms["kl"], terms["other_kl"] = kl * named, kl * ~named

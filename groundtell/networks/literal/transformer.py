@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from groundtell.data.batch import Regions, Sentences
 from groundtell.networks.latent_transformer import LatentTransformer
 from groundtell.networks.layers.transformer import EncoderLayer
-from groundtell.networks.literal.recurrent import attend, per_caption
+from groundtell.networks.literal.recurrent import attend, evidence_for_pointing, per_caption
 from groundtell.networks.transformer import Transformer, TransformerBody
 from groundtell.text.vocabulary import END
 
@@ -119,7 +119,8 @@ def latent_transformer_terms(
         if network.has_inference:
             h = torch.cat([s, F.layer_norm(network.embedding(y), s.shape[-1:])], -1)
             log_q = attend(network.posterior, h, network.posterior.key(x), mask)
-            log_q = (log_q + network.posterior_evidence * e[rows, :, y]).log_softmax(-1)
+            pointing = evidence_for_pointing(network.evidence, regions, e, y)
+            log_q = (log_q + network.posterior_evidence * pointing).log_softmax(-1)
             kl = (log_q.exp() * (log_q - log_p)).sum(-1)
             terms |= {"kl": kl * named, "other_kl": kl * ~named}
             terms["reconstruction"] = (log_q.exp() * each).sum(-1).where(latent, at_mean)
