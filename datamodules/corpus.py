@@ -17,6 +17,7 @@ from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectors
 from groundtell.datamodules import marks
 from groundtell.datamodules.hdf5_files import open_hdf5
+from groundtell.datamodules.packed_files import PictureFile, file_at
 from groundtell.datamodules.packed_references import PackedReferences
 from groundtell.datamodules.stored_phrases import StoredPhrases
 from groundtell.errors import InputError
@@ -261,14 +262,17 @@ class Corpus:
             for kind, names in (stored or {"id": self.ids}).items()
         }
 
-    def _picture_path(self, name: str) -> Path:
-        return Path(os.fsdecode(self._file["images/paths"][self.positions[name]]))
+    def _picture_file(self, name: str) -> PictureFile | None:
+        return file_at(self._file["images/paths"][self.positions[name]])
 
     def has_picture(self, name: str) -> bool:
         """Whether the corpus holds the picture, or it still lies where it was."""
-        return "pictures" in self._file["images"] or os.path.isfile(self._picture_path(name))
+        return "pictures" in self._file["images"] or self._picture_file(name) is not None
 
     def picture(self, name: str) -> bytes | None:
         if "pictures" in self._file["images"]:
             return bytes(self._file["images/pictures"][self.positions[name]].tobytes())
-        return self._picture_path(name).read_bytes() if self.has_picture(name) else None
+        try:
+            return file.read_bytes() if (file := self._picture_file(name)) else None
+        except InputError:  # its container has changed; boxes can be drawn alone
+            return None

@@ -187,6 +187,12 @@ class TrainedModule(EvaluatedModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        self._ddp_params_and_buffers_to_ignore = [  # DDP would send them before every step
+            name
+            for prefix, part in self.named_modules()
+            if getattr(part, "has_constant_buffers", False)
+            for name, _ in part.named_buffers(prefix)
+        ]
         if (data := corpus_data(self.trainer)) and stage == "fit":
             self.attach(data)
         elif data and stage != "predict" and self.trained_on is not None:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from groundtell.data.batch import Extra, Regions
 from groundtell.data.info import NO_LABEL
 from groundtell.errors import InputError
+
+if TYPE_CHECKING:
+    from groundtell.data.batch import Extra, Regions
 
 MAX_REGIONS = 4096
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
@@ -106,8 +107,12 @@ def check_boxes(boxes: NDArray[np.floating], size: tuple[int, int] | None) -> No
         )
 
 
-def stack_regions(images: Sequence[ImageRegions]) -> Regions:
+def stack_regions(images: Sequence[ImageRegions]) -> "Regions":
     """Pads completed images to one batch."""
+    import torch  # not above, so that the readers start without it
+
+    from groundtell.data.batch import Regions
+
     counts = torch.tensor([len(image.features) for image in images])
     mask = torch.arange(int(counts.max())) < counts[:, None]
 
@@ -131,8 +136,12 @@ def stack_regions(images: Sequence[ImageRegions]) -> Regions:
     )
 
 
-def stack_extra(arrays: Sequence[NDArray[Any]]) -> Extra:
+def stack_extra(arrays: Sequence[NDArray[Any]]) -> "Extra":
     """Pads with zeros. Numbers become float32 or int64, as a network expects them."""
+    import torch
+
+    from groundtell.data.batch import Extra
+
     kind = {"f": np.float32, "b": np.bool_}.get(arrays[0].dtype.kind, np.int64)
     parts = [torch.from_numpy(np.array(array, kind)) for array in arrays]
     values = torch.nn.utils.rnn.pad_sequence(parts, batch_first=True)

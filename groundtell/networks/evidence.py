@@ -49,6 +49,7 @@ class WordEvidence(nn.Module):
     training, and its checkpoint keeps it.
     """
 
+    has_constant_buffers = True
     mean: Tensor  # [F]
     vectors: Tensor  # [V, F] w / σ
     LOGIT_BUFFERS = "detector_queries", "usual_peaks"  # None unless the corpus has logits

@@ -33,6 +33,7 @@ class WordPrototypes(nn.Module):
     none. Unlike a match of labels, it reaches a region that shows the thing under another label.
     """
 
+    has_constant_buffers = True
     mean: Tensor
     directions: Tensor
 
