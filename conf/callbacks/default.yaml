@@ -21,3 +21,6 @@ best:
 last:
   _target_: groundtell.callbacks.resuming.LastCheckpoint
   every_minutes: 10
+samples:
+  _target_: groundtell.callbacks.samples.Samples
+  images: 3

@@ -11,4 +11,5 @@ T = TypeVar("T")
 def progress(
     items: Iterable[T], phase: str, total: int | None = None, shown: bool = True
 ) -> Iterable[T]:
-    return tqdm(items, phase, total, leave=False, mininterval=1, delay=1, disable=not shown)
+    disable = None if shown else True  # None asks whether stderr is a terminal
+    return tqdm(items, phase, total, leave=False, mininterval=1, delay=1, disable=disable)

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import torch.distributed as distributed
@@ -70,7 +71,14 @@ def waiting_for_each_other() -> Iterator[None]:
     if not _several():
         yield
         return
-    group: Any = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    group = _patient_group(distributed.group.WORLD)
     yield
     distributed.barrier(group)
-    distributed.destroy_process_group(group)
+
+
+@cache
+def _patient_group(_world: object) -> Any:
+    """One for each distributed run, with its backend: on some clusters only NCCL works."""
+    group: Any = distributed.new_group(timeout=_PATIENCE)
+    distributed.barrier(group)  # NCCL connects at the first exchange, under the usual timeout
+    return group

@@ -86,6 +86,8 @@ class Schema:
         if target == "_target_" or (target and named):
             part = self._located(f"{key.name}.{target}", values[target])
             named = (settings_of(part) if callable(part) else {ANY_KEY: Setting()}) | (named or {})
+            if target == "function" and callable(part):  # its caller gives the first argument
+                named.pop(next(iter(settings_of(part)), ""), None)
             key = key._replace(decides=getattr(part, "decides", key.decides))
             yield Key(
                 f"{key.name}.{target}", values[target], Setting(), key.decides, key.idle, part=part

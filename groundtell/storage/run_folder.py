@@ -25,7 +25,7 @@ def read_config(path: Path) -> Node:
         stored = yaml.safe_load(read_text(path))
         if not (newer := stored["provenance"]["format"] > VERSION):
             record_in(stored := migrations.config(stored))
-    except (yaml.YAMLError, InputError, KeyError, TypeError, AttributeError):
+    except (yaml.YAMLError, InputError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(
             f"{path}: not written by groundtell. Choose another out=, or a run's own config.yaml."
         ) from None

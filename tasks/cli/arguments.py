@@ -77,7 +77,7 @@ class Argument(NamedTuple):
 def _parsed(override: str) -> Override | None:
     try:
         return OverridesParser.create().parse_overrides([override])[0]
-    except HydraException:
+    except (HydraException, RecursionError):
         return None
 
 

@@ -68,6 +68,8 @@ def refusals_of_hydra() -> Iterator[None]:
         if not error.options:
             raise InputError(str(error).partition("\n\nConfig search path")[0]) from None
         raise _no_such_option(group, option, error.options) from None
+    except RecursionError:
+        raise InputError("A config file or a value is nested too deeply. Correct it.") from None
     except (HydraException, YAMLError) as error:
         # Hydra's own message for a group that the task lacks suggests a + that cannot help.
         if absent := re.search(r"override '([^']+)'\. No match in the defaults", str(error)):

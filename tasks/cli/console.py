@@ -8,7 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from groundtell.errors import InputError
 from groundtell.provenance.code import is_users, raised_through
@@ -16,12 +16,25 @@ from groundtell.provenance.code import is_users, raised_through
 _NO_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")
 
 
+class _AboveBars(logging.Handler):
+    """Writes to stderr, and moves any progress bar down."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm  # only now, as it reads TQDM_DISABLE when it is imported
+
+        with suppress(OSError):  # a closed terminal must not keep a run from saving
+            tqdm.write(self.format(record), sys.stderr)
+
+
 def start_logging() -> None:
+    if not sys.stderr.isatty():  # so that libraries draw no bars into a file
+        for name in ("TQDM_DISABLE", "HF_HUB_DISABLE_PROGRESS_BARS"):
+            os.environ.setdefault(name, "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # tables hold ± and β, which a console may lack
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("groundtell")
     if not log.handlers:
-        log.addHandler(logging.StreamHandler())
+        log.addHandler(_AboveBars())
         log.propagate = False
     log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
 

@@ -19,13 +19,12 @@ from filelock import FileLock, Timeout
 import groundtell
 from groundtell.errors import InputError
 from groundtell.provenance.record import VERSION
-from groundtell.storage.files import read_json, write_json
+from groundtell.storage.files import write_json
 from groundtell.storage.outputs import LISTS
 from groundtell.storage.run_folder import write_config
-from groundtell.storage.run_state import failure_file, has_scores
 from groundtell.tasks import train
 from groundtell.tasks.cli.arguments import quoted
-from groundtell.tasks.cli.console import plain_message, start_logging
+from groundtell.tasks.cli.console import plain_message
 from groundtell.tasks.multirun.folder import forget_failure, note_failure
 from groundtell.tasks.multirun.launchers import present_gpus
 from groundtell.tasks.training.reuse import is_finished
@@ -52,15 +51,11 @@ def claimed_gpus(root: Path, count: int, present: int) -> Iterator[list[int]]:
         return
 
 
-def run_in_multirun(job: Settings, launcher: str) -> float:
-    """Returns the monitored score of its best checkpoint, for a sweeper; NaN if it has none."""
-    start_logging()  # a launcher's worker has none yet
-    forget_failure(folder := job.folder)
-    with _as_submitted(folder) as stopping:
-        _attempt(job, launcher == "JoblibLauncher", stopping)
-    done = has_scores(folder) and not failure_file(folder).exists()
-    scores = read_json(folder / "metrics.json") if done else {}
-    return float(scores.get(job.monitor, "nan"))
+def run_in_multirun(job: Settings, launcher: str) -> bool:
+    """Returns whether it trained, and did not fail."""
+    forget_failure(job.folder)
+    with _as_submitted(job.folder) as stopping:
+        return _attempt(job, launcher == "JoblibLauncher", stopping)
 
 
 @contextmanager
@@ -94,11 +89,11 @@ def _as_submitted(folder: Path) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _attempt(job: Settings, side_by_side: bool, stopping: list[int]) -> None:
+def _attempt(job: Settings, side_by_side: bool, stopping: list[int]) -> bool:
     try:
         if is_finished(job):
             log.info("Finished already: %s", job.folder)
-            return
+            return False
         count = job.trainer.get("devices", 1)
         may_use_gpus = job.trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda")
         if (
@@ -113,12 +108,14 @@ def _attempt(job: Settings, side_by_side: bool, stopping: list[int]) -> None:
                 _train(job.model_copy(update=own | {"config": job.config | own}))
         else:
             _train(job)
+        return True
     except Exception as error:
         if stopping:  # without a result, so that the launcher waits for the requeued job
             sys.exit(128 + stopping[0])
         message = plain_message(error)
         log.error("%s failed: %s", job.folder.name, message or traceback.format_exc())
         note_failure(job.folder, message or f"{type(error).__name__}: {error}")
+        return False
     finally:
         gc.collect()  # a Trainer's cycles hold its device memory
 

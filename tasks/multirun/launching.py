@@ -1,32 +1,33 @@
 """-m: hands a command's jobs to Hydra's sweeper and launcher, and reports those that failed."""
 
+import math
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from groundtell.errors import InputError
 from groundtell.settings import Node
-from groundtell.settings.dotted import has
-from groundtell.storage.files import read_json, write_json
-from groundtell.storage.outputs import LISTS, Output
+from groundtell.storage.outputs import Output
 from groundtell.storage.run_state import has_scores
 from groundtell.tasks.cli.arguments import Argument, quoted
 from groundtell.tasks.cli.composing import Composed, refusals_of_hydra
 from groundtell.tasks.cli.console import plain_errors
 from groundtell.tasks.cli.interpolations import escaped
 from groundtell.tasks.cli.validation import validated
-from groundtell.tasks.multirun import launchers
+from groundtell.tasks.multirun import launchers, searching
 from groundtell.tasks.multirun.folder import OF_HYDRA, OF_OPTUNA, claimed, failed_jobs_reported
 from groundtell.tasks.multirun.jobs import run_in_multirun
+from groundtell.tasks.multirun.tally import tallied
 from groundtell.tasks.training.placing import placed
 from groundtell.tasks.training.settings import Settings
 
@@ -40,36 +41,46 @@ def run(composed: Composed) -> None:
     if composed.config.get("sweep"):
         return import_module("groundtell.tasks.multirun.sweep").run(composed)
     root = Path(composed.config.get("out") or "runs").expanduser()
-    searches = "optuna" in composed.config.hydra.sweeper._target_
     arguments = [argument for argument in composed.arguments if not argument.is_hydras]
-    if searches:
+    if searches := searching.is_search(composed):
         require_room_for_report(root)
-        arguments = _for_search(composed, arguments)
+        searching.complete_sweeper(composed, base := train_settings(composed), root)
+        arguments = searching.trial_arguments(arguments, base)
     swept = [argument.key for argument in arguments if argument.is_sweep()]
-    trials = root / LISTS / f"trials-{os.getpid()}"
 
-    def job(config: DictConfig) -> float:
-        own, composer = HydraConfig.get(), composed.composer
-        with plain_errors():
-            typed = [composer.normalised(Argument.of(text)) for text in own.overrides.task]
-            in_job = Composed(composer, config, typed, own.runtime.choices)
-            settings = placed(train_settings(in_job), in_job, swept)
-        if searches:  # it may run in another process, and `root` may hold other runs too
-            write_json(trials / settings.folder.name, str(settings.folder))
-        return run_in_multirun(settings, launchers.launcher_class(own.launcher))
+    with failed_jobs_reported(root), tallied(root, _job_count(composed, arguments)) as tally:
 
-    with failed_jobs_reported(root), ExitStack() as stack:
-        stack.callback(shutil.rmtree, trials, ignore_errors=True)
+        def job(config: DictConfig) -> float | None:
+            own, composer = HydraConfig.get(), composed.composer
+            with plain_errors():
+                typed = [composer.normalised(Argument.of(text)) for text in own.overrides.task]
+                in_job = Composed(composer, config, typed, own.runtime.choices)
+                settings = placed(train_settings(in_job), in_job, swept)
+            train = partial(run_in_multirun, settings, launchers.launcher_class(own.launcher))
+            tally.run(own.job.num, train, settings.folder)
+            return searching.score_of(settings) if searches else None
+
         with launching(composed, root, _trainers(composed)) as context:
             with claimed(Path(composed.config.hydra.sweep.dir)) as output:
                 output.take(output.folder / (OF_OPTUNA if searches else OF_HYDRA))
             sweeper = Plugins.instance().instantiate_sweeper(
                 hydra_context=context, task_function=job, config=composed.config
             )
-            sweeper.sweep([*map(str, arguments)])
-        if folders := [f for f in map(read_json, sorted(trials.glob("*"))) if has_scores(Path(f))]:
-            write_report(runs=folders, out=str(root), split="val")
+            with searching.best_reported(composed, root) if searches else nullcontext():
+                sweeper.sweep([*map(str, arguments)])
+        if searches and (folders := [*filter(has_scores, tally.run_folders())]):
+            write_report(runs=[*map(str, folders)], out=str(root), split="val")
     return None
+
+
+def _job_count(composed: Composed, arguments: Sequence[Argument]) -> int | None:
+    sweeper = composed.config.hydra.sweeper
+    if not sweeper._target_.endswith(".BasicSweeper"):
+        return sweeper.get("n_trials")
+    parser = OverridesParser.create(composed.composer.loader)  # which knows what a glob() holds
+    swept = parser.parse_overrides([str(a) for a in arguments if a.is_sweep()])
+    listed = (own.sweep_string_iterator() for own in swept if own.is_discrete_sweep())
+    return math.prod(len([*values]) for values in listed)
 
 
 def train_settings(composed: Composed, without: Sequence[str] = ()) -> Settings:
@@ -88,30 +99,6 @@ def _with_sweepers_params(composed: Composed) -> Composed:
     if params:
         composed.config.hydra.sweeper.params = None
     return composed
-
-
-def _for_search(composed: Composed, arguments: Sequence[Argument]) -> list[Argument]:
-    """A search follows the monitored score in its direction, and never sees the test split."""
-    settings, sweeper = train_settings(composed), composed.config.hydra.sweeper
-    if not settings.monitor.startswith("val/") or any(
-        a.is_sweep() for a in arguments if a.key.startswith("monitor")
-    ):
-        raise InputError("A search needs one validation score as monitor=, such as val/cider.")
-    if "evaluate_on" in composed.given and settings.evaluate_on != ["val"]:
-        raise InputError("A search is scored on validation data alone. Leave out evaluate_on.")
-    direction = f"{settings.monitored().direction}imize"
-    if "hydra.sweeper.direction" in composed.given and direction not in str(sweeper.direction):
-        raise InputError(
-            f"A search must {direction} {settings.monitor}, as the choice of each checkpoint does. "
-            "Leave out hydra.sweeper.direction, or set monitor_mode."
-        )
-    sweeper.direction = direction
-    # Optuna names each setting as it is written here.
-    own = [
-        a._replace(prefix="") if a.is_sweep() and has(settings.config, a.key) else a
-        for a in arguments
-    ]
-    return [*(a for a in own if a.key != "evaluate_on"), Argument("evaluate_on", "[val]", "++")]
 
 
 def _trainers(composed: Composed) -> list[Node]:
@@ -143,15 +130,17 @@ def launching(composed: Composed, root: Path, trainers: Sequence[Node]) -> Itera
 
 def launch(composed: Composed, context: HydraContext, jobs: Sequence[Callable[[], object]]) -> None:
     """Runs jobs whose settings are known already, with the command's launcher."""
-    launcher = Plugins.instance().instantiate_launcher(
-        hydra_context=context, task_function=lambda own: jobs[own.job](), config=composed.config
-    )
-    composed.config.hydra.overrides.hydra = [
-        f"hydra.sweep.dir={quoted(composed.config.hydra.sweep.dir)}"
-    ]
-    composed.config.hydra.job.config_name = "job"
-    for ended in launcher.launch([[f"job={number}"] for number in range(len(jobs))], 0):
-        _ = ended.return_value  # raises what ended a job that broke down
+    hydra = composed.config.hydra
+    with tallied(Path(hydra.sweep.dir), len(jobs)) as tally:
+        launcher = Plugins.instance().instantiate_launcher(
+            hydra_context=context,
+            task_function=lambda own: tally.run(own.job, jobs[own.job]),
+            config=composed.config,
+        )
+        hydra.overrides.hydra = [f"hydra.sweep.dir={quoted(hydra.sweep.dir)}"]
+        hydra.job.config_name = "job"
+        for ended in launcher.launch([[f"job={number}"] for number in range(len(jobs))], 0):
+            _ = ended.return_value  # raises what ended a job that broke down
 
 
 def require_room_for_report(root: Path) -> None:

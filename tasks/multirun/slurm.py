@@ -1,7 +1,6 @@
 """Waiting for a multirun's SLURM jobs, whatever becomes of some of them."""
 
 import logging
-import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,7 +51,7 @@ def _job_class(root: Path) -> type[SlurmJob[Any]]:
                 return super().results()
             except (UncompletedJobError, FailedJobError):
                 self._record_failure()
-                return [JobReturn(status=JobStatus.COMPLETED, _return_value=math.nan)]
+                return [JobReturn(status=JobStatus.COMPLETED, _return_value=None)]
 
         def _record_failure(self) -> None:
             named = self.paths.folder / RUN_OF_JOB

@@ -29,6 +29,7 @@ from groundtell.tasks.training.reuse import (
 )
 from groundtell.tasks.training.settings import Settings
 from groundtell.tasks.training.stages import Stages
+from groundtell.tasks.training.transcript import transcribed
 
 log = logging.getLogger(__name__)
 DIFF = "details/code.diff"
@@ -43,7 +44,7 @@ def writes(splits: Iterable[str]) -> list[str]:
 
 def train(settings: Settings) -> None:
     folder, is_new = settings.folder.resolve(), not settings.folder.exists()
-    with ExitStack() as stack:
+    with transcribed() as transcript, ExitStack() as stack:
         is_first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
         names = writes(settings.evaluate_on)
         output = stack.enter_context(claim(folder, "train", names)) if is_first else None
@@ -58,6 +59,7 @@ def train(settings: Settings) -> None:
             if stored and has_scores(folder):
                 _keep_other_scores(output, stored, settings, record)
             stack.enter_context(_unfinished(output, stages.config, is_new))
+            transcript.save_in(folder)
         trainer.loggers = stack.enter_context(open_loggers(settings, stages.config))
         log.info("%s %s", "Resuming" if stages.begun else "Training into", folder)
         if stages.record.begun_in == 1:

@@ -8,14 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from PIL import Image
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import CSVLogger, Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from groundtell.callbacks.evaluation import described_scores
 from groundtell.callbacks.gallery import Gallery
-from groundtell.decoding.grounded import GroundedSentence
+from groundtell.callbacks.samples import boxed_image
 from groundtell.errors import InputError
 from groundtell.settings import Node, Section
 from groundtell.settings.dotted import leaves, within
@@ -27,7 +26,6 @@ from groundtell.tasks.training.trainers import callbacks_of
 
 log = logging.getLogger(__name__)
 WANDB_PATIENCE_SECONDS = 20
-_CORNERS = ("minX", "minY", "maxX", "maxY")
 STEP = "trainer/global_step"
 _TAGS = Range(
     "a list of tags of 1 to 64 characters each, as W&B asks",
@@ -177,9 +175,9 @@ def log_examples(trainer: Trainer) -> None:
         rows = [
             [
                 example.title,
-                _boxed({"generated": example.generated}, words),
+                boxed_image({"generated": example.generated}, words),
                 example.generated.text,
-                _boxed(
+                boxed_image(
                     {s.alignment: s for s in example.given} or {"given": example.generated}, words
                 ),
                 example.given[0].text if example.given else "",
@@ -187,31 +185,6 @@ def log_examples(trainer: Trainer) -> None:
             for example in examples
         ]
         logger.log_table("captions", ["image", "generated", "caption", "given", "reference"], rows)
-
-
-def _boxed(layers: Mapping[str, GroundedSentence], classes: list[str]) -> Any:
-    import wandb
-
-    first = next(iter(layers.values()))
-    picture = (first.picture or Image.new("RGB", first.size, "#e4e4e4")).copy()
-    picture.thumbnail((640, 640))
-    boxes = {}
-    for name, sentence in layers.items():
-        words = [word for word in sentence.words if word.groundable and word.box]
-        data = [
-            {
-                "position": dict(zip(_CORNERS, _shares(word.box, first.size), strict=True)),
-                "class_id": classes.index(word.word),
-                "box_caption": word.word,
-            }
-            for word in words
-        ]
-        boxes[name] = {"box_data": data, "class_labels": dict(enumerate(classes))}
-    return wandb.Image(picture, boxes=boxes)
-
-
-def _shares(box: Any, size: tuple[int, int]) -> list[float]:
-    return [value / side for value, side in zip(box, size * 2, strict=True)]
 
 
 def log_final_scores(loggers: list[Logger], scores: Mapping[str, float], step: int) -> None:

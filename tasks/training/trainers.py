@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import ProgressBar, TQDMProgressBar
+from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from groundtell.acceleration import has_bfloat16, keep_freed_memory
 from groundtell.acceleration.cpus import keep_to_share
+from groundtell.callbacks.progress import Progress
 from groundtell.callbacks.resuming import AtomicCheckpointIO
 from groundtell.callbacks.selection import BestCheckpoint
 from groundtell.errors import InputError
@@ -143,7 +144,7 @@ def make_trainer(settings: EvaluationSettings, folder: Path, validates: bool = T
         ]
     own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if options.get("enable_progress_bar", True) and not own_bar:
-        callbacks.append(TQDMProgressBar(refresh_rate=10))
+        callbacks.insert(0, Progress())  # so that an epoch's line comes before its samples
     options |= {"logger": False, "plugins": plugins, "use_distributed_sampler": False}
     with refusals_of_lightning():
         return Trainer(**options, callbacks=callbacks, default_root_dir=folder)

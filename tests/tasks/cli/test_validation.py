@@ -1,11 +1,10 @@
 """What the command line takes, and what it refuses before any work."""
 
+import re
 from pathlib import Path
 
 import pytest
 import yaml
-
-from groundtell.tasks.cli.composing import Composer
 
 
 @pytest.mark.parametrize(
@@ -105,8 +104,15 @@ def test_a_path_needs_only_the_shells_quoting(name, cli, quick_run):
     assert [path.name for path in Path().iterdir()] == [name]
 
 
-def test_help_fits_one_screen_and_names_every_task(cli):
-    lines = cli("--help").splitlines()
-    assert len(lines) <= 24 and max(map(len, lines)) <= 80
-    assert all(f"task={task}" in "".join(lines) for task in Composer().options("task"))
-    assert "box_scale" in cli("task=score", "--help")
+@pytest.mark.parametrize("place", ["typed", "experiment", "from_config", "sweep"])
+def test_a_value_that_is_nested_too_deeply_is_refused(place, cli):
+    deep = "[" * 600 + "]" * 600
+    Path("conf/experiment").mkdir(parents=True)
+    (file := Path("conf/experiment/deep.yaml")).write_text(f"rows: {deep}")
+    arguments = {
+        "typed": [f"evaluate_on={deep}"],
+        "experiment": ["--config-dir", "conf", "+experiment=deep"],
+        "from_config": [f"from_config={file}"],
+        "sweep": ["-m", f"sweep={file}"],
+    }
+    assert re.search("nested too deeply|not written by|Cannot read", cli.refuses(*arguments[place]))

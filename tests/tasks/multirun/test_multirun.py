@@ -27,7 +27,7 @@ def test_jobs_that_differ_in_anything_have_folders_of_their_own(swept, cli, corp
 def test_glob_and_info_work_as_in_hydra(cli, monkeypatch):
     reached = []
     monkeypatch.setattr(train, "run", lambda settings: reached.append(settings.folder))
-    cli("-m", "model=glob(updown_*)", "+experiment=smoke")
+    assert "Run 3 of 3, with about" in cli("-m", "model=glob(updown_*)", "+experiment=smoke")
     assert len(set(reached)) == 3
     assert "model/butd" in cli("--info", "defaults", "model=butd")
     assert "ButdModule" in cli("--info", "model=butd")

@@ -77,6 +77,9 @@ def test_a_wandb_agents_command_runs_as_the_docs_write_it(cli, corpus, monkeypat
     summary = read_offline_run("run").summary
     assert summary[search["metric"]["name"]] == read("run/metrics.json")["val/cider"]
     assert "test/cider" not in summary
+    media = read_offline_run("run").files / "media"
+    assert len(list(media.glob("images/val/samples*"))) == 3
+    assert all("box_data" in read(path) for path in media.glob("metadata/boxes2D/val/samples*"))
     monkeypatch.setenv("WANDB_SWEEP_ID", "abc")
     assert "id" not in wandb_identity(Path("run"), "online", None)
 

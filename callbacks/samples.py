@@ -1,0 +1,115 @@
+"""Shows a few captions with their boxes after each validation, on the console and in W&B."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.loggers import WandbLogger
+
+from groundtell.callbacks.evaluation import Evaluation
+from groundtell.data.batch import Batch
+from groundtell.data.info import Box
+from groundtell.data.pictures import picture_if_readable
+from groundtell.decoding.grounded import GroundedSentence
+from groundtell.decoding.pointing import Pointer
+from groundtell.decoding.prediction import Answers, Pointing
+from groundtell.settings import Decides, Whole
+
+if TYPE_CHECKING:
+    import wandb
+
+log = logging.getLogger(__name__)
+_CORNERS = ("minX", "minY", "maxX", "maxY")
+_LARGEST_PICTURE = 640, 640
+
+
+class Samples(Evaluation):
+    """Shows the captions and boxes of a few images after each validation. They are the first
+    images that have a picture, and so the same ones every time.
+
+    Args:
+        images: How many to show.
+    """
+
+    decides = Decides.NOTHING
+
+    def __init__(self, images: Whole = 3) -> None:
+        super().__init__()
+        self.images = images
+
+    def start(self) -> None:
+        trainer = self.trainer
+        shows = not self.final and not trainer.sanity_checking and trainer.is_global_zero
+        self._wanted = self.images if shows else 0
+        self._pictured: dict[str, GroundedSentence] = {}
+        self._others: dict[str, GroundedSentence] = {}
+
+    def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
+        for b, image in enumerate(batch.ids):
+            if len(self._pictured) == self._wanted:
+                return
+            kept = self._pictured if self.data.has_picture(image) else self._others
+            if len(kept) < self._wanted:
+                kept[image] = self._sentence(outputs, batch, b)
+
+    def _sentence(self, outputs: Mapping[str, Any], batch: Batch, b: int) -> GroundedSentence:
+        said: Answers = outputs["answers"]
+        info, image = self.data.info, outputs["predictions"][b]
+        pointed = Pointer(info)(self.pointing, said.generated, batch.regions, said.sentences.words)
+        words = info.vocabulary.decode(image.words)
+        chosen = pointed.probabilities.gather(-1, pointed.regions[..., None])[b, 0, : len(words), 0]
+        pointing = Pointing(list(range(len(words))), chosen.tolist())
+        boxes, alignment = pointed.boxes[b, 0].cpu().numpy(), self.network.generated_alignment
+        return GroundedSentence.of(words, pointing, alignment, boxes, image.size, info)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        samples = dict([*(self._pictured | self._others).items()][: self._wanted])
+        for image, sentence in samples.items():
+            log.info("  image %s: %s", image, with_boxes(sentence))
+        for logger in trainer.loggers:
+            if samples and isinstance(logger, WandbLogger):
+                pictures = [self._for_wandb(*sample) for sample in samples.items()]
+                logger.log_metrics({"val/samples": pictures}, trainer.global_step)  # type: ignore[dict-item]
+
+    def _for_wandb(self, image: str, sentence: GroundedSentence) -> "wandb.Image":
+        own = replace(sentence, picture=picture_if_readable(self.data.picture(image)))
+        # W&B keeps one list of classes for all steps, so it cannot be these sentences' words.
+        return boxed_image({"generated": own}, caption=f"{image}: {sentence.text}")
+
+
+def with_boxes(sentence: GroundedSentence) -> str:
+    """As in `a dog [12, 30, 80, 95] runs`."""
+    shown = sentence.shown()
+    return " ".join(f"{word} {[*map(round, box)]}" if box else word for word, box in shown)
+
+
+def boxed_image(
+    layers: Mapping[str, GroundedSentence], classes: Sequence[str] = (), caption: str | None = None
+) -> "wandb.Image":
+    """The sentences' picture, with a layer of boxes for each. W&B colours and filters boxes by
+    `classes`, which hold all their words; without any, the boxes are of one class."""
+    import wandb  # slow to import, and logger=csv does without it
+
+    first = next(iter(layers.values()))
+    picture = (first.picture or Image.new("RGB", first.size, "#e4e4e4")).copy()
+    picture.thumbnail(_LARGEST_PICTURE)
+    boxes = {}
+    for name, sentence in layers.items():
+        data = [
+            {
+                "position": _shares(box, first.size),
+                "class_id": classes.index(word) if classes else 0,
+                "box_caption": word,
+            }
+            for word, box in sentence.shown()
+            if box
+        ]
+        boxes[name] = {"box_data": data, "class_labels": dict(enumerate(classes or ["word"]))}
+    return wandb.Image(picture, boxes=boxes, caption=caption)
+
+
+def _shares(box: Box, size: tuple[int, int]) -> dict[str, float]:
+    return {name: value / side for name, value, side in zip(_CORNERS, box, size * 2, strict=True)}

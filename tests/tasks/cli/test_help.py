@@ -1,0 +1,52 @@
+"""--help."""
+
+import re
+from pathlib import Path
+
+from groundtell.tasks.cli.composing import Composer
+
+PART = '''
+from pytorch_lightning import Callback
+
+class Base(Callback):
+    def __init__(self, loud: bool = False):
+        """:param loud: Rings a bell."""
+
+class Alarm(Base):
+    """Wakes you up. More is said here.
+
+    Args:
+        hour: When it
+            rings.
+    """
+
+    def __init__(self, hour: int = 6, snooze: int = 9, **others):
+        super().__init__(**others)
+'''
+
+
+def test_help_fits_one_screen_and_names_every_task(cli):
+    lines = cli("--help").splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80
+    assert all(f"task={task}" in "".join(lines) for task in Composer().options("task"))
+
+
+def test_a_task_shows_its_own_keys_and_first_those_that_it_needs(cli):
+    text = cli("task=export", "--help")
+    keys = re.findall(r"^  ([\w.]+)=(\S*)", text, re.M)
+    assert keys[:2] == [("out", "(required)"), ("checkpoint", "(required)")]
+    assert {key for key, _ in keys[2:]} == {"imports", "from_config"}
+    assert "size" not in re.findall(r"^  ([\w.]+)", cli("task=caption", "--help"), re.M)
+
+
+def test_a_users_part_is_described_by_its_docstrings(cli, monkeypatch):
+    Path("alarms.py").write_text(PART)
+    monkeypatch.syspath_prepend(".")
+    typed = ("callbacks.alarm._target_=alarms.Alarm", "callbacks.alarm.hour=7")
+    text = " ".join(cli(*typed, "--help").split())
+    assert (
+        "callbacks.alarm._target_ Alarm. Wakes you up. callbacks.alarm.hour=7 When it rings. "
+        "callbacks.alarm.loud=false Rings a bell. callbacks.alarm.snooze=9 "
+    ) in text
+    assert "beta_clip=0.2 The weight β of the KL term" in text
+    assert "callbacks.beta.clip" not in text and "trainer.logger" not in text
