@@ -26,7 +26,10 @@ class DetectorStartModule(CaptionerModule):
         detector_weights: PathText | None = None,
         **settings: Any,
     ) -> None:
-        """`detector_weights` is read when a new run starts, and never again."""
+        """
+        Args:
+            detector_weights: An .npz that starts the encoder as GVD does; only a new run reads it.
+        """
         super().__init__(info, config, **settings)
         self.detector_weights = detector_weights
 

@@ -8,4 +8,4 @@ defaults:
 model:
   _target_: groundtell.lightning_modules.rivals.GvdModule
   self_attention: false
-  class_evidence: 2.5 # starts the classes from the word evidence
+  class_evidence: 2.5

@@ -10,10 +10,10 @@ model:
   temperature: ${family.temperature}
   decoder_evidence: 1.5
   posterior_evidence: 2.5
-  clipped_words: groundable # or all: the words that beta_clip is for
-  latent_words: groundable # or all: the words that are reconstructed from q's regions
-  predict_by: mean # or marginal
-  inference: prefix # or sentence: what q has read
+  clipped_words: groundable
+  latent_words: groundable
+  predict_by: mean
+  inference: prefix
   quick_dropout: true
 trainer:
   max_epochs: ${family.gvd_cvae_epochs}

@@ -8,5 +8,5 @@ defaults:
 model:
   elbo_weight: 0.5
   estimator: gumbel # or exact: the expectation in closed form
-  samples: 10 # S
-  temperature: 0.8 # τ
+  samples: 10
+  temperature: 0.8

@@ -10,7 +10,7 @@ model:
   quick_dropout: true
   context: true
   prior_share: 0.25
-  prototypes: null # word evidence takes their place; with false, a corpus may lack both
+  prototypes: null
 pointing:
   box_prior: true
   expected_iou: true

@@ -8,7 +8,7 @@ defaults:
 model:
   _target_: groundtell.lightning_modules.transformer.LatentTransformerModule
   attention_size: ${family.attention_size}
-  layers_see: regions # or overview: the global feature alone
+  layers_see: regions
   elbo_weight: 0.5 # λ
   estimator: marginal # or exact: the ELBO, with its expectation in closed form
   decoder_evidence: 1.5

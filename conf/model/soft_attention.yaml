@@ -10,4 +10,4 @@ model:
   appearance_size: ${family.appearance_size}
   location_size: ${family.location_size}
   elbo_weight: 0.0 # λ
-  detector_weights: null # .npz that starts the encoder as GVD does; see docs/papers.md
+  detector_weights: null

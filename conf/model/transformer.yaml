@@ -15,4 +15,4 @@ model:
   decoder_layers: ${family.decoder_layers}
   dropout: ${family.dropout}
   region_dropout: ${family.region_dropout}
-  language_model: null # such as distilbert/distilgpt2, which then decides the decoder's shape
+  language_model: null

@@ -16,6 +16,7 @@ from groundtell.acceleration.linear import FLOP_FORMULAS
 from groundtell.acceleration.replay import Replays
 from groundtell.bench.measuring import matrix_product_rate, now, peak_megabytes
 from groundtell.bench.workload import Workload
+from groundtell.data.info import CorpusInfo
 from groundtell.networks.captioner import Captioner, Mean
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.latent_transformer import LatentTransformer
@@ -28,6 +29,7 @@ from groundtell.storage.files import replacing, write_text
 
 Terms = Callable[[], Mapping[str, Tensor]]
 _GPU_STEPS = 10  # in one timing, so that the host can run ahead as it does in training
+_EXTRACTED_WIDTH = 128
 
 
 @dataclass
@@ -145,9 +147,33 @@ def bench_gvd_cvae(
     )
     literal = found["seconds/gvd_cvae/literal"]
     return found | {
+        "overhead_percent/word_evidence": _evidence_percent(workload, sizes, timer),
         "speedup/gvd_cvae": literal / found["seconds/gvd_cvae/exact"],
         "speedup/gvd_cvae_gumbel": literal / found["seconds/gvd_cvae/gumbel"],
     }
+
+
+def _evidence_percent(workload: Workload, sizes: Mapping[str, Any], timer: StepTimer) -> float:
+    """What evidence for every word adds to a step of `model=gvd_cvae` that has none at all. The
+    features are as wide as extraction leaves them, and every fourth word can be grounded."""
+    workload = replace(workload, feature_size=min(workload.feature_size, _EXTRACTED_WIDTH))
+    (regions, sentences), info = workload.batch(timer.device), _with_classes(workload.info())
+    settings = {"clipped_words": "groundable", "latent_words": "groundable", **sizes}
+
+    def step(weight: float) -> Callable[[], None]:
+        weights = {"decoder_evidence": weight, "posterior_evidence": weight}
+        network = GvdCvae(replace(info, has_logits=True), estimator="exact", **weights, **settings)
+        for table in (table for part in network.evidence_parts() for table in part.buffers()):
+            table.normal_(std=workload.feature_size**-0.5)
+        network.to(timer.device)
+        return timer.step(network, lambda: network.loss_terms(network.encode(regions), sentences))
+
+    times = timer.median_seconds({"none": step(0), "all": step(1)})
+    return 100 * (times["all"] / times["none"] - 1)
+
+
+def _with_classes(info: CorpusInfo) -> CorpusInfo:
+    return replace(info, word_classes=[-1 if i % 4 else 0 for i in range(len(info.words))])
 
 
 def bench_updown(
@@ -182,8 +208,7 @@ def bench_transformer(
     workload: Workload, sizes: Mapping[str, Any], timer: StepTimer
 ) -> dict[str, float]:
     """The latent region has word evidence, and every fourth word can be grounded."""
-    (regions, sentences), info = workload.batch(timer.device), workload.info()
-    info = replace(info, word_classes=[-1 if i % 4 else 0 for i in range(len(info.words))])
+    (regions, sentences), info = workload.batch(timer.device), _with_classes(workload.info())
     plain = Transformer(info, **sizes).to(timer.device)
     latent = LatentTransformer(info, attention_size=sizes["hidden_size"], **sizes)
     for evidence in latent.to(timer.device).evidence_parts():

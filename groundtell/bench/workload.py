@@ -17,12 +17,19 @@ _LABELS = 80
 @dataclass
 class Workload:
     images: int
+    """In a batch."""
     captions: int
+    """For each image."""
     regions: int
+    """For each image."""
     feature_size: int
+    """The width of a region's features."""
     vocabulary: int
+    """The number of words."""
     mean_words: float
+    """A caption's mean length."""
     max_words: int
+    """A caption's greatest length."""
 
     def info(self) -> CorpusInfo:
         words = [*SPECIAL_WORDS, *(f"w{i}" for i in range(self.vocabulary - len(SPECIAL_WORDS)))]

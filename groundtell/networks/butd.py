@@ -45,7 +45,10 @@ class Butd(TwoLstm[TwoLstmImages]):
         dropout: BelowOne = 0.5,
         encoder: Literal["gvd", "bottom_up"] = "bottom_up",
     ) -> None:
-        """`appearance_size` and `location_size` belong to `encoder="gvd"`."""
+        """
+        Args:
+            encoder: GVD's encoder of appearance, box and classes, or one layer on the features.
+        """
         super().__init__()
         self.encoder: GvdEncoder | BottomUpEncoder
         if encoder == "gvd":

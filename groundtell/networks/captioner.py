@@ -50,7 +50,18 @@ def full_name(kind: type) -> str:
 
 
 class Captioner(nn.Module, ABC, Generic[E]):
-    """A subclass takes a `CorpusInfo` and JSON-plain settings, which a checkpoint stores."""
+    """A subclass takes a `CorpusInfo` and JSON-plain settings, which a checkpoint stores.
+
+    These names mean the same in every captioner that has them.
+
+    Args:
+        hidden_size: The width of the decoder's states.
+        embedding_size: The width of a word's embedding.
+        attention_size: The width within the attention over regions.
+        appearance_size: In GVD's encoder, the width of a region's appearance.
+        location_size: In GVD's encoder, the width of a region's box.
+        dropout: The share of units that training drops.
+    """
 
     kinds: ClassVar[dict[str, type["Captioner[Any]"]]] = {}
 

@@ -48,6 +48,10 @@ class Dpa(Butd):
     def __init__(
         self, info: CorpusInfo, *, prophet_trains: Literal["all", "itself"] = "all", **settings: Any
     ) -> None:
+        """
+        Args:
+            prophet_trains: The weights that the prophet's own loss trains.
+        """
         super().__init__(info, **settings)
         self.shielded = prophet_trains == "itself"
         sizes = self.embedding.embedding_dim, self.classifier.in_features

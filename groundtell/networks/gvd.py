@@ -46,8 +46,13 @@ class Gvd(TwoLstm[GvdImages]):
         self_attention: bool = False,
         class_evidence: NotNegative = 0.0,
     ) -> None:
-        """`class_evidence` times the word evidence starts each class's logit, where the paper
-        copies its detector's classifier. Nothing else ties the classes to words without boxes."""
+        """The paper copies its detector's classifier where this starts from word evidence. Nothing
+        else ties the classes to words without boxes.
+
+        Args:
+            self_attention: Lets the regions attend to each other, as the supervised model does.
+            class_evidence: The weight of word evidence in each class's logit.
+        """
         super().__init__()
         sizes = appearance_size, location_size, hidden_size
         self.encoder = GvdEncoder.for_corpus(info, *sizes, dropout)

@@ -34,7 +34,6 @@ class GvdCvae(LatentRegions[CvaeImages]):
     """Latent regions over GVD's encoder and an LSTM. The defaults are the printed equations.
 
     The prior, the posterior and the loss terms are those of `LatentRegions`.
-    `inference="sentence"` lets q read the words to come as well.
     """
 
     replayable = drops_images = True
@@ -62,7 +61,11 @@ class GvdCvae(LatentRegions[CvaeImages]):
         quick_dropout: bool = False,
     ) -> None:
         """`estimator="auto"` is exact, unless `samples` or a `temperature` is given.
-        `quick_dropout` draws its masks faster on a CPU, and so draws other masks."""
+
+        Args:
+            inference: Whether q reads the words so far, or the whole sentence.
+            quick_dropout: Draws its masks faster on a CPU, and so draws other masks.
+        """
         super().__init__()
         self.choose_objective(
             info,

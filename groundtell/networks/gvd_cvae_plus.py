@@ -19,12 +19,12 @@ from groundtell.settings import BelowOne
 class GvdCvaePlus(GvdCvae):
     """Each part keeps the classifier additive.
 
-    - `context`: a_t also reads the prior's mean region.
-    - `prior_share`: words point by the `tempered` alignment, which is proportional to
-      exp(2.5 e[i, y]) (s p_i + (1 - s) / M). The prior p can favour a region, but rule none out.
-    - `prototypes`: b_i[y] gains the likeness of region i to the word's label prototype, which
-      is also the `prototype` alignment. With None, word evidence takes their place, and a corpus
-      must have a source of it.
+    With a `prior_share` s, words point by the `tempered` alignment, which is proportional to
+    exp(2.5 e[i, y]) (s p_i + (1 - s) / M). The prior p can favour a region, but rule none out.
+
+    Args:
+        context: The word's half of the logits also reads the prior's mean region.
+        prototypes: Ties words to regions by their labels; null demands word evidence instead.
     """
 
     replayable = drops_images = True

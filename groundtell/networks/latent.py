@@ -69,14 +69,19 @@ class LatentRegions(Captioner[Images]):
     `estimator="marginal"` puts -log Σ_i p(z = i) p(y | z = i) in the place of the bound. Neither
     has an inference network.
 
-    These settings depart from the equations that Mavroudi and Vidal print:
+    The settings from `decoder_evidence` on depart from the equations that Mavroudi and Vidal print.
 
-    - `decoder_evidence` and `posterior_evidence` weigh the word evidence e[i, y] in region i's
-      logit for word y, and in q's logit for region i.
-    - With `clipped_words="groundable"`, β is for the words that can be grounded. The KL of the
-      others is a term of its own, `other_kl`, whose β is 1.
-    - With `latent_words="groundable"`, the others are reconstructed at z = E_p[z], unsampled.
-    - `predict_by="mean"` gives a word's probability at z = E_p[z], not by the marginal over z.
+    Args:
+        elbo_weight: λ, the weight of the ELBO beside the cross-entropy.
+        estimator: How the expectation over regions is taken.
+        samples: Gumbel-softmax samples for each word.
+        temperature: Of those samples.
+        decoder_evidence: The weight of word evidence in a region's logit for a word.
+        posterior_evidence: The weight of word evidence in q's logit for a region.
+        clipped_words: The words that β is for. The KL of the others, `other_kl`, has β = 1.
+        latent_words: The words that are reconstructed from q; the others take z = E_p[z].
+        predict_by: A word's probability is the marginal over z, or is taken at the mean z.
+        prior_share: The prior's part in the `tempered` alignment.
     """
 
     groundable: Tensor  # [V]

@@ -28,6 +28,9 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
 
     `layers_see="overview"` shows the decoder's layers the regions' mean alone, so that the latent
     choice is their only way to a single region. q reads that state and the word's embedding.
+
+    Args:
+        layers_see: What the decoder's layers attend to: all regions, or their mean.
     """
 
     replayable = drops_images = True

@@ -56,7 +56,12 @@ class SubGc(TwoLstm[SubGcImages]):
         graphs: Literal["built", "stored"] = "built",
         sub_graphs: Annotated[Count, _STORED] = 1000,
     ) -> None:
-        """`stored` graphs are the extras `edges` [R, 2] and `sub_graphs` [S, M]."""
+        """`stored` graphs are the extras `edges` [R, 2] and `sub_graphs` [S, M].
+
+        Args:
+            graphs: Scene graphs are built from the boxes and labels, or read from the corpus.
+            sub_graphs: How many are sampled from each built graph.
+        """
         super().__init__()
         self.needs_extras = ("edges", "sub_graphs") if graphs == "stored" else ()
         width, narrow = hidden_size, -(-hidden_size // 2)

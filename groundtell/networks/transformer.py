@@ -51,7 +51,15 @@ class TransformerBody(Captioner[Images]):
         region_dropout: BelowOne = 0.5,
         style: Annotated[Literal["transformer", "gpt2"], _OWN_SHAPE] = "transformer",
     ) -> None:
-        """In the style of `gpt2`, positions are learned and GELU takes ReLU's place."""
+        """
+        Args:
+            heads: Attention heads in each layer.
+            feed_forward_size: The width within each layer's feed-forward block.
+            encoder_layers: Layers of attention among the regions.
+            decoder_layers: Layers of the decoder.
+            region_dropout: The share of each projected region's units that training drops.
+            style: With gpt2, positions are learned and GELU takes ReLU's place.
+        """
         super().__init__()
         if hidden_size % heads:
             raise InputError(f"model.heads={heads} must divide model.hidden_size={hidden_size}.")

@@ -28,6 +28,12 @@ class UpDown(TwoLstm[TwoLstmImages]):
         projection: Literal["linear", "mlp"] = "linear",
         one_hot: bool = False,
     ) -> None:
+        """
+        Args:
+            object_size: The width of a projected region.
+            projection: One linear layer from features to objects, or a small network.
+            one_hot: Reads each region's label in the place of its features.
+        """
         super().__init__()
         if projection not in ("linear", "mlp"):
             raise InputError(f"projection={projection} is unknown. Choose linear or mlp.")

@@ -1,9 +1,9 @@
 # @package _global_
 # The weight of an ELBO's KL term over time.
 beta_clip: ${family.beta_clip}
-beta_rise_epochs: ${family.beta_rise_epochs} # 0 fixes β at beta_clip
-beta_rise_steps: null # the same length in optimiser steps
-beta_target_kl: null # nats per word; steers β from the end of its rise
+beta_rise_epochs: ${family.beta_rise_epochs}
+beta_rise_steps: null
+beta_target_kl: null
 callbacks:
   beta:
     _target_: groundtell.callbacks.beta.BetaSchedule

@@ -3,4 +3,4 @@ family: ${size.cvae}
 model:
   appearance_size: ${family.appearance_size}
   location_size: ${family.location_size}
-  detector_weights: null # .npz that starts the encoder as GVD does; see docs/papers.md
+  detector_weights: null
