@@ -15,7 +15,7 @@ from groundtell.data.word_vectors import WordVectors
 from groundtell.networks.layers.prototypes import naming_table
 
 SHARPNESS = 2.5  # turns evidence into logits over regions; chosen on validation data
-LOGIT_UNIT = 0.5  # a detector's logit counts for so much evidence; chosen likewise
+LOGIT_UNIT = 0.8  # a detector's logit counts for so much evidence; chosen likewise
 _SPREAD_REGIONS = 20_000  # enough to measure one number
 _PEAK_BATCHES = 24  # and two numbers for each word
 
