@@ -22,7 +22,7 @@ class Progress(ProgressBar):
     def __init__(self) -> None:
         super().__init__()
         self._bar: tqdm | None = None
-        self._enabled = True
+        self._enabled, self._title = True, ""
         self._loss_sum: Tensor | float = 0.0  # on the device: reading it waits for the step
         self._batches, self._reported_step = 0, 0
         self._began = self._reported_at = time.monotonic()
@@ -51,13 +51,21 @@ class Progress(ProgressBar):
             self._batches += 1
         bar = self._advance(self._epoch(), batch_idx, self.total_train_batches)
         every = trainer.log_every_n_steps  # type: ignore[attr-defined]
-        if not bar.disable and (not bar.postfix or trainer.global_step % (every or 1) == 0):
-            bar.set_postfix_str(self._loss())  # as seldom as the loggers wait for the device
+        # A GPU is waited for as seldom as the loggers wait for it.
+        due = pl_module.device.type == "cpu" or trainer.global_step % (every or 1) == 0
+        if not bar.disable and (due or not bar.postfix):
+            bar.set_postfix_str(self._loss(), refresh=not bar.postfix)
         if time.monotonic() - self._reported_at >= SECONDS_BETWEEN_LINES:
             self._report(batch_idx + 1, {})
 
     def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, *_: int
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         counts = trainer.num_test_batches if trainer.testing else [self.total_val_batches]
         self._advance("Evaluating", batch_idx, sum(counts))
@@ -75,7 +83,7 @@ class Progress(ProgressBar):
         if self._reported_step != trainer.global_step:
             self._report(trainer.fit_loop.epoch_loop.batch_progress.current.completed, {})
 
-    def _close(self, *_: object) -> None:
+    def _close(self, *_: Any, **__: Any) -> None:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
@@ -89,13 +97,14 @@ class Progress(ProgressBar):
             self._bar = tqdm(
                 desc=title,
                 total=total if math.isfinite(total) else None,
-                initial=batch_idx,
+                initial=batch_idx + 1,
                 unit=" batches",
                 leave=False,
                 dynamic_ncols=True,
                 disable=None if self._enabled else True,  # None asks whether it is a terminal
             )
-        self._bar.update()
+        else:
+            self._bar.update()
         return self._bar
 
     def _epoch(self) -> str:

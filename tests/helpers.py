@@ -65,6 +65,16 @@ class SlurmMishaps(Callback):
         time.sleep(60 if mishap == "killed" else 2)
 
 
+class SentBuffers(Callback):
+    """Notes how many numbers DDP sends before each step, beside the word evidence's."""
+
+    def on_train_start(self, trainer, module):
+        sent = sum(buffer.numel() for buffer in trainer.model.modules_buffers)
+        evidence = sum(part.vectors.numel() for part in module.network.evidence_parts())
+        if trainer.is_global_zero:
+            Path(trainer.default_root_dir, "sent.json").write_text(json.dumps([sent, evidence]))
+
+
 class Exchanges(Callback):
     """Notes the barriers inside steps, and whether scores were waited for in a timed exchange."""
 

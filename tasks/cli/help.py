@@ -99,8 +99,8 @@ def _entries(keys: list[Key], interpolations: Node) -> Iterator[Entry]:
             continue
         setting = taker.setting
         if key.part is not None:
-            about = filter(None, [getattr(key.part, "__name__", None), summary(key.part)])
-            yield Entry(key.name, None, ". ".join(about))
+            said = [getattr(key.part, "__name__", None), summary(key.part)]
+            yield Entry(key.name, None, ". ".join(filter(None, said)))
         elif key.present or not (
             any(map(is_of_a_library, setting.owners[:1]))
             or any(switch.holds is always for switch in setting.marked(IdleWhen))

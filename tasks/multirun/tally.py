@@ -36,7 +36,7 @@ class Tally:
         write_json(own, entry | {"ended": True, "seconds": seconds})
 
     def run_folders(self) -> list[Path]:
-        return sorted({Path(entry["folder"]) for entry in self._entries() if entry["folder"]})
+        return sorted({Path(str(entry["folder"])) for entry in self._entries() if entry["folder"]})
 
     def _entries(self) -> list[dict[str, str | float | None]]:
         return [*map(read_json, self.folder.glob("[0-9]*.json"))]

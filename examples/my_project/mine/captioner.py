@@ -20,6 +20,13 @@ class Seen(Encoded):
 
 
 class PaletteGru(StepwiseCaptioner[Seen]):
+    """A GRU captioner. --help shows each of its keys with the line that it has here.
+
+    Args:
+        size: The width of the GRU and of the regions' vectors.
+        evidence: The weight of the detector's evidence for each word.
+    """
+
     needs_extras = ("palette",)
 
     def __init__(self, info: CorpusInfo, size: Count = 64, evidence: NotNegative = 0.0) -> None:

@@ -8,7 +8,11 @@ from groundtell.settings import Count, PathText
 
 
 class FewImages(CorpusModule):
-    """The first `most` images of each split."""
+    """Serves the first images of each split.
+
+    Args:
+        most: How many.
+    """
 
     def __init__(self, path: PathText, most: Count = 100, **loading: Any) -> None:
         super().__init__(path, **loading)

@@ -9,7 +9,11 @@ from groundtell.settings import Positive
 
 
 class Coverage(BatchLoss):
-    """Punishes a sentence for giving one region more than `most` of attention in all."""
+    """Punishes a sentence for attending to one region too often.
+
+    Args:
+        most: The attention that a region may get in all, unpunished.
+    """
 
     def __init__(self, most: Positive = 2.0) -> None:
         super().__init__()

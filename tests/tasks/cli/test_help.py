@@ -3,7 +3,10 @@
 import re
 from pathlib import Path
 
+from groundtell.settings.descriptions import description
+from groundtell.settings.parts import ANY_KEY, locate, settings_of
 from groundtell.tasks.cli.composing import Composer
+from tests.support import ROOT
 
 PART = '''
 from pytorch_lightning import Callback
@@ -50,3 +53,11 @@ def test_a_users_part_is_described_by_its_docstrings(cli, monkeypatch):
     ) in text
     assert "beta_clip=0.2 The weight β of the KL term" in text
     assert "callbacks.beta.clip" not in text and "trainer.logger" not in text
+
+
+def test_every_key_of_a_model_is_described():
+    text = "".join(path.read_text("utf-8") for path in ROOT.glob("conf/model/*.yaml"))
+    modules = {*re.findall(r"^  _target_: (.*)", text, re.M)}
+    keys = [(m, *setting) for m in modules for setting in settings_of(locate(m)).items()]
+    assert len(modules) > 10
+    assert [(m, key) for m, key, own in keys if key != ANY_KEY and not description(key, own)] == []

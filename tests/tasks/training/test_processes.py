@@ -24,9 +24,13 @@ from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.tasks.cli import main
 from tests.modules import MODULES, trained
 corpus, root, runs = sys.argv[1:]
+groups, new_group = [], torch.distributed.new_group
+torch.distributed.new_group = lambda **given: groups.append([*given]) or new_group(**given)
 for arguments in json.loads(runs):
     os.environ["WORLD_SIZE"], sys.argv = "2", ["groundtell", *arguments]
     main()
+with open(f"{root}/groups.{os.environ['RANK']}.json", "w") as file:
+    json.dump(groups, file)
 for name in MODULES:
     module, trainer = trained(name, CorpusModule(corpus, max_words=8), num_nodes=2, strategy="ddp")
     torch.save(module.state_dict(), f"{root}/{name}.{trainer.global_rank}.pt")
@@ -51,6 +55,7 @@ def two_nodes(corpus, tmp_path_factory):
         for model, folder in folders.items()
     ]
     runs[0] += ["callbacks.watch._target_=tests.helpers.Exchanges"]
+    runs[2] += ["callbacks.watch._target_=tests.helpers.SentBuffers"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     shared = {**os.environ, **place, "LOCAL_RANK": "0", "OMP_NUM_THREADS": "1"}
@@ -103,6 +108,12 @@ def test_two_processes_train_the_models_that_draw_samples(model, two_nodes):
 def test_a_step_has_no_barrier_and_a_slow_scorer_meets_no_timeout(two_nodes):
     found = read(two_nodes[WATCHED] / "exchanges.json")
     assert found == {"barriers": 0, "scored_first": [True, True]}
+
+
+def test_processes_make_one_group_of_their_own_backend_and_send_no_evidence(two_nodes):
+    assert read(two_nodes["modules"] / "groups.0.json") == [["timeout"]]
+    sent, evidence = read(two_nodes[SAMPLED[0]] / "sent.json")
+    assert sent < evidence / 10
 
 
 @pytest.mark.exhaustive
