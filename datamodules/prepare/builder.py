@@ -10,6 +10,7 @@ from pathlib import Path
 from groundtell.data.info import Annotation, CorpusInfo, Reference
 from groundtell.data.word_vectors import WordVectorFile, WordVectors
 from groundtell.datamodules import marks
+from groundtell.datamodules.prepare.copies import image_marks
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.loading import Facts, RegionLoader
 from groundtell.datamodules.prepare.progress import progress
@@ -100,7 +101,9 @@ class CorpusBuilder:
                 f"data set. {examples(self.problems.skipped, 1)}"
             )
         keys = sorted(facts, key=lambda key: (len(key), key))
-        own_marks = self._marks(keys, facts)
+        by_features = [facts[key].feature_mark for key in keys]
+        by_pixels = [facts[key].picture_mark for key in keys]
+        own_marks = image_marks(self.captions, keys, by_features, by_pixels)
         firsts = {key: keys[i] for key, i in zip(keys, marks.first_copies(own_marks), strict=True)}
         splits = self.assign_splits(firsts)
         self.left_out.without_split = [wanted[key].id for key in keys if key not in splits]
@@ -119,18 +122,6 @@ class CorpusBuilder:
         if not images:
             raise InputError(f"No image has all of its extras. {self.problems.skipped[-1]}")
         return self._without_training_copies(images, firsts)
-
-    def _marks(self, keys: Sequence[str], facts: Mapping[str, Facts]) -> list[list[int]]:
-        images = [self.captions.images[key] for key in keys]
-        files = self.captions.id_index.names.get("file_name", {})
-        by_name = marks.name_marks(
-            [(image.id, files.get(key, "")) for key, image in zip(keys, images, strict=True)],
-            [[caption.text for caption in image.captions] for image in images],
-        )
-        by_features = marks.without_placeholders([facts[key].feature_mark for key in keys])
-        by_pixels = marks.without_placeholders([facts[key].picture_mark for key in keys])
-        kinds = zip(by_name, by_features, by_pixels, strict=True)
-        return [[*named, *filter(None, content)] for named, *content in kinds]
 
     def _without_training_copies(
         self, images: list[CorpusImage], firsts: Mapping[str, str]

@@ -4,15 +4,16 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from groundtell.acceleration.cpus import usable_cpus
+from groundtell.acceleration.precision import has_int8
 from groundtell.data.identity import IdIndex
 from groundtell.data.ids import PICTURE_SUFFIXES
 from groundtell.data.pictures import open_picture
@@ -67,35 +68,52 @@ class Extraction:
         recipe = self.extractor.recipe()
         models = (recipe.get(key) for key in ("model", "backbone", "detector"))
         folders = [folder_state(Path(name)) for name in models if name and Path(name).is_dir()]
-        precision = getattr(self.extractor, "precision", "float32")
-        state = _CACHE_VERSION, recipe, folders, precision
+        if recipe.get("precision") == "int8" and not has_int8(self.extractor.device):
+            del recipe["precision"]  # it runs in float32
+        state = _CACHE_VERSION, recipe, folders
         self._recipe = hashlib.sha256(json.dumps(state, sort_keys=True).encode())
 
-    def rows(self, pictures: Mapping[str, Path]) -> Iterator[FeatureRow]:
-        for batch in self.batches(pictures):
+    def rows(
+        self, pictures: Mapping[str, Path], problems: Problems | None = None
+    ) -> Iterator[FeatureRow]:
+        for batch in self.batches(pictures, problems):
             for key, regions in batch.items():
                 yield FeatureRow.ready(key, str(pictures[key]), regions)
 
-    def batches(self, pictures: Mapping[str, Path]) -> Iterator[dict[str, ImageRegions]]:
-        remaining = iter(pictures.items())
+    def batches(
+        self, pictures: Mapping[str, Path], problems: Problems | None = None
+    ) -> Iterator[dict[str, ImageRegions]]:
+        """`problems` stands in for its own."""
+        for jobs in self._read_ahead(pictures):
+            found: dict[str, ImageRegions] = {}
+            opened: dict[str, Image.Image] = {}
+            for key, job in jobs.items():
+                with (problems or self.problems).at(str(pictures[key])):
+                    if isinstance(result := job.result(), ImageRegions):
+                        found[key] = result
+                    else:
+                        opened[key] = result
+            if opened:
+                given = [Boxes(*self.boxes.arrays(key)) for key in opened] if self.boxes else None
+                extracted = self.extractor(list(opened.values()), given)
+                for key, regions in zip(opened, extracted, strict=True):
+                    found[key] = regions
+                    self._keep(key, pictures[key], regions)
+            yield {key: found[key] for key in jobs if key in found}
+
+    def _read_ahead(
+        self, pictures: Mapping[str, Path]
+    ) -> Iterator[dict[str, Future[ImageRegions | Image.Image]]]:
+        """Batches of cached regions or pictures. The next is decoded while the detector works."""
+
+        def read(key: str) -> ImageRegions | Image.Image:
+            return self._recall(key, pictures[key]) or self._open(key, pictures[key])
+
+        remaining = iter(pictures)
+        chunks = iter(lambda: list(islice(remaining, self.batch_images)), [])
         with ThreadPoolExecutor(usable_cpus()) as pool:
-            while chunk := dict(islice(remaining, self.batch_images)):
-                found = {key: self._recall(key, path) for key, path in chunk.items()}
-                jobs = {k: pool.submit(self._open, k, p) for k, p in chunk.items() if not found[k]}
-                opened: dict[str, Image.Image] = {}
-                for key, job in jobs.items():
-                    with self.problems.at(str(chunk[key])):
-                        opened[key] = job.result()
-                if opened:
-                    given = (
-                        [Boxes(*self.boxes.arrays(key)) for key in opened] if self.boxes else None
-                    )
-                    for key, regions in zip(
-                        opened, self.extractor(list(opened.values()), given), strict=True
-                    ):
-                        found[key] = regions
-                        self._keep(key, chunk[key], regions)
-                yield {key: regions for key, regions in found.items() if regions}
+            started = ({key: pool.submit(read, key) for key in chunk} for chunk in chunks)
+            yield from (jobs for jobs, _ in pairwise(chain(started, [{}])))
 
     def _open(self, key: str, path: Path) -> Image.Image:
         picture = open_picture(path)

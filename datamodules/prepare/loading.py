@@ -4,7 +4,6 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -14,10 +13,11 @@ import numpy as np
 
 from groundtell.acceleration.cpus import usable_cpus
 from groundtell.data.ids import image_id, image_key
-from groundtell.data.pictures import open_picture, upright_size
+from groundtell.data.pictures import upright_size
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import Size, is_turned, reaches_past, require_same_size
 from groundtell.datamodules import marks
+from groundtell.datamodules.prepare.copies import picture_mark
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.writer import Spool
 from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
@@ -92,10 +92,7 @@ class RegionLoader:
                     f"no region scores above {self.features.min_score}. Lower min_score."
                 )
         image = self._labelled(key, image)
-        completed, pixels = image.completed(), None
-        if isinstance(picture := self.pictures.get(key), Path):
-            with suppress(InputError):  # beside stored features, a picture is only drawn
-                pixels = marks.picture_mark(open_picture(picture))
+        completed, pixels = image.completed(), picture_mark(self.pictures.get(key))
         given = image.boxes is not None, image.scores is not None
         return completed, Facts(image.size, *given, marks.feature_mark(completed.features), pixels)
 

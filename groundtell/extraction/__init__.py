@@ -21,4 +21,6 @@ def from_recipe(recipe: Mapping[str, Any]) -> Extractor:
             f"Features of the kind {kind!r} cannot be computed from a picture. Use a model "
             "trained on a corpus that was prepared with images=."
         )
+    if kind == OwlVitExtractor.kind:
+        settings.setdefault("precision", "float32")
     return KINDS[kind](**settings)

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 from groundtell.acceleration.kernels import without_tf32
-from groundtell.acceleration.precision import quantise_linears
+from groundtell.acceleration.precision import speed_up_linears
 from groundtell.data.info import CorpusInfo
 from groundtell.data.word_vectors import WordVectors
 from groundtell.errors import InputError
@@ -151,7 +151,7 @@ class TextEncoder(LazyModels):
             config.vision_config.num_hidden_layers = 0  # so that its weights stay unread
             network = transformers.OwlViTModel.from_pretrained(self.model, config=config, **SAFELY)
         del network.vision_model
-        quantise_linears(network.float().text_model, "float32")
+        speed_up_linears(network.float())
         return network.eval().to(self.device)
 
     @cached_property

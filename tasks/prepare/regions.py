@@ -1,7 +1,6 @@
 """The regions that task=prepare is given or extracts, with their labels, and the extras."""
 
 import inspect
-import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from groundtell.data.labelling import labels_by_overlap
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import require_same_size
 from groundtell.data.word_vectors import WordVectorFile
-from groundtell.datamodules.prepare.extracting import Extraction, named_pictures
+from groundtell.datamodules.prepare.extracting import named_pictures
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.readers.arrays import SUFFIXES
 from groundtell.datamodules.readers.boxes.detections import Detections, read_detections
@@ -28,9 +27,9 @@ from groundtell.errors import InputError
 from groundtell.extraction import Extractor, OwlVitExtractor, TextEncoder
 from groundtell.storage.files import existing
 from groundtell.tasks.inference.extractors import model_name
+from groundtell.tasks.prepare.extraction import PictureFeatures
 from groundtell.tasks.prepare.settings import Settings
 
-log = logging.getLogger(__name__)
 # What boxes= holds: the boxes of Entities' words, the features' own, boxes to pool, or labels.
 BoxesRole = Literal["words", "arrays", "pooling", "labels"]
 
@@ -42,7 +41,7 @@ def boxes_role(settings: Settings) -> BoxesRole | None:
     if visible_files(boxes, SUFFIXES) if boxes.is_dir() else boxes.suffix.lower() == ".npy":
         return "arrays"
     entities = is_entities(existing(settings.captions, "captions")) and is_entities(boxes)
-    if not settings.features and (settings.extractor.kind == "roi" or not entities):
+    if not settings.features and (settings.extractor.pools or not entities):
         return "pooling"
     return "words" if entities else "labels"
 
@@ -59,14 +58,18 @@ class RegionSource:
         if settings.label_names:
             self.label_names = read_names(existing(settings.label_names, "label_names"))
         others = self._find_pictures(existing(settings.images, "images")) if settings.images else []
+        extracted = None
         if settings.features:
             self.features, extractor = self._stored(settings.features)
         else:
-            (self.features, extractor), self.uncaptioned = self._extracted(), others
+            extracted, self.uncaptioned = self._extracted(), others
+            self.features, extractor = extracted.features, extracted.extractor
         if settings.min_score is not None:
             self.features.min_score = settings.min_score
         self._add_labels()
         self.word_vectors = self._word_vectors(extractor)
+        if extracted:  # last, as it is the first thing that takes long
+            extracted.fit_projection()
 
     def _find_pictures(self, folder: Path) -> list[str]:
         """Returns the names of those that are not wanted."""
@@ -91,11 +94,8 @@ class RegionSource:
         features.label_names = names or features.label_names
         if not (named := self.settings.extractor).is_named:
             return features, None
-        if (
-            named.kind != "roi"
-            and not named.projection
-            and has_projection(Path(source).expanduser())
-        ):
+        settled = named.kind == "roi" or named.projection or named.like
+        if not settled and has_projection(Path(source).expanduser()):
             named = named.model_copy(update={"projection": source})
         extractor = named.build(features.label_names, given_boxes=False)
         features.extractor = extractor.recipe()
@@ -114,35 +114,13 @@ class RegionSource:
         pairs = self.problems.join(ours, index.names, source, "features", wholes).pairs
         return {name: pairs[key] for name, key in keys.items() if key in pairs}
 
-    def _extracted(self) -> tuple[FeatureSet, Extractor]:
-        settings, named, boxes = self.settings, self.settings.extractor, None
+    def _extracted(self) -> PictureFeatures:
         if self.role == "arrays":
             raise InputError(
-                f"{settings.boxes}: box arrays go with features=. Give a COCO file instead."
+                f"{self.settings.boxes}: box arrays go with features=. Give a COCO file instead."
             )
-        if self.role == "pooling":
-            boxes = self._detections("boxes")
-            named = named if named.is_named else named.model_copy(update={"kind": "roi"})
-        extractor = named.build(self.captions.classes or [], given_boxes=boxes is not None)
-        if not self.pictures:
-            raise InputError(
-                f"{settings.images}: none of its pictures has a caption. Check their names."
-            )
-        cache = Path(settings.cache or f"{settings.out}.cache").expanduser()
-        if cache.exists() and not cache.is_dir():
-            raise InputError(f"{cache}: is a file, which stays. Give cache= a folder.")
-        log.info("Extracted features are kept in %s, which you may delete afterwards.", cache)
-        extraction = Extraction(extractor, self.problems, boxes, cache, settings.batch_images)
-        features = FeatureSet(
-            f"{extractor.kind} extraction",
-            extraction.rows(self.pictures),
-            len(self.pictures),
-            boxes.label_names if boxes else extractor.label_names(),
-            extractor.recipe(),
-            keys={key: key for key in self.pictures},
-            supervision=["regions"] if boxes and boxes.is_ground_truth else [],
-        )
-        return features, extractor
+        boxes = self._detections("boxes") if self.role == "pooling" else None
+        return PictureFeatures(self.settings, self.captions, self.pictures, boxes, self.problems)
 
     def _detections(self, option: Literal["boxes", "detections"]) -> Detections:
         path = existing(getattr(self.settings, option), option)

@@ -6,21 +6,31 @@ import h5py
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
-from groundtell.acceleration.precision import quantise_linears, warn_if_emulated
+from groundtell.acceleration.precision import Int8Linear, has_int8
 from groundtell.data.info import CorpusInfo
 from groundtell.data.pictures import open_picture
 from groundtell.data.word_vectors import WordVectorFile
 from groundtell.datamodules.corpus import Corpus
+from groundtell.datamodules.prepare.queries import default_queries
 from groundtell.datamodules.readers.features.projection import read_projection
 from groundtell.datamodules.readers.names import read_names
 from groundtell.errors import InputError
-from groundtell.extraction import OwlVitExtractor, RoiExtractor, text_encoder
-from groundtell.extraction.owlvit import suppress_overlaps
+from groundtell.extraction import (
+    OwlVitExtractor,
+    RoiExtractor,
+    TextEncoder,
+    from_recipe,
+    text_encoder,
+)
+from groundtell.extraction.extractor import pixels, unit_corners
+from groundtell.extraction.owlvit import CLIP_DEVIATION, CLIP_MEAN, suppress_overlaps
+from groundtell.extraction.projection import principal_projection, projector
 from groundtell.extraction.roi import roi_pool
 from tests import formats
 from tests.formats import CAPTIONS, text
-from tests.support import write
+from tests.support import BRIEF, write
 
 transformers = pytest.importorskip("transformers")
 
@@ -74,28 +84,57 @@ def test_query_vectors_are_remembered_until_the_queries_or_the_model_change(tmp_
     assert len(vectors("dog")) == 1
 
 
-@pytest.mark.parametrize(
-    ("precision", "least", "most"),
-    [("float32", 0, 1e-6), ("bfloat16", 1e-4, 1e-2), ("int8", 1e-3, 2e-2)],
-)
-def test_a_quantised_layer_stays_near_the_plain_one_for_large_and_small_tokens(
-    precision, least, most
-):
-    network = torch.nn.Sequential(torch.nn.Linear(64, 32)).requires_grad_(False)
-    tokens = torch.randn(2, 9, 64) * torch.logspace(0, 3, 9)[:, None]
-    plain = network(tokens)
-    quantise_linears(network, precision)
-    assert least <= ((network(tokens) - plain).norm(dim=2) / plain.norm(dim=2)).max() < most
+@pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="this processor has no int8")
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_int8_layer_equals_rounding_by_hand_for_large_small_and_even_tokens(bias):
+    def rounded(values, least, step):
+        return least + step * ((values - least) / step).round()
+
+    layer = torch.nn.Linear(256, 96, bias).requires_grad_(False)
+    layer.weight[0] = 1  # with a token that is mostly at its top, the most that a sum can reach
+    tokens = torch.randint(256, (2, 40, 256)) + torch.rand(2, 40, 256) / 2
+    tokens[0, 0], tokens[..., 0], tokens[..., 1] = 255, 0, 255
+    tokens = (tokens - 100) * torch.logspace(-3, 1, 40)[:, None]
+    least, most = tokens.aminmax(dim=2, keepdim=True)
+    weight = rounded(layer.weight, 0, layer.weight.abs().amax(1, keepdim=True) / 64)
+    expected = F.linear(rounded(tokens, least, (most - least) / 255), weight, layer.bias)
+    found = Int8Linear(layer)(tokens)
+    assert ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 2e-3
+    even = torch.full((1, 256), 3.0)
+    torch.testing.assert_close(Int8Linear(layer)(even), F.linear(even, weight, layer.bias))
 
 
 @pytest.mark.parametrize(
-    ("precision", "lacking"), [("float32", False), ("bfloat16", True), ("int8", False)]
+    ("text", "asked"),
+    [
+        ("dog", "a dog"),
+        ("one", "a one"),
+        ("red  Shirt", "a red shirt"),
+        ("A red shirt", "a red shirt"),
+        ("the dog", "the dog"),
+        ("two dogs", "two dogs"),
+        ("3 dogs", "3 dogs"),
+    ],
 )
-def test_a_format_that_the_processor_lacks_is_said(precision, lacking, monkeypatch, caplog):
-    ice_lake = {"avx512_bf16": False, "avx512_vnni": True}
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: ice_lake, raising=False)
-    warn_if_emulated(precision)
-    assert ("far slower than float32" in caplog.text) == lacking
+def test_a_prompt_has_one_determiner(text, asked):
+    assert text_encoder.prompt(text) == f"a photo of {asked}"
+
+
+def test_a_projection_keeps_the_widest_directions_or_with_few_regions_all():
+    rows = np.random.default_rng(0).normal(size=(400, 4)) * [1, 30, 0.1, 5] + [1, 2, 3, 4]
+    project = projector(principal_projection(np.split(rows, 8), 2))
+    left, spreads, _ = np.linalg.svd(rows - rows.mean(0), full_matrices=False)
+    np.testing.assert_allclose(abs(project(rows)), abs(10 * left * spreads)[:, :2], atol=2e-3)
+    few = projector(principal_projection([rows[:3]], 2))
+    np.testing.assert_allclose(few(rows), 10 * (rows - rows[:3].mean(0)), atol=1e-3)
+    assert principal_projection([], 2) is None
+
+
+def test_default_queries_add_each_noun_of_the_captions_once():
+    captions = ["a red kayak floats near two kayaks", "a white okapi in a red tutu", "two goats"]
+    found = default_queries(map(str.split, captions), ["tutu,gown", "dogs"])
+    assert found[:2] == ["tutu,gown", "dogs"]
+    assert set(found[2:]) - set(default_queries([], [])) == {"kayak", "okapi", "goats"}
 
 
 def pretrained(extractor, photographs):
@@ -114,9 +153,8 @@ def test_owlvit_reproduces_the_stored_regions(shared, tmp_path, monkeypatch):
         read_names(shared / "detector_labels.txt"),
         sorted((shared / "photos").iterdir())[:2],
     )
-    extractor = OwlVitExtractor(
-        names, resolution=384, projection=read_projection(shared / "regions.h5")
-    )
+    recipe = {"kind": "owlvit", "queries": names, "resolution": 384, "regions": 36, "nms_iou": 0.6}
+    extractor = from_recipe(recipe | {"projection": read_projection(shared / "regions.h5")})
     with h5py.File(shared / "regions.h5") as file:
         for path, found in zip(photographs, pretrained(extractor, photographs), strict=True):
             row = list(file["image_ids"].asstr()[:]).index(path.stem)
@@ -130,6 +168,8 @@ def test_owlvit_reproduces_the_stored_regions(shared, tmp_path, monkeypatch):
     stored = WordVectorFile(shared / "word_vectors.npz")(CorpusInfo(words, [], [], [], 128, 128))
     ours = computed.table(words)
     np.testing.assert_allclose(ours[[3, 5]], stored.table(words)[[3, 5]], atol=2e-4)
+    dog = [vectors.offsets[vectors.names.index("dog")] for vectors in (computed, stored)]
+    assert dog[0] == pytest.approx(dog[1], abs=1e-5)
     assert (ours[2].any(), ours[6].any()) == (False, True)
 
 
@@ -151,11 +191,15 @@ def owlvit(cli, monkeypatch):
     letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")]
     tokens = [*letters, "<|startoftext|>", "<|endoftext|>"]
     config = transformers.OwlViTConfig(
-        text_config=sizes | {"vocab_size": len(tokens)},
+        text_config=sizes | {"vocab_size": len(tokens), "max_position_embeddings": 32},
         vision_config=sizes | {"image_size": 64},
         projection_dim=8,
     )
-    transformers.OwlViTForObjectDetection(config).save_pretrained("owl")
+    detector = transformers.OwlViTForObjectDetection(config)
+    with torch.no_grad():
+        for weight in detector.parameters():
+            weight.normal_(std=0.3 if weight.ndim < 4 else 0.02)
+    detector.save_pretrained("owl")
     write("owl/vocab.json", {token: number for number, token in enumerate(tokens)})
     text("owl/merges.txt", "#version: 0.2\n")
     for image in CAPTIONS:
@@ -185,3 +229,125 @@ def test_an_extractor_that_an_experiment_file_names_acts_as_a_typed_one(cli, owl
     cli(*stored, "--config-dir=mine", "experiment=named")
     assert Corpus("corpus.h5").info.extractor["resolution"] == 64
     assert Corpus("corpus.h5").fingerprint == Corpus("typed.h5").fingerprint
+
+
+def logits(regions, vectors, offsets):
+    shifts, scales = regions.logit_terms.T[..., None]
+    return (regions.features @ np.asarray(vectors).T + np.asarray(offsets) + shifts) * scales
+
+
+@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-5), ("int8", 0.03)])
+def test_regions_and_phrases_give_the_detectors_own_logits(owlvit, precision, error):
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8)))[0]
+    projection = {"mean": [0.1] * 8, "matrix": (10 * rotation).tolist()}
+    extractor = OwlVitExtractor(["dog", "hat,cap"], "owl", 64, 4, 1.0, projection, precision)
+    picture = open_picture(Path("album/404.png"))
+    asked = [f"a photo of {text}" for text in ("a dog", "a hat", "two dogs")]
+    with torch.no_grad():
+        own = transformers.OwlViTForObjectDetection.from_pretrained("owl")(
+            pixel_values=pixels([picture], 64, CLIP_MEAN, CLIP_DEVIATION),
+            **transformers.AutoTokenizer.from_pretrained("owl")(
+                asked, padding=True, return_tensors="pt"
+            ),
+        )
+    (found,), patches = extractor([picture]), extractor.patches([picture])
+    order = torch.cdist(torch.tensor(found.logit_terms), patches.logit_terms[0]).argmin(1)
+    expected = own.logits[0, order]
+    ours = logits(found, *extractor.text_encoder(["dog", "a hat", "two dogs"]))
+    np.testing.assert_allclose(ours, expected, atol=error)
+    np.testing.assert_allclose(found.scores, expected[:, :2].amax(1).sigmoid(), atol=error)
+    torch.testing.assert_close(patches.corners, unit_corners(own.pred_boxes), atol=error, rtol=0)
+    assert (np.diff(found.scores) <= 0).all()
+
+
+def test_kept_texts_need_no_model_in_a_later_run(owlvit):
+    first, later = TextEncoder("owl"), TextEncoder("owl")
+    texts = ["two dogs", "hat", "a hat"]
+    torch.testing.assert_close(first(texts, keep=True), later(texts, keep=True))
+    torch.testing.assert_close(later(["hat"])[0][0], first(texts)[0][2])
+    assert "_network" not in vars(later)
+    assert later([])[0].shape == (0, 8)
+
+
+def test_only_training_images_shape_the_queries_and_the_projection(cli, owlvit):
+    rows = {1: "a kayak", 2: "a tutu", 3: "a goat", 4: "a lute", 5: "a yak"}
+    for image, seed in zip(rows, (1, 2, 3, 4, 4), strict=True):  # 5 is a copy of a test picture
+        formats.noise(seed).save(formats.folder("five") / f"{image}.png")
+    text("five.csv", "image,caption\n" + "".join(f"{i},{line}\n" for i, line in rows.items()))
+    for split, images in {"train": "1\n2\n5", "val": "3", "test": "4"}.items():
+        text(formats.folder("lists") / f"{split}.txt", images)
+    inputs = "captions=five.csv", "images=five", "splits=lists", "extractor.resolution=64"
+    cli(owlvit[0], *inputs, *owlvit[2:])
+    corpus = Corpus("corpus.h5")
+    assert {"kayak", "tutu", "goat", "lute", "yak"} & {*corpus.info.label_names} == {
+        "kayak",
+        "tutu",
+    }
+    training = np.concatenate([corpus.regions(image).features for image in corpus.images("train")])
+    assert abs(training.mean(0)).max() < 0.01 < training.std()
+    fresh = from_recipe(corpus.info.extractor)([open_picture(Path("five/3.png"))])[0].completed()
+    np.testing.assert_array_equal(fresh.features, corpus.regions(2).features)
+    np.testing.assert_array_equal(fresh.logit_terms, corpus.regions(2).logit_terms)
+    vectors, offsets = TextEncoder.of(corpus.info)((stored := corpus.word_vectors()).names)
+    np.testing.assert_allclose(np.c_[vectors, offsets], np.c_[stored[2:]], atol=1e-6)
+    assert corpus.info.has_logits
+    assert "projection" not in corpus.info.text_encoder
+
+
+def test_a_model_reads_other_pictures_that_were_prepared_like_its_own(cli, owlvit):
+    cli(*owlvit, "images=album", f"splits={formats.splits()}", "extractor.resolution=64")
+    cli(*BRIEF, "data=corpus", "data.path=corpus.h5", "size=tiny", "out=run")
+    formats.noise(9).save(formats.folder("new") / "9.png")
+    text("new.csv", "image,caption,split\n9,a dog,test\n")
+    other = "task=prepare", "captions=new.csv", "images=new", "out=new.h5"
+    evaluate = "task=evaluate", "checkpoint=run", "data=corpus", "data.path=new.h5", "out=scored"
+    cli(*other, "extractor.model=owl", "extractor.resolution=64")
+    assert Corpus("new.h5").info.extractor["projection"] is None
+    assert "does not match the checkpoint" in cli.refuses(*evaluate)
+    cli(*other, "extractor.like=run")
+    assert Corpus("new.h5").info.extractor == Corpus("corpus.h5").info.extractor
+    cli(*evaluate)
+    assert "no key directions" in cli.refuses(
+        *other, "extractor.like=run", "extractor.directions=2"
+    )
+
+
+def test_a_recipe_without_a_precision_stays_in_float32():
+    stored = {"kind": "owlvit", "queries": ["dog"], "model": "owl", "resolution": 768}
+    stored |= {"regions": 36, "nms_iou": 0.6, "projection": None}
+    assert from_recipe(stored).precision == "float32"
+    assert from_recipe(stored).recipe() == stored
+    assert from_recipe(OwlVitExtractor([]).recipe()).precision == "int8"
+
+
+def test_a_feature_file_brings_logit_terms_and_a_text_encoder_its_vectors(cli, owlvit):
+    def prepare(run, *more, **changes):
+        Path("own.h5").unlink(missing_ok=True)  # a refusal's traceback may hold it open
+        with h5py.File("own.h5", "w") as file:
+            file.update({name: v for name, v in (parts | changes).items() if v is not None})
+        return run(*owlvit[:3], "features=own.h5", *more)
+
+    random = np.random.default_rng(0)
+    shifts, scales = random.random((2, 4, 3), np.float32)
+    parts = {"image_ids": [*CAPTIONS], "features": random.random((4, 3, 5)), "num_boxes": [2] * 4}
+    parts |= {"logit_shifts": shifts, "logit_scales": scales[..., None]}
+    parts |= {"projection/mean": np.full(8, 0.1), "projection/matrix": 10 * np.eye(8, 5)}
+    prepare(cli, "text_encoder=owl")
+    corpus, units = Corpus("corpus.h5"), TextEncoder("owl")(["dog"])[0]
+    np.testing.assert_array_equal(corpus.regions(1).logit_terms, np.c_[shifts[1], scales[1]][:2])
+    vectors, offsets = TextEncoder.of(corpus.info)(["dog"])
+    torch.testing.assert_close((vectors, offsets), (units[:, :5] / 10, units.sum(1) / 10))
+
+    prepare(cli, "text_encoder=owl", logit_shifts=None, logit_scales=None)
+    corpus = Corpus("corpus.h5")
+    assert (corpus.info.has_logits, corpus.info.text_encoder) == (False, {})
+    assert corpus.word_vectors().offsets is None
+    for said, changes in {
+        "logit_shifts alone": {"logit_scales": None},
+        "is negative": {"logit_scales": -scales},
+        "one plain number": {"logit_shifts": np.ones((4, 3, 2))},
+        "NaN": {"logit_shifts": shifts * np.nan},
+        "has no projection": {"projection/mean": None, "projection/matrix": None},
+        "4 wide": {"projection/matrix": np.eye(8, 4)},
+    }.items():
+        assert said in prepare(cli.refuses, "text_encoder=owl", **changes)

@@ -1,0 +1,52 @@
+"""Which images of a corpus in the making are the same picture."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from groundtell.acceleration.cpus import usable_cpus
+from groundtell.data.pictures import open_picture
+from groundtell.datamodules import marks
+from groundtell.datamodules.prepare.progress import progress
+from groundtell.datamodules.records import CaptionSet
+from groundtell.errors import InputError
+
+
+def picture_mark(picture: Path | bytes | None) -> int | None:
+    """None unless it is a readable file. Whatever needs its pixels reports the fault."""
+    try:
+        return marks.picture_mark(open_picture(picture)) if isinstance(picture, Path) else None
+    except InputError:
+        return None
+
+
+def image_marks(
+    captions: CaptionSet, keys: Sequence[str], *content: Sequence[int | None]
+) -> list[list[int]]:
+    """Each image's marks by name, and its own from each list of `content`."""
+    images = [captions.images[key] for key in keys]
+    files = captions.id_index.names.get("file_name", {})
+    by_name = marks.name_marks(
+        [(image.id, files.get(key, "")) for key, image in zip(keys, images, strict=True)],
+        [[caption.text for caption in image.captions] for image in images],
+    )
+    kinds = zip(by_name, *map(marks.without_placeholders, content), strict=True)
+    return [[*named, *filter(None, others)] for named, *others in kinds]
+
+
+def training_only(captions: CaptionSet, pictures: Mapping[str, Path]) -> list[str]:
+    """The keys of the training images that are no copy of a held-out one, for what is fitted
+    before any features exist."""
+    keys = sorted(
+        key
+        for key, image in captions.images.items()
+        if image.is_wanted and (image.split or key in pictures)
+    )
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        found = pool.map(picture_mark, map(pictures.get, keys))
+        by_pixels = list(progress(found, "Pictures", len(keys)))
+    firsts = dict(
+        zip(keys, marks.first_copies(image_marks(captions, keys, by_pixels)), strict=True)
+    )
+    held_out = {firsts[key] for key in keys if captions.images[key].split in ("val", "test")}
+    return [k for k in keys if captions.images[k].split == "train" and firsts[k] not in held_out]

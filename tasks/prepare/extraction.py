@@ -1,0 +1,95 @@
+"""Sets up the extraction of task=prepare: its queries, its projection and its cache."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from groundtell.datamodules.prepare.copies import training_only
+from groundtell.datamodules.prepare.extracting import Extraction
+from groundtell.datamodules.prepare.progress import progress
+from groundtell.datamodules.prepare.queries import default_queries
+from groundtell.datamodules.readers.boxes.detections import Detections
+from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
+from groundtell.errors import InputError
+from groundtell.extraction import OwlVitExtractor
+from groundtell.extraction.projection import Projection, principal_projection, projector
+from groundtell.tasks.prepare.settings import Settings
+
+log = logging.getLogger(__name__)
+_FITTED_PICTURES = 1000  # at most: their regions settle the principal directions
+
+
+class PictureFeatures:
+    """Only training images decide the queries and the projection. The cache holds the detector's
+    own embeddings, so it serves any projection."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        captions: CaptionSet,
+        pictures: Mapping[str, Path],
+        boxes: Detections | None,
+        problems: Problems,
+    ) -> None:
+        self.settings, self.captions, self.pictures = settings, captions, pictures
+        if not pictures:
+            raise InputError(
+                f"{settings.images}: none of its pictures has a caption. Check their names."
+            )
+        cache = Path(settings.cache or f"{settings.out}.cache").expanduser()
+        if cache.exists() and not cache.is_dir():
+            raise InputError(f"{cache}: is a file, which stays. Give cache= a folder.")
+        named = settings.extractor
+        if boxes and not named.is_named:
+            named = named.model_copy(update={"kind": "roi"})
+        self.extractor = extractor = named.build(self._queries, given_boxes=boxes is not None)
+        log.info("Extracted features are kept in %s, which you may delete afterwards.", cache)
+        self._projection: Projection | None = None
+        if isinstance(extractor, OwlVitExtractor):
+            self._projection, extractor = extractor.projection, replace(extractor, projection=None)
+        self._extraction = Extraction(extractor, problems, boxes, cache, settings.batch_images)
+        self.features = FeatureSet(
+            f"{extractor.kind} extraction",
+            self._rows(),
+            len(pictures),
+            boxes.label_names if boxes else extractor.label_names(),
+            self.extractor.recipe(),
+            keys={key: key for key in pictures},
+            supervision=["regions"] if boxes and boxes.is_ground_truth else [],
+        )
+
+    def fit_projection(self) -> None:
+        """Extracts training pictures, unless something else says what space the features are in."""
+        named, extractor = self.settings.extractor, self.extractor
+        settled = named.like or named.projection or self.settings.word_vectors
+        if settled or not named.directions or not isinstance(extractor, OwlVitExtractor):
+            return
+        keys = [key for key in self._training if key in self.pictures]
+        keys = keys[:: math.ceil(len(keys) / _FITTED_PICTURES) or 1]
+        # A bad picture that is skipped is listed when the rows are read.
+        rows = self._extraction.rows(
+            {key: self.pictures[key] for key in keys}, Problems(self.settings.skip_bad)
+        )
+        embeddings = (row.load().features for row in progress(rows, "Projection", len(keys)))
+        self._projection = principal_projection(embeddings, named.directions)
+        extractor.projection = extractor.text_encoder.projection = self._projection
+        self.features.extractor = extractor.recipe()
+
+    @cached_property
+    def _training(self) -> list[str]:
+        return training_only(self.captions, self.pictures)
+
+    def _queries(self) -> list[str]:
+        captions = (c for key in self._training for c in self.captions.images[key].captions)
+        sentences = (caption.split(self.captions.tokenizer) for caption in captions)
+        return default_queries(progress(sentences, "Nouns"), self.captions.classes or [])
+
+    def _rows(self) -> Iterator[FeatureRow]:
+        project = projector(self._projection)
+        for row in self._extraction.rows(self.pictures):
+            regions = row.load()
+            projected = replace(regions, features=project(regions.features))
+            yield FeatureRow.ready(row.id, row.place, projected)
