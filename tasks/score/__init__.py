@@ -9,6 +9,7 @@ from groundtell.provenance.conditions import CLASSES
 from groundtell.provenance.record import Code, Record, digest, record_in
 from groundtell.reports.about import About
 from groundtell.reports.scores import score_table, type_table
+from groundtell.settings import Decides
 from groundtell.storage.files import write_json
 from groundtell.storage.outputs import claim
 from groundtell.storage.run_folder import write_config
@@ -17,6 +18,7 @@ from groundtell.tasks.score.captions import score_captions, score_chair
 from groundtell.tasks.score.folder import WRITES, write_details
 from groundtell.tasks.score.groundings import score_groundings, score_pointed_captions
 from groundtell.tasks.score.phrases import score_boxed, score_ranked
+from groundtell.tasks.score.placing import place_outputs
 from groundtell.tasks.score.results import Scored
 from groundtell.tasks.score.scope import Scope, coverage, read_inputs, scope_of
 from groundtell.tasks.score.settings import Settings
@@ -56,6 +58,7 @@ def _checked_inputs(settings: Settings) -> tuple[Predictions, References, Scope]
     scope = scope_of(predictions, references, settings)
     checks.require_generated_captions(predictions, references, scope.keys, settings)
     checks.require_the_pictures_sizes(predictions, references, scope.keys, settings)
+    place_outputs(predictions, references, scope.keys, settings)
     return predictions, references, scope
 
 
@@ -101,7 +104,8 @@ def _record(
     found = references.conditions(scored.keys, settings.scorer) | scored.conditions
     if not (references.lists_classes or predictions.boxed or predictions.pointed_captions):
         found.pop(CLASSES, None)  # the system chose its own, and the references have no list
-    code = code_digests([score_captions, score_groundings, score_boxed, scope_of])
+    parts = [place_outputs, *settings.identity.modules[Decides.SCORES]]  # a user's preset too
+    code = code_digests([score_captions, score_groundings, score_boxed, scope_of, *parts])
     return record_in(settings.config).stamped(
         code=Code(scores=code),
         inputs={"predictions": predictions.digest(), "references": digest(found)},

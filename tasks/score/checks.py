@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from groundtell.datamodules.readers.captions.references import References
 from groundtell.datamodules.readers.predictions.boxed import StatedSize
+from groundtell.datamodules.readers.predictions.conventions import Convention
 from groundtell.datamodules.readers.predictions.formats import Predictions
 from groundtell.errors import InputError, examples
 from groundtell.tasks.score.settings import Settings
@@ -17,12 +18,12 @@ _OVERHANG = 0.1  # of a side, by which boxes may differ from their picture's edg
 
 def require_fitting_keys(predictions: Predictions, settings: Settings) -> None:
     path, stated = settings.predictions, (settings.box_format, settings.box_scale)
-    if predictions.boxed and not all(stated):
+    if (predictions.boxed or (predictions.outputs and any(stated))) and not all(stated):
         raise InputError(
             f"{path}: systems write boxes in different ways, so say how this one does. Add "
             "box_format=xyxy, yxyx, xywh or cxcywh, and box_scale=pixels, 1, 1000 or the like."
         )
-    if any(stated) and not predictions.boxed:
+    if any(stated) and not (predictions.boxed or predictions.outputs):
         raise InputError(
             f"{path}: is not in the plain format of docs/comparing.md, which box_format= and "
             "box_scale= are for. Write it so, or leave them out."
@@ -44,7 +45,9 @@ def require_generated_captions(
         )
     require_spaced(captions.values(), settings.predictions)
     require_spaced([t for key in captions for t in references.texts(key)], settings.references)
-    if predictions.said_to_be_generated or settings.prediction_column:
+    # A preset's column may be that of the boxes, which says nothing of who wrote the caption.
+    is_said = settings.mode == "generated" if predictions.outputs else settings.prediction_column
+    if predictions.said_to_be_generated or is_said:
         return
     copies = sum(
         split_words(text) in map(split_words, _all_texts(references, key))
@@ -55,7 +58,7 @@ def require_generated_captions(
         others = examples(predictions.other_columns, 8)
         remedy = (
             'If the system was given them, add mode=given. If it wrote them, add "given": false.'
-            if predictions.boxed
+            if predictions.boxed or predictions.outputs
             else "Name the system's column with prediction_column="
             + (f"; the file also has {others}." if others else ", even if it is this one.")
         )
@@ -74,9 +77,8 @@ def require_the_pictures_sizes(
     predictions: Predictions, references: References, keys: Sequence[str], settings: Settings
 ) -> None:
     """A row that states another size has boxes of another picture than the ground truth has."""
-    in_pixels = settings.box_scale in (None, "pixels")
     for key in keys:
-        stated = [s for s in predictions.sizes.get(key, ()) if in_pixels or s.kind == "picture"]
+        stated = _stated_sizes(predictions, key, settings)
         if not stated or not (extent := _extent_of_boxes(references, key)):
             continue
         size = references.sizes.get(key)
@@ -96,6 +98,19 @@ def require_the_pictures_sizes(
             )
 
 
+def _stated_sizes(predictions: Predictions, key: str, settings: Settings) -> list[StatedSize]:
+    """Those that the image's boxes depend on."""
+    used = [own.convention for own in predictions.outputs.get(key, ()) if own.convention]
+    convention = settings.convention() or next(iter(used), Convention())
+    if key in predictions.outputs and not used:
+        return []
+    return [
+        own._replace(kind="input") if convention.may_have_resized_to(own.size) else own
+        for own in predictions.sizes.get(key, ())
+        if own.kind == "picture" or not convention.needs_size
+    ]
+
+
 def _extent_of_boxes(references: References, key: str) -> tuple[float, float] | None:
     boxes = [word.box for caption in references.captions[key] for word in caption.annotations]
     if references.phrases:
@@ -107,6 +122,8 @@ def _agrees(stated: StatedSize, size: tuple[int, int]) -> bool:
     if stated.kind == "model":
         pairs = zip(stated.size, size, strict=True)
         return all((1 - _OVERHANG) * side <= own <= side + 1 for own, side in pairs)
+    if stated.kind == "input":
+        return True
     return stated.size == size or (stated.kind == "pixels" and stated.size == size[::-1])
 
 

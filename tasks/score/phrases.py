@@ -7,7 +7,8 @@ from typing import NamedTuple
 from groundtell.data.info import Box, Phrase, Reference
 from groundtell.data.phrases import end_of, find_phrases
 from groundtell.datamodules.readers.captions.references import References
-from groundtell.datamodules.readers.predictions.boxed import BoxedSentence, Convention
+from groundtell.datamodules.readers.predictions.boxed import BoxedSentence
+from groundtell.datamodules.readers.predictions.conventions import Convention, is_impossible
 from groundtell.datamodules.readers.predictions.formats import Predictions
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
@@ -16,6 +17,7 @@ from groundtell.metrics.boxes.misses import Judge, JudgedImage
 from groundtell.metrics.phrases import TruePhrases, padded_boxes
 from groundtell.reports.sentences import BoxedText
 from groundtell.tasks.score.groundings import named_words, score_entries
+from groundtell.tasks.score.placing import require_fitting_scale
 from groundtell.tasks.score.results import Scored
 from groundtell.tasks.score.settings import Settings
 from groundtell.text import split_words
@@ -100,7 +102,7 @@ def _answers(
     found, words = [], split_words(sentence.text)
     stops = find_phrases([phrase.text for phrase in sentence.phrases], words, "ptb")
     with Problems(for_scoring=True).at(sentence.place):
-        for (text, start, boxes, instances), stop in zip(sentence.phrases, stops, strict=True):
+        for (text, start, boxes, drawn), stop in zip(sentence.phrases, stops, strict=True):
             if start is not None:
                 there = sentence.text[start : start + len(text)].lower() == text.lower()
                 stop = len(split_words(sentence.text[: start + len(text)])) if there else None
@@ -110,12 +112,21 @@ def _answers(
                     "from the caption, and give its first character's number, from 0, as start."
                 )
             own, each = (
-                tuple(convention.in_pixels(box, sentence.size or size) for box in listed)
-                for listed in (boxes, instances)
+                tuple(_in_pixels(box, convention, sentence.size or size) for box in listed)
+                for listed in (boxes, drawn)
             )
-            drawn = BoxedText(text, each or own[:1])
-            found.append(_Answer(sentence.place, stop - len(split_words(text)), stop, own, drawn))
+            first = stop - len(split_words(text))
+            found.append(_Answer(sentence.place, first, stop, own, BoxedText(text, each)))
     return found
+
+
+def _in_pixels(values: list[float], convention: Convention, size: tuple[int, int] | None) -> Box:
+    if is_impossible(box := convention.in_pixels(values, size), size):
+        raise InputError(
+            f"its box {values} is inside out, or far outside the picture, as "
+            f"box_format={convention.order} box_scale={convention.scale}. Check these two keys."
+        )
+    return box
 
 
 def _boxes_of(answers: Sequence[_Answer], start: int | None, stop: int) -> tuple[Box, ...]:
@@ -134,14 +145,11 @@ def score_boxed(
     scored: Scored, predictions: Predictions, references: References, settings: Settings
 ) -> None:
     """The plain format: F1 for generated captions, and recall and box accuracy for given ones."""
-    assert settings.box_format
-    convention = Convention(settings.box_format, settings.box_scale)
     sentences = [(key, own) for key in scored.keys for own in predictions.boxed.get(key, ())]
-    if convention.takes_shares_for_more(sentence for _, sentence in sentences):
-        raise InputError(
-            f"{settings.predictions}: all its boxes lie between 0 and 1, which as "
-            f"box_scale={convention.scale} is a picture's corner. Give box_scale=1."
-        )
+    convention = Convention()  # that of large models' outputs, once they are placed
+    if not predictions.outputs and (stated := settings.convention()):
+        numbers = [v for _, own in sentences for p in own.phrases for box in p.boxes for v in box]
+        require_fitting_scale(convention := stated, numbers, settings.predictions)
     match, written = ClassMatcher(references.classes), dict[str, list[Entry]]()
     given: dict[tuple[str, str], list[_Answer]] = {}  # by the image's key and the caption's words
     for key, sentence in sentences:

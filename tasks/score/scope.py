@@ -33,6 +33,9 @@ def read_inputs(settings: Settings) -> tuple[Predictions, References]:
         existing(settings.predictions, "predictions"),
         settings.mode == "given",
         settings.prediction_column,
+        settings.built_preset(),
+        existing(settings.questions, "questions") if settings.questions else None,
+        knows_convention=settings.convention() is not None,
     )
     path = existing(settings.references, "references")
     references = read_references(path, CaptionOptions.of(settings))

@@ -7,10 +7,12 @@ from pydantic import model_validator
 
 from groundtell.data.identity import NameKind
 from groundtell.datamodules.readers.captions.rows import CaptionSettings
-from groundtell.datamodules.readers.predictions.boxed import BoxOrder
+from groundtell.datamodules.readers.predictions.conventions import BoxOrder, Convention
+from groundtell.datamodules.readers.presets.base import Preset
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
-from groundtell.settings import PathText, RequiredPath, Section, Split
+from groundtell.settings import Node, PathText, RequiredPath, Scoring, Section, Split, TakenBy
+from groundtell.settings.parts import build
 from groundtell.settings.ranges import Range
 from groundtell.tasks.settings import ScorerSettings
 
@@ -22,31 +24,64 @@ _SCALE = Range(
 
 class MatchBy(Section):
     predictions: NameKind | None = None
+    """The kind of name that the predictions give their images."""
     splits: NameKind | None = None
+    """The kind of name in splits=."""
     instances: NameKind | None = None
+    """The kind of name in instances=."""
 
 
 class Settings(CaptionSettings, ScorerSettings):
     predictions: RequiredPath
+    """Captions with or without boxes, a grounding submission, or MDETR's ranked boxes."""
     prediction_column: PathText | None = None
+    """The column of the system's captions; by default found by its name."""
+    preset: Scoring[Annotated[Node, TakenBy(lambda _: Section)]] = {}
+    """The large model whose markup and box convention the predictions have."""
+    questions: PathText | None = None
+    """For LLaVA's answers: the questions, which name each question_id's image."""
     references: RequiredPath
+    """A corpus, any caption file, official grounding references, or Flickr30k Entities."""
     splits: PathText | None = None
+    """Which images are in which split, where the references do not say."""
     split: Split | None = None
+    """By default the split that holds the predicted images."""
     partial: bool = False
+    """Score only the predicted images, if they are part of the split."""
     mode: Literal["auto", "given", "generated"] = "auto"
+    """Whether the system was given the grounded sentences, or wrote them."""
     box_format: BoxOrder | None = None
+    """For captions with boxes: the order of a box's four numbers."""
     box_scale: Annotated[Any, _SCALE] = None
+    """For captions with boxes: pixels, or the number at a picture's far edge."""
     instances: PathText | None = None
+    """COCO's instances, for CHAIR."""
     synonyms: PathText | None = None
+    """CHAIR's official word list; with our own, the scores are chair_*_unofficial."""
     name: PathText | None = None
+    """The system's name in a report; by default its file's."""
     match_by: MatchBy = MatchBy()
+    """Settles how a file names its images, where two kinds of name fit."""
     out: PathText = "runs/score"
+    """The folder for the scores."""
 
     @model_validator(mode="after")
     def _synonyms_need_instances(self) -> Self:
         if self.synonyms and not self.instances:
             raise InputError("synonyms= is for CHAIR. Add instances=, or leave it out.")
         return self
+
+    def convention(self) -> Convention | None:
+        """The one that box_format= and box_scale= state."""
+        order, scale = self.box_format, self.box_scale
+        return Convention(order, scale) if order and scale else None
+
+    def built_preset(self) -> Preset | None:
+        if not self.preset:
+            return None
+        if not isinstance(preset := build(self.preset), Preset):
+            raise InputError(f"{self.preset['_target_']} is no Preset. Make it a subclass of one.")
+        return preset
 
     def problems(self) -> Problems:
         return Problems(for_scoring=True, match_by=dict(self.match_by))

@@ -1,10 +1,8 @@
 """Rows of predictions with boxes: MDETR's, groundtell's own, and the plain format."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from groundtell.data.info import Box
-from groundtell.datamodules.readers.boxes.columns import corners, size_columns
+from groundtell.datamodules.readers.boxes.columns import size_columns
 from groundtell.datamodules.readers.containers.columns import Record
 from groundtell.datamodules.readers.containers.documents import field, is_box, size_of, whole_number
 from groundtell.datamodules.readers.predictions.unread_boxes import (
@@ -14,9 +12,7 @@ from groundtell.datamodules.readers.predictions.unread_boxes import (
 from groundtell.errors import InputError
 from groundtell.metrics.phrases import DEPTHS
 
-BoxOrder = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
 Ranked = list[list[float]]  # a phrase's boxes, the best first
-_SLACK = 0.5  # of the picture's side, by which a box may pass its edge
 _BOX_KEYS = ("boxes", "box", "bbox")  # of a phrase
 _SIZE_KEYS = ("size", "imagesize", "imgsize", "inputsize", "resizedsize")
 
@@ -25,7 +21,7 @@ class BoxedPhrase(NamedTuple):
     text: str
     start: int | None  # among its caption's characters
     boxes: Ranked
-    instances: Sequence[list[float]] = ()  # a plural's several things, which are only drawn
+    drawn: Ranked  # for a report: the first box, or those of a plural's several things
 
 
 class BoxedSentence(NamedTuple):
@@ -50,39 +46,8 @@ class StatedSize(NamedTuple):
     size: tuple[int, int]
     # `picture`: its width and height. `pixels`: another size, in either order, that boxes in
     # pixels may refer to. `model`: groundtell's own, which may be the extent of the regions.
-    kind: Literal["picture", "pixels", "model"]
-
-
-class Convention(NamedTuple):
-    order: BoxOrder
-    scale: Literal["pixels"] | float  # the coordinate of a picture's last pixel
-
-    def in_pixels(self, values: list[float], size: tuple[int, int] | None) -> Box:
-        a, b, c, d = values
-        box = (b, a, d, c) if self.order == "yxyx" else corners(values, self.order)
-        if self.scale != "pixels":
-            if size is None:
-                raise InputError(
-                    "its picture's size is unknown, so its boxes cannot be scaled. Add the "
-                    "picture's width and height to the row, or give boxes in pixels."
-                )
-            x, y = ((side - 1) / self.scale for side in size)
-            box = box[0] * x, box[1] * y, box[2] * x, box[3] * y
-        far = size and any(
-            abs(v / s - 0.5) > 0.5 + _SLACK for v, s in zip(box, size * 2, strict=True)
-        )
-        if far or box[2] < box[0] or box[3] < box[1]:
-            raise InputError(
-                f"its box {values} is inside out, or far outside the picture, as "
-                f"box_format={self.order} box_scale={self.scale}. Check these two keys."
-            )
-        return box
-
-    def takes_shares_for_more(self, sentences: Iterable[BoxedSentence]) -> bool:
-        """Boxes from 0 to 1 fit any larger scale, where all would be misses in a corner."""
-        values = [v for s in sentences for p in s.phrases for box in p.boxes for v in box]
-        is_larger = self.scale == "pixels" or self.scale > 1 + _SLACK
-        return is_larger and 0 < max(values, default=0) <= 1 + _SLACK
+    # `input`: its width and height, or else those of the model's resized input.
+    kind: Literal["picture", "pixels", "model", "input"]
 
 
 def _ranked(boxes: Any) -> Ranked:
@@ -140,7 +105,8 @@ def _phrase(phrase: Any) -> BoxedPhrase:
     if key is None and (other := key_of_boxes(phrase)):
         raise InputError(unread(f"phrases.{other}"))
     boxes = [] if key is None else phrase[key] if key == "boxes" else [phrase[key]]
-    return BoxedPhrase(text, start, _ranked(boxes), _ranked(phrase.get("instances") or []))
+    ranked = _ranked(boxes)
+    return BoxedPhrase(text, start, ranked, _ranked(phrase.get("instances") or ranked[:1]))
 
 
 def stated_sizes(row: Record) -> list[StatedSize]:

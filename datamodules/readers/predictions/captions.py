@@ -6,7 +6,9 @@ from typing import Any
 
 from groundtell.data.ids import is_picture_name
 from groundtell.datamodules.readers.containers.columns import Record, is_blank
+from groundtell.datamodules.readers.containers.rows import list_cell
 from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS, column_name
+from groundtell.datamodules.readers.predictions.markers import answer_text, without_prompt
 from groundtell.datamodules.readers.predictions.unread_boxes import BOX_MARKUP, NOT_OUTPUT
 from groundtell.errors import InputError, examples
 from groundtell.text.words import composed
@@ -14,19 +16,15 @@ from groundtell.text.words import composed
 _OUTPUT_COLUMNS = (
     "prediction", "predictedcaption", "generatedcaption", "generatedtext", "pred", "hypothesis",
 )  # fmt: skip
-_GENERAL_COLUMNS = ("caption", "captions", "answer", "text")  # a data set's rows have these too
+_GENERAL_COLUMNS = (  # a data set's rows may have these too
+    "caption", "captions", "answer", "text", "filteredresps", "response", "output", "outputtext",
+    "modeloutput", "sentence", "detailedcaption", "moredetailedcaption",
+)  # fmt: skip
 TEXT_COLUMNS = _OUTPUT_COLUMNS + _GENERAL_COLUMNS
-_END = re.compile(
-    r"</s>|<(?:end|eos|end_of_utterance|end_of_turn)>|<\|(?:endoftext|im_end|eot_id|end)\|>"
-    r"|\[(?:sep|eos|end)\]|\bendseq\b",
-    re.IGNORECASE,
+# A lone <unk> or <PERSON> is a word.
+_MARKUP = re.compile(
+    r"</\w+>|<\|\w+\|>|\[SEG\]|```|<(?:image|grounding|phrase|think|seg\d+|OD|\w*CAPTION\w*)>"
 )
-_START_OR_PADDING = re.compile(
-    r"<(?:s|start|pad|[bs]os)>|<\|(?:startoftext|begin_of_text)\|>|\[(?:cls|pad|[bs]os|start)\]"
-    r"|\bstartseq\b",
-    re.IGNORECASE,
-)
-_MARKUP = re.compile(r"</\w+>|<\|\w+\|>|\[SEG\]")  # a lone <unk> or <PERSON> is a word
 
 
 def caption_column(rows: Sequence[Record], named: str | None) -> str:
@@ -75,15 +73,23 @@ def _written(rows: Sequence[Record]) -> dict[str, str]:
 
 def _has_sentences(rows: Sequence[Record], column: str) -> bool:
     """A setting or a fixed prompt is the same in every row, and a name has no several words."""
-    values = [_alone(row.get(column)) for row in rows]
+    values = [alone(row.get(column)) for row in rows]
     texts = [value for value in values if isinstance(value, str) and not is_picture_name(value)]
     sentences = [text for text in texts if len(re.findall(r"[^\W\d]\s+[^\W\d]", text)) >= 2]
     return len(set(sentences)) >= min(2, len(rows))
 
 
-def _alone(value: Any) -> Any:
-    """pycocoevalcap's scorers, and many decoders, keep a caption in a list of one."""
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
+def alone(value: Any) -> Any:
+    """Scorers, decoders and pipelines keep a caption in a list or an object of one."""
+    while isinstance(value, list | dict) and len(value) == 1:
+        (value,) = value.values() if isinstance(value, dict) else value
+    return value
+
+
+def is_given(row: Record, by_default: bool) -> bool:
+    """Whether its sentence is a reference that the system was given."""
+    said = row.get("given")
+    return by_default if said is None else str(said).lower() in ("true", "1")
 
 
 def with_whole_caption(row: Record, column: str) -> Record:
@@ -100,19 +106,24 @@ def with_whole_caption(row: Record, column: str) -> Record:
     return row._replace(columns=row.columns[:width], values=[*row.values[: width - 1], text])
 
 
-def caption_text(row: Record, column: str) -> str:
-    """Without the decoder's start and end markers, and whatever it wrote after the end."""
-    value = _alone(row.values[row.columns.index(column)]) if column in row.columns else None
+def written_text(row: Record, column: str) -> str:
+    """Without what the decoder wrote around it."""
+    value = alone(row.values[row.columns.index(column)]) if column in row.columns else None
+    if isinstance(value, str) and value.startswith(("['", '["')) and value.endswith("]"):
+        value = alone(list_cell(value))
     if not isinstance(value, str):
         raise InputError(
             f"needs one text as its {column}. If the system wrote nothing, give an empty one."
         )
-    # BART begins with its end marker.
-    parts = _END.split(_START_OR_PADDING.sub(" ", value))
-    text = next((part for part in parts if not is_blank(part)), "")
+    return answer_text(value)
+
+
+def checked_caption(text: str, row: Record) -> str:
+    text = without_prompt(text, row.get("prompt", "question", "instruction", "input"))
     if found := BOX_MARKUP.search(text) or _MARKUP.search(text):
         raise InputError(
             f"its caption holds markup or coordinates ({found[0]}), which would be scored as "
-            "words. Take them out, and give any boxes in the plain format of docs/comparing.md."
+            "words. Name their model with preset=, or take them out and give any boxes in the "
+            "plain format of docs/comparing.md."
         )
-    return composed(text.strip())
+    return composed(text)

@@ -1,7 +1,8 @@
 """Anyone's predictions: captions, with or without boxes, the official grounding submission,
-MDETR's ranked boxes, or the output of task=caption or task=ground."""
+MDETR's ranked boxes, or a large model's output, or that of task=caption or task=ground."""
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,9 @@ from groundtell.data.identity import IdIndex
 from groundtell.datamodules.readers.captions.json_rows import document_rows
 from groundtell.datamodules.readers.containers.columns import Record, image_names
 from groundtell.datamodules.readers.containers.documents import is_box
-from groundtell.datamodules.readers.containers.rows import pairs_of, read_rows, record, unwrapped
-from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS, column_name
+from groundtell.datamodules.readers.containers.rows import pairs_of, unwrapped
+from groundtell.datamodules.readers.containers.tables import column_name
+from groundtell.datamodules.readers.predictions.answer_files import plain_rows, read_content
 from groundtell.datamodules.readers.predictions.boxed import (
     BoxedSentence,
     PointedSentence,
@@ -29,19 +31,26 @@ from groundtell.datamodules.readers.predictions.boxed import (
 from groundtell.datamodules.readers.predictions.captions import (
     TEXT_COLUMNS,
     caption_column,
-    caption_text,
+    checked_caption,
+    is_given,
     other_columns,
     with_whole_caption,
+    written_text,
 )
+from groundtell.datamodules.readers.predictions.outputs import Output, fits, read_outputs
 from groundtell.datamodules.readers.predictions.unread_boxes import require_no_boxes
+from groundtell.datamodules.readers.presets import own_presets
+from groundtell.datamodules.readers.presets.base import Preset, SeveralBoxes
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
 from groundtell.metrics.boxes.entries import Entry
 from groundtell.provenance.record import digest
 
+log = logging.getLogger(__name__)
 K = TypeVar("K")
 V = TypeVar("V")
-_CHAIR_WRAPPERS = ("sentences", "imgToEval")  # of its results, and of its input
+_NOT_OF_ENTRIES = {"caption", "generated_text", "label"}
+_TABLE_COLUMNS = (*TEXT_COLUMNS, "boxes", "bboxes", "result", "raw", "rawoutput")
 _TABLES = ("captions", "groundings", "ranked", "boxed", "sentences", "pointed_captions")
 
 
@@ -56,6 +65,8 @@ class Predictions:
     boxed: dict[str, list[BoxedSentence]] = field(default_factory=dict)  # the plain format
     sentences: dict[str, dict[str, PointedSentence]] = field(default_factory=dict)  # task=ground's
     pointed_captions: dict[str, PointedSentence] = field(default_factory=dict)  # task=caption's
+    outputs: dict[str, list[Output]] = field(default_factory=dict)  # as a preset read them
+    several_boxes: SeveralBoxes = "ranked"  # of a phrase in those
     sizes: dict[str, list[StatedSize]] = field(default_factory=dict)
     repeated: list[str] = field(default_factory=list)  # ids that have the same prediction twice
     said_to_be_generated: bool = False  # by every row that has a caption
@@ -89,27 +100,47 @@ class Predictions:
         """Under the references' keys. An image that has none there gets one that they lack."""
         moved: dict[str, Any] = {
             name: {keys.get(key, f"{key}//"): value for key, value in getattr(self, name).items()}
-            for name in ("ids", "sizes", *_TABLES)
+            for name in ("ids", "sizes", "outputs", *_TABLES)
         }
         return replace(self, id_index=IdIndex(), **moved)
 
 
-def read_predictions(path: Path, given: bool = False, column: str | None = None) -> Predictions:
+@dataclass(frozen=True)
+class _Reading:
+    path: Path
+    given: bool
+    column: str | None
+    preset: Preset | None
+
+
+def read_predictions(
+    path: Path,
+    given: bool = False,
+    column: str | None = None,
+    preset: Preset | None = None,
+    questions: Path | None = None,
+    knows_convention: bool = False,
+) -> Predictions:
     """`given` says that the captions are references that the system was given, where a row does
-    not say. `column` holds the captions; by default it is found by its name."""
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder. Join its predictions into one file, and give that.")
-    problems, found = Problems(for_scoring=True), Predictions()
-    texts = TEXT_COLUMNS if column is None else [column_name(column)]
-    content = read_rows(path, problems, IMAGE_COLUMNS, texts) or []
-    if isinstance(content, dict):
-        content = next((content[key] for key in _CHAIR_WRAPPERS if _wraps(content, key)), content)
-        if _is_submission(results := unwrapped(content)):
-            _add_submission(found, results, path, problems)
-        else:
-            _add_rows(found, [*document_rows(content, path)], path, given, column)
+    not say. `column` holds the captions; by default it is found by its name. `questions` names the
+    image of each question_id. A caller that `knows_convention` of the boxes needs no `preset`."""
+    content = read_content(path, _TABLE_COLUMNS if column is None else [column_name(column)])
+    found = Predictions()
+    if isinstance(content, dict) and not preset and _is_submission(results := unwrapped(content)):
+        _add_submission(found, results, path, Problems(for_scoring=True))
     elif content:
-        _add_rows(found, content, path, given, column)
+        is_rows = isinstance(content, list) and isinstance(content[0], Record)
+        rows = plain_rows(content if is_rows else [*document_rows(content, path)], questions)
+        try:
+            found = _from_rows(rows, _Reading(path, given, column, preset))
+        except InputError as error:
+            fitting = _fitting_presets(rows, preset)
+            if not fitting:
+                raise
+            if preset or not knows_convention:
+                keys = " or ".join(f"preset={own.name}" for own in fitting)
+                raise InputError(f"{error} This file fits {keys}.") from None
+            found = _from_rows(rows, _Reading(path, given, column, fitting[0]))
     if not found.ids:
         raise InputError(
             f"{path}: holds no predictions. Give a list of {{image_id, caption}}, or "
@@ -119,10 +150,12 @@ def read_predictions(path: Path, given: bool = False, column: str | None = None)
     return found
 
 
-def _wraps(document: dict[str, Any], key: str) -> bool:
-    inner = document.get(key)
-    rows = [*inner.values()] if isinstance(inner, dict) else inner
-    return isinstance(rows, list) and bool(rows) and all(isinstance(row, dict) for row in rows)
+def _fitting_presets(rows: list[Record], tried: Preset | None) -> list[Preset]:
+    """None if the fault lies elsewhere, since the one that was `tried` does fit."""
+    some = rows[:: max(1, len(rows) // 500)]
+    if any(map(is_boxed_row, some)) or (tried and fits(tried, some)):
+        return []
+    return [preset for preset in own_presets() if fits(preset, some)]
 
 
 def _is_submission(results: Any) -> bool:
@@ -133,7 +166,7 @@ def _is_submission(results: Any) -> bool:
     )
     entries = (entry for own in lists for entry in own)
     return bool(lists) and not any(
-        isinstance(e, str) or isinstance(e, dict) and "caption" in e for e in entries
+        isinstance(e, str) or isinstance(e, dict) and e.keys() & _NOT_OF_ENTRIES for e in entries
     )
 
 
@@ -165,21 +198,24 @@ def _entry(entry: Any, place: str) -> Entry:
     )
 
 
-def _add_rows(
-    found: Predictions, rows: list[Record], path: Path, given: bool, named: str | None
-) -> None:
+def _from_rows(rows: list[Record], reading: _Reading) -> Predictions:
+    problems, found, path = Problems(for_scoring=True), Predictions(), reading.path
     if not rows:
-        return
-    problems, rows = Problems(for_scoring=True), [*map(_unnested, rows)]
+        return found
     add: Callable[[Predictions, str, Record], None]
+    preset, given = reading.preset, reading.given
     if is_own_row(rows[0]):
         add = _add_sentence if _is_from_ground(rows, path) else _add_own_caption
         rows = rows if add is _add_sentence else _best_of_each_image(rows)
-    elif is_ranked_row(rows[0]):
+    elif is_ranked_row(rows[0]) and not (preset and fits(preset, rows[:1])):
         add = _add_ranked
+    elif preset and (outputs := read_outputs(preset, rows, path, given, reading.column)):
+        found.other_columns = [*other_columns(rows, "").values()]
+        found.several_boxes = preset.several_boxes
+        add = partial(_add_output, outputs=iter(outputs))
     else:
         with problems.at(str(path)):
-            column = caption_column(rows, named)
+            column = caption_column(rows, reading.column)
         rows = [with_whole_caption(row, column) for row in rows]
         found.other_columns = [*other_columns(rows, column).values()]
         if any(map(is_boxed_row, rows)):
@@ -187,7 +223,11 @@ def _add_rows(
             add = partial(_add_boxed, column=column, given=given)
         else:
             require_no_boxes(rows, read=[column])
-            add = partial(_add_caption, column=column, given=given)
+            add = partial(_add_caption, column=column, given=given, preset=preset)
+        if preset:
+            log.warning("%s: the preset finds no box in it.", path)
+        if any(row.get("predmasks", "masks") for row in rows):
+            log.warning("%s: its masks are not scored. Give their boxes to score those.", path)
     for row in rows:
         with problems.at(row.place):
             name, kind, others = image_names(row)
@@ -197,18 +237,11 @@ def _add_rows(
                     f"({examples(row.written or row.columns, 12)})."
                 )
             add(found, key := found.image(name, kind, **others), row)
-            if key not in found.captions or key in found.boxed or key in found.pointed_captions:
+            with_boxes = (found.boxed, found.pointed_captions, found.outputs)
+            if key not in found.captions or any(key in table for table in with_boxes):
                 found.sizes.setdefault(key, []).extend(stated_sizes(row))
     found.said_to_be_generated = all(row.get("given") is not None for row in rows)
-
-
-def _unnested(row: Record) -> Record:
-    """pycocoevalcap's scorers take `{image: [{"caption": ...}]}`."""
-    inner = row.get("caption")
-    if not (isinstance(inner, list) and len(inner) == 1 and isinstance(inner[0], dict)):
-        return row
-    outer = dict(zip(row.written or row.columns, row.values, strict=True))
-    return record(row.place, inner[0] | {k: v for k, v in outer.items() if v is not inner})
+    return found
 
 
 def _is_from_ground(rows: list[Record], path: Path) -> bool:
@@ -226,14 +259,32 @@ def _best_of_each_image(rows: list[Record]) -> list[Record]:
     return list({str(row.get("imageid")): row for row in ranked}.values())
 
 
-def _add_caption(found: Predictions, key: str, row: Record, column: str, given: bool) -> None:
-    said = row.get("given")
-    if given if said is None else str(said).lower() in ("true", "1"):
+def _add_caption(
+    found: Predictions,
+    key: str,
+    row: Record,
+    column: str,
+    given: bool,
+    preset: Preset | None = None,
+) -> None:
+    if is_given(row, given):
         raise InputError(
             "is a caption that the system was given, so it gets no caption scores, and it has no "
             "boxes to score. Add its phrases and boxes in the plain format of docs/comparing.md."
         )
-    found.put(found.captions, key, caption_text(row, column), key)
+    text = preset.cleaned(written_text(row, column), False) if preset else written_text(row, column)
+    found.put(found.captions, key, checked_caption(text, row), key)
+
+
+def _add_output(found: Predictions, key: str, row: Record, outputs: Iterator[Output]) -> None:
+    output, own = next(outputs), found.outputs.setdefault(key, [])
+    if not output.given:
+        found.put(found.captions, key, output.text or "", key)
+        if earlier := [other for other in own if not other.given]:
+            if earlier[0].phrases != output.phrases:
+                raise InputError(f"has other boxes for the caption of {found.ids[key]}. Keep one.")
+            return
+    own.append(output)
 
 
 def _add_own_caption(found: Predictions, key: str, row: Record) -> None:
@@ -259,7 +310,8 @@ def _add_boxed(found: Predictions, key: str, row: Record, column: str, given: bo
         own.append(sentence)
     elif key not in found.captions:
         own.append(sentence)
-        found.captions[key] = caption_text(row, column) if sentence.text else ""
+        text = written_text(row, column) if sentence.text else ""
+        found.captions[key] = checked_caption(text, row)
     elif any(sentence._replace(place=other.place) == other for other in own):
         found.repeated.append(found.ids[key])
     else:

@@ -52,8 +52,8 @@ def _series(rows: Sequence[Record]) -> set[str]:
 
 def unread(key: str) -> str:
     return (
-        f"has boxes under {key}, which task=score cannot read. Write them in the plain format of "
-        "docs/comparing.md. To score the captions alone, remove them."
+        f"has boxes under {key}, which are not read. Name their model with preset=, or write "
+        "them in the plain format of docs/comparing.md. To score the captions alone, remove them."
     )
 
 

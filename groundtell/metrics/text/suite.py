@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from groundtell.metrics.text.jars import JavaScorers
 from groundtell.metrics.text.java import Java, ScorerUnavailable
 from groundtell.metrics.text.references import ReferenceSet, Scored
-from groundtell.settings import Incidental, PathText, Positive
+from groundtell.settings import Incidental, PathText, Positive, never
 
 Scorer = Literal["groundtell", "pycocoevalcap"]
 When = Literal["final", "always", "never"]
@@ -37,7 +37,7 @@ class CaptionSuite:
         download: Fetch those jars if they are missing.
     """
 
-    scorer: Scorer = "groundtell"
+    scorer: Annotated[Scorer, never("scorer= sets it")] = "groundtell"
     meteor: When = "final"
     spice: When = "final"
     java: Incidental[PathText] = "java"

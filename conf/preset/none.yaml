@@ -1,0 +1,2 @@
+# No preset: the predictions hold no markup.
+{}

@@ -1,0 +1,51 @@
+"""Models that answer with a JSON list of labelled boxes."""
+
+import json
+import re
+from abc import abstractmethod
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from groundtell.datamodules.readers.containers.documents import is_box
+from groundtell.datamodules.readers.predictions.conventions import Convention, Shares
+from groundtell.datamodules.readers.presets.base import Answer, Found, Preset, Row
+
+_OBJECT = re.compile(r"\{[^{}]*\}")
+_FROM_FIRST_BRACKET = re.compile(r"(?:```|\[\s*[{\]]|\{).*", re.DOTALL)
+
+
+class JsonBoxes(Preset):
+    tokens = r"```\w*|\[\s*\]"
+    key: ClassVar[str]  # of an object's box
+
+    @abstractmethod
+    def convention_of(self, row: Row) -> Convention: ...
+
+    def parse(self, value: Any, row: Row) -> Answer | None:
+        if isinstance(value, dict) and self.key in value:
+            found = self._found(value)
+            return Answer([found], self.convention_of(row), is_cut=not found.boxes)
+        if not (isinstance(value, str) and (quoted := f'"{self.key}"') in value):
+            return None
+        # It stands after some prose, or is cut short by the limit on tokens.
+        phrases = []
+        for text in _OBJECT.findall(value):
+            with suppress(ValueError, RecursionError):
+                phrases.append(self._found(json.loads(text)))
+        phrases = [found for found in phrases if found.boxes]
+        prose = _FROM_FIRST_BRACKET.sub("", value).strip()
+        caption = prose if prose and not prose.endswith(":") else None
+        is_cut = len(phrases) < value.count(quoted)
+        return Answer(phrases, self.convention_of(row), caption, is_cut)
+
+    def _found(self, item: dict[str, Any]) -> Found:
+        box = item.get(self.key)
+        boxes = [box] if is_box(box) or not isinstance(box, list) else box
+        return Found(str(item.get("label") or ""), [own for own in boxes if is_box(own)])
+
+
+class Gemini(JsonBoxes):
+    name, key = "gemini", "box_2d"
+
+    def convention_of(self, row: Row) -> Convention:
+        return Shares("yxyx", 1000)
