@@ -36,7 +36,7 @@ def test_groundings_get_the_official_values(kind, cli, shared):
         ('{"results": {"1": [{"bbox": [[1, 2, 3]]}]}}', "p.json, image 1, entry 1"),
         ('{"results": {"1": [{"bbox": [[1, 2, 3, NaN]]}]}}', "p.json, image 1, entry 1"),
         ('{"results": {"1": [{"bbox": []}]}}', "mode=given"),
-        ('[{"question_id": 1, "text": "a dog"}]', "(question_id, text)"),
+        ('[{"answer_id": 1, "text": "a dog"}]', "(answer_id, text)"),
     ],
 )
 def test_bad_predictions_are_refused(content, message, cli):
