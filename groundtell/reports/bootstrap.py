@@ -1,23 +1,22 @@
 """The paired bootstrap over images and seeds."""
 
 import zlib
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import ndtri, stdtrit
 
-from groundtell.metrics import built_in
 from groundtell.metrics.boxes.trials import Trials
-from groundtell.metrics.score import Score, find
+from groundtell.metrics.score import Score
 from groundtell.metrics.text.ngrams import bleu
 from groundtell.reports.runs import Run
 
 Floats = NDArray[np.float64]
 LEVEL = 95
+_WEIGHTS_AT_ONCE = 2_000_000  # images × resamples; all at once would take gigabytes
 
 
 def interval(draws: Floats) -> tuple[float, float]:
@@ -33,31 +32,64 @@ def _widening(seeds: int) -> float:
     return float((seeds / (seeds - 1)) ** 0.5 * stdtrit(seeds - 1, level) / ndtri(level))
 
 
-def _class_rates(trials: Trials, name: str, weights: Floats) -> tuple[Floats, Floats]:
+class Weighted(NamedTuple):
+    """A score as a function of how often each of its images counts."""
+
+    images: Sequence[str]
+    score: Callable[[Floats], Floats]  # [images, R] → [R]
+
+
+def _class_rates(trials: Trials, name: str) -> Callable[[Floats], tuple[Floats, Floats]]:
     """For each resample, the sum over classes of the share of hits, and the number of classes."""
     image, kind, hit = trials.by_metric[name]
     shape = len(trials.classes), len(trials.images)
-    won, tried = (
-        csr_array((values, (kind, image)), shape, np.float64) @ weights
-        for values in (hit, np.ones_like(hit))
-    )
-    return (won / tried.clip(1)).sum(0), (tried > 0).sum(0).clip(1)
+    tables = [
+        csr_array((own, (kind, image)), shape, np.float64) for own in (hit, np.ones_like(hit))
+    ]
+
+    def rates(weights: Floats) -> tuple[Floats, Floats]:
+        won, tried = (table @ weights for table in tables)
+        return (won / tried.clip(1)).sum(0), (tried > 0).sum(0).clip(1)
+
+    return rates
 
 
-def grounding_score(
-    trials: Trials, metric: str, weights: Floats, score: Score | None = None
-) -> Floats | None:
-    """Box accuracy or an F1, with each image counted as often as `weights` [images, R] says."""
-    score = score or find(metric, built_in.GROUNDING) or Score(metric)
-    if score.resampling == "classes" and metric in trials.by_metric:
-        rates, classes = _class_rates(trials, metric, weights)
-        return 100 * rates / classes
-    if score.resampling != "f1" or not trials.by_metric.keys() >= set(score.parts):
+def _grounding(trials: Trials, metric: str, score: Score) -> Weighted | None:
+    """Box accuracy or an F1."""
+    names = score.parts if score.resampling == "f1" else (metric,)
+    if not all(name in trials.by_metric for name in names):
         return None
-    (precision, _), (recall, _), (_, annotated) = (
-        _class_rates(trials, part, weights) for part in score.parts
-    )
-    return np.asarray(200 * precision * recall / annotated / (precision + recall).clip(1e-30))
+    parts = [_class_rates(trials, name) for name in names]
+
+    def accuracy(weights: Floats) -> Floats:
+        rates, classes = parts[0](weights)
+        return 100 * rates / classes
+
+    def f1(weights: Floats) -> Floats:
+        (precision, _), (recall, _), (_, annotated) = (part(weights) for part in parts)
+        return np.asarray(200 * precision * recall / annotated / (precision + recall).clip(1e-30))
+
+    return Weighted(trials.images, f1 if score.resampling == "f1" else accuracy)
+
+
+def weighted(run: Run, split: str, metric: str) -> Weighted | None:
+    """None if the run did not keep what this score is made of."""
+    score = run.describe(metric)
+    if score.resampling == "mean":
+        if found := run.per_image(split, metric):
+            values = np.array([*found.values()])
+            return Weighted([*found], lambda weights: values @ weights / len(values))
+    elif score.resampling == "bleu":
+        if found := run.detail(f"bleu_counts_{split}"):
+            counts, order = np.array([*found.values()], np.float64), int(score.parts[0]) - 1
+            return Weighted([*found], lambda weights: 100 * bleu(weights.T @ counts)[:, order])
+    elif score.resampling == "ratio":
+        if (ratios := run.trials(split, "ratios")) and metric in ratios.by_metric:
+            hits, tried = ratios.by_metric[metric]
+            return Weighted(ratios.images, lambda w: 100 * (hits @ w) / (tried @ w).clip(1))
+    elif score.resampling != "seeds" and (trials := run.trials(split)):
+        return _grounding(trials, metric, score)
+    return None
 
 
 class Bootstrap:
@@ -65,16 +97,23 @@ class Bootstrap:
 
     def __init__(self, resamples: int = 2000) -> None:
         self.resamples = resamples
-        self._counts: dict[tuple[Any, ...], Floats] = {}
-        self._scores: dict[tuple[Path, str, str], Floats | None] = {}
+        self._counts: dict[tuple[Any, ...], list[NDArray[np.uint8]]] = {}
+        self._scores: dict[tuple[Run, str, str], Floats | None] = {}
+
+    def _blocks(self, items: Sequence[Any]) -> Iterator[Floats]:
+        """The columns of `counts`, a few resamples at a time."""
+        if (key := tuple(sorted(items))) not in self._counts:
+            random = np.random.default_rng(zlib.crc32(repr(key).encode()))
+            chances, step = np.full(len(key), 1 / len(key)), max(1, _WEIGHTS_AT_ONCE // len(key))
+            sizes = (min(step, self.resamples - done) for done in range(0, self.resamples, step))
+            drawn = (random.multinomial(len(key), chances, size) for size in sizes)
+            self._counts[key] = [block.T.astype(np.uint8, order="C") for block in drawn]
+        places = np.argsort(np.argsort(items))
+        return (block[places].astype(np.float64) for block in self._counts[key])
 
     def counts(self, items: Sequence[Any]) -> Floats:
         """How often each item is drawn in each resample: [items, R]."""
-        if (key := tuple(sorted(items))) not in self._counts:
-            random = np.random.default_rng(zlib.crc32(repr(key).encode()))
-            drawn = random.multinomial(len(key), np.full(len(key), 1 / len(key)), self.resamples)
-            self._counts[key] = drawn.T.astype(np.float64)
-        return self._counts[key][np.argsort(np.argsort(items))]
+        return np.hstack([*self._blocks(items)])
 
     def draws(self, runs: Sequence[Run], split: str, metric: str, key: str) -> Floats | None:
         """The mean over seeds in each resample, or None if there is nothing to resample.
@@ -93,24 +132,7 @@ class Bootstrap:
         return np.asarray(means - means.mean() + np.mean(values))
 
     def _resampled(self, run: Run, split: str, metric: str) -> Floats | None:
-        if (key := (run.folder, split, metric)) not in self._scores:
-            self._scores[key] = self._score(run, split, metric)
+        if (key := (run, split, metric)) not in self._scores:
+            own = weighted(run, split, metric)
+            self._scores[key] = own and np.hstack([*map(own.score, self._blocks(own.images))])
         return self._scores[key]
-
-    def _score(self, run: Run, split: str, metric: str) -> Floats | None:
-        score = run.describe(metric)
-        if score.resampling == "mean":
-            found = (run.detail(f"{score.parts[0]}_{split}") or {}).get(metric)
-            return found and np.array([*found.values()]) @ self.counts([*found]) / len(found)
-        if score.resampling == "bleu":
-            if not (found := run.detail(f"bleu_counts_{split}")):
-                return None
-            orders = bleu(self.counts([*found]).T @ [*found.values()])
-            return 100 * orders[:, int(score.parts[0]) - 1]
-        if score.resampling == "ratio":
-            if not (ratios := run.trials(split, "ratios")) or metric not in ratios.by_metric:
-                return None
-            hits, tried = ratios.by_metric[metric] @ self.counts(ratios.images)
-            return np.asarray(100 * hits / tried.clip(1))
-        trials = None if score.resampling == "seeds" else run.trials(split)
-        return trials and grounding_score(trials, metric, self.counts(trials.images), score)

@@ -45,8 +45,8 @@ def require_same_images(runs: Sequence[Run], split: str) -> None:
             raise InputError(
                 f"{run.folder}: was scored on other images than {first.folder} ({len(theirs):,} "
                 f"against {len(ours):,}; only one of them has {examples(sorted(theirs ^ ours))}). "
-                "Score both on the same images, or list in runs=[...] only rows that belong "
-                "together."
+                "Add shared_images=true to compare them on the images that they share, or list in "
+                "runs=[...] only rows that belong together."
             )
 
 

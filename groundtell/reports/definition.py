@@ -59,6 +59,7 @@ class Sweep(_Strict):
     scenarios: dict[RowName, str] = {}  # name → label; each may have a corpus of its own
     tables: list[Table] = []
     gallery: list[Panel] = []
+    shared_images: bool = False  # compares the rows on the images that all of them were scored on
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
@@ -137,6 +138,10 @@ def read_sweep(path: Path) -> Sweep:
         place = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", "it holds a control character")
         raise InputError(f"{path}{place}: not valid YAML ({problem}). Repair the file.") from None
+    except RecursionError:
+        raise InputError(
+            f"{path}: is nested too deeply. docs/sweeps.md describes the file."
+        ) from None
     return _parsed(Sweep, values, path, "docs/sweeps.md describes the file")
 
 

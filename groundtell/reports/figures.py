@@ -1,4 +1,4 @@
-"""Learning curves and t-SNE maps."""
+"""Reading a run's logs, saving a figure, and the t-SNE maps."""
 
 import csv
 import io
@@ -15,36 +15,6 @@ from torch import Tensor
 from groundtell.storage.files import write_bytes
 
 History = dict[str, dict[int, float]]  # metric → update → value
-_PANELS = {
-    "Training loss terms": (
-        "train/loss",
-        "train/cross_entropy",
-        "train/reconstruction",
-        "train/marginal_nll",
-    ),
-    "Validation CIDEr": ("val/cider",),
-    "Validation box accuracy": tuple(
-        f"val/box_acc/{name}"
-        for name in (
-            "prior",
-            "posterior",
-            "exact_posterior",
-            "attention",
-            "tempered",
-            "largest",
-            "label_match",
-            "evidence",
-        )
-    ),
-    "β, and nats per word": ("train/beta", "val/kl", "val/posterior_gap"),
-    "Self-critical reward": ("train/reward",),
-    "Object losses": ("train/cluster", "train/perceptual"),
-}
-_SWEEP_PANELS = {
-    "Validation CIDEr": "val/cider",
-    "Validation box accuracy": "val/box_acc",
-    "Validation perplexity": "val/perplexity",
-}
 _MAPPED_CLASSES, _SHOWN_CLASSES, _OBJECTS_PER_CLASS = 65, 8, 60
 
 
@@ -82,57 +52,6 @@ def save_figure(figure: Figure, folder: Path, name: str) -> bytes:
     for path in others:
         write_bytes(path, _encoded(figure, path.suffix[1:]))
     return png
-
-
-def curves_figure(
-    history: History, best_update: float | None = None, synthetic: bool = False
-) -> Figure | None:
-    panels = {title: [n for n in names if n in history] for title, names in _PANELS.items()}
-    panels = {title: names for title, names in panels.items() if names}
-    if not panels:
-        return None
-    columns = min(len(panels), 2 if len(panels) == 4 else 3)
-    rows = -(-len(panels) // columns)
-    figure = Figure(figsize=(4.6 * columns, 3 * rows), layout="constrained")
-    if synthetic:
-        figure.suptitle("Synthetic data")
-    for place, (title, names) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, place, title=title, xlabel="updates")
-        for name in names:
-            updates, values = zip(*sorted(history[name].items()), strict=True)
-            style = "--" if name.endswith(("largest", "label_match")) else "-"
-            marker = "." if name.startswith("val/") else ""
-            axes.plot(updates, values, style, marker=marker, label=name.rpartition("/")[2])
-        if best_update is not None and names == ["val/cider"]:
-            axes.axvline(best_update, color="grey", linestyle=":", label="best checkpoint")
-        axes.legend(fontsize=8)
-    return figure
-
-
-def sweep_figure(rows: Mapping[str, Sequence[History]], synthetic: bool = False) -> Figure | None:
-    """For each row, the mean and the range of its seeds, as far as all of them trained."""
-    runs = [history for histories in rows.values() for history in histories]
-    panels = {t: key for t, key in _SWEEP_PANELS.items() if any(key in run for run in runs)}
-    if not panels:
-        return None
-    figure = Figure(figsize=(4 * len(panels) + 2, 3.4), layout="constrained")
-    if synthetic:
-        figure.suptitle("Synthetic data")
-    lines = {}
-    for place, (title, key) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(1, len(panels), place, title=title, xlabel="updates")
-        for index, (label, histories) in enumerate(rows.items()):
-            if series := [history[key] for history in histories if key in history]:
-                updates = sorted(set.intersection(*map(set, series)))
-                values = np.array([[one[update] for update in updates] for one in series])
-                style = {"color": f"C{index}", "linestyle": ("-", "--", ":")[index // 10 % 3]}
-                marker = "." if key.startswith("val/") else ""
-                (lines[label],) = axes.plot(updates, values.mean(0), marker=marker, **style)  # type: ignore[arg-type]
-                axes.fill_between(updates, values.min(0), values.max(0), fc=f"C{index}", alpha=0.15)
-    legend = figure.legend(lines.values(), [*lines], loc="outside right center", fontsize=8)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    return figure
 
 
 def _tsne(vectors: Tensor) -> np.ndarray:

@@ -1,16 +1,20 @@
-"""The same images under several rows of a sweep."""
+"""The few images for which runs keep the regions behind every word."""
 
+from base64 import b64decode
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from groundtell.reports.definition import Panel
-from groundtell.reports.tables import SweepResults
+from groundtell.reports.runs import Run
+from groundtell.reports.sources import Pictures
 
 _DEFAULT_PANELS = 4
+_Entry = dict[str, Any]  # of `details/gallery_*.json`
 
 
 class View(NamedTuple):
     label: str
-    given: list[dict[str, Any]]  # the reference's words, as `details/gallery_*.json` has them
+    given: list[dict[str, Any]]  # the reference's words
     generated: list[dict[str, Any]]
     boxes: list[list[float]]
     size: list[int]
@@ -23,39 +27,49 @@ class Scene(NamedTuple):
     views: list[View]
 
 
-def scenes(results: SweepResults) -> list[Scene]:
-    """Each panel shows its row's first finished seed."""
-    galleries = {}
-    for (name, _), runs in results.runs.items():
-        found = (run.detail(f"gallery_{results.split}") for run in runs if run.scores)
-        if name not in galleries and (entries := next(filter(None, found), None)):
-            galleries[name] = {entry["image"]: entry for entry in entries}
-    panels = [panel for panel in results.sweep.gallery if panel.row in galleries]
+def _entries(run: Run, split: str) -> dict[str, _Entry]:
+    return {entry["image"]: entry for entry in run.detail(f"gallery_{split}") or ()}
+
+
+def _picture(entry: _Entry) -> str | None:
+    """A run folder may come from someone else, and the page must fetch nothing."""
+    return entry["picture"] if str(entry["picture"]).startswith("data:image/jpeg;") else None
+
+
+def gallery_pictures(runs: Iterable[Run], split: str) -> Pictures:
+    entries = (entry for run in runs for entry in _entries(run, split).values())
+    held = {entry["image"]: url for entry in entries if (url := _picture(entry))}
+    return Pictures(held.__contains__, lambda image: b64decode(held[image].partition(",")[2]))
+
+
+def run_scenes(run: Run, split: str) -> list[Scene]:
+    """With a panel for each alignment."""
+    names = dict.fromkeys(
+        name for entry in _entries(run, split).values() for name in entry["given"]
+    )
+    panels = [Panel(label=name.replace("_", " "), row="", alignment=name) for name in names]
+    return scenes({"": run}, split, panels)
+
+
+def scenes(rows: Mapping[str, Run], split: str, panels: Sequence[Panel]) -> list[Scene]:
+    """Without `panels`, the first few rows have one each."""
+    has_regions = ((n, run) for n, run in rows.items() if not (run.about and run.about.pretrained))
+    galleries = {name: own for name, run in has_regions if (own := _entries(run, split))}
+    panels = [panel for panel in panels if panel.row in galleries]
     panels = panels or [Panel(label=n, row=n, alignment="") for n in galleries][:_DEFAULT_PANELS]
 
-    def view(panel: Panel, entry: dict[str, Any]) -> View:
+    def view(panel: Panel, entry: _Entry) -> View:
         alignment = panel.alignment if panel.alignment in entry["given"] else entry["own"]["given"]
-        given = entry["given"].get(alignment, [])
-        label = panel.label if alignment == panel.alignment else f"{panel.label}, {alignment}"
+        names = [panel.label] if alignment == panel.alignment else [panel.label, alignment]
+        label, given = ", ".join(filter(None, names)), entry["given"].get(alignment, [])
         return View(label, given, entry["generated"], entry["boxes"], entry["size"])
 
     return [
         Scene(
             image,
-            # A run folder may come from someone else, and the page must fetch nothing.
-            entry["picture"] if str(entry["picture"]).startswith("data:image/jpeg;") else None,
+            _picture(entry),
             entry["reference"],
             [view(p, galleries[p.row][image]) for p in panels if image in galleries[p.row]],
         )
         for image, entry in (galleries[panels[0].row].items() if panels else ())
     ]
-
-
-def example_captions(found: list[Scene]) -> list[tuple[str, str, str]]:
-    """Image, writer and caption."""
-    rows = []
-    for scene in found:
-        written = {" ".join(w["word"] for w in v.generated): v.label for v in scene.views[::-1]}
-        rows.append((scene.image, "reference", scene.reference))
-        rows += [(scene.image, label, text) for text, label in reversed(written.items())]
-    return rows

@@ -18,7 +18,7 @@ def markdown(rows: Grid) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def latex(rows: Grid, caption: str, columns: str = "") -> str:
+def latex(rows: Grid, caption: str, label: str, columns: str = "") -> str:
     header, *body = (" & ".join(cells) + r" \\" for cells in rows)
     columns = columns or "l" + "r" * (len(rows[0]) - 1)
     return "\n".join(
@@ -26,6 +26,7 @@ def latex(rows: Grid, caption: str, columns: str = "") -> str:
             r"\begin{table*}",
             r"\centering\small",
             rf"\caption{{{caption}}}",
+            rf"\label{{{label}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from groundtell.provenance.record import SUPERVISION, Record
 from groundtell.reports.about import About
 
+SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
 
 def _parts(about: About | None, split: str | None) -> dict[str, tuple[int, int]]:
     partial = about.partial if about else {}

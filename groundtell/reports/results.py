@@ -108,6 +108,10 @@ class Results:
     ours: bool = False  # whether groundtell wrote its labels, which may then hold maths
 
     @property
+    def systems(self) -> list[Result]:
+        return [line for line in self.lines if line.is_system and line.finished]
+
+    @property
     def compared(self) -> list[Result]:
         return [n for n in self.lines if any(cell.difference is not None for cell in n.cells)]
 

@@ -1,19 +1,31 @@
 """A run folder, or one of task=score, as a report reads it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from groundtell.data.ids import json_id
 from groundtell.errors import InputError
 from groundtell.metrics import built_in
+from groundtell.metrics.boxes.misses import JudgedImage, judged_file, read_judged
 from groundtell.metrics.boxes.trials import Trials, read_trials
 from groundtell.metrics.score import Score, find, read_descriptions
 from groundtell.provenance.record import Record
 from groundtell.reports import remarks
 from groundtell.reports.about import About, read_about
+from groundtell.reports.sentences import (
+    BoxedText,
+    CaptionedImage,
+    letters,
+    read_sentences,
+    sentences_file,
+)
 from groundtell.reports.traces import Traces, read_traces
+from groundtell.settings import Node
 from groundtell.storage.files import read_json, read_text
+from groundtell.storage.run_folder import stored_config
 from groundtell.storage.run_state import failure_file, has_scores
 
 
@@ -49,6 +61,10 @@ class Run:
     @cached_property
     def about(self) -> About | None:
         return read_about(self.folder)
+
+    @cached_property
+    def config(self) -> Node:
+        return stored_config(self.folder) or {}
 
     @property
     def scored_split(self) -> str | None:
@@ -104,6 +120,45 @@ class Run:
         if name == f"per_image_{self.scored_split}":
             path = self.folder / "per_image.json"
         return read_json(path) if path.is_file() else None
+
+    def per_image(self, split: str, metric: str) -> dict[str, float]:
+        """Empty unless the score is a mean over images."""
+        score = self.describe(metric)
+        table = self.detail(f"{score.parts[0]}_{split}") if score.resampling == "mean" else None
+        return dict((table or {}).get(metric, {}))
+
+    def has_phrases(self, split: str) -> bool:
+        return judged_file(self.folder, split).is_file()
+
+    def judged(self, split: str) -> Iterator[JudgedImage]:
+        """An image's phrases come in one order, in whichever its references were listed."""
+        for image in (
+            read_judged(judged_file(self.folder, split)) if self.has_phrases(split) else ()
+        ):
+            texts = [*map(letters, image.captions)]
+            image.phrases.sort(key=lambda p: (texts[p.phrase.caption], *p.phrase[:3]))
+            yield image
+
+    def sentences(self, split: str) -> Iterator[CaptionedImage]:
+        """Where the run did not keep these, its files for the official scorers tell most."""
+        if (path := sentences_file(self.folder, split)).is_file():
+            yield from read_sentences(path)
+            return
+        if self.scored_split or not (path := self.folder / f"captions_{split}.json").is_file():
+            return
+        grounded = self.folder / f"grounding_{split}_generated.json"
+        named = read_json(grounded)["results"] if grounded.is_file() else {}
+        ids = {json_id(image): image for image in self.images(split) or ()}
+        for entry in read_json(path):
+            image, words = (
+                ids.get(entry["image_id"], str(entry["image_id"])),
+                entry["caption"].split(),
+            )
+            pairs = (zip(e["idx_in_sent"], e["bbox"], strict=True) for e in named.get(image, ()))
+            boxed = [
+                BoxedText(" ".join(words[at : at + 1]), [box]) for own in pairs for at, box in own
+            ]
+            yield CaptionedImage(image, None, [], entry["caption"], boxed)
 
     def trials(self, split: str, kind: str = "trials") -> Trials | None:
         """Of the kind `ratios`, a score has each image's hits and trials."""

@@ -9,7 +9,8 @@ from groundtell.metrics.score import Score, find
 from groundtell.reports import grids
 
 
-def _by_name(scores: Mapping[str, float]) -> dict[str, dict[str, float]]:
+def by_name(scores: Mapping[str, float]) -> dict[str, dict[str, float]]:
+    """Each score's values by split."""
     cells: dict[str, dict[str, float]] = {}
     for key, value in scores.items():
         split, _, name = key.partition("/")
@@ -33,7 +34,7 @@ def score_rows(
     scores: Mapping[str, float], described: Sequence[Score] = built_in.ALL
 ) -> list[list[str]]:
     """A header, then a row per metric with a column per split and a note."""
-    cells, ranks = _by_name(scores), {score: rank for rank, score in enumerate(described)}
+    cells, ranks = by_name(scores), {score: rank for rank, score in enumerate(described)}
     found = {name: find(name, described) or Score(name) for name in cells}
     names = sorted(cells, key=lambda name: ranks.get(found[name], len(ranks)))
     return _rows([(name, cells[name], found[name].note) for name in names if found[name].listed])
@@ -49,7 +50,7 @@ def score_table(scores: Mapping[str, float], described: Sequence[Score] = built_
 
 def summary_rows(scores: Mapping[str, float], described: Sequence[Score]) -> list[list[str]]:
     """The few lines that close a run, each with its key in metrics.json."""
-    cells = _by_name(scores)
+    cells = by_name(scores)
     shown = sorted(
         (s for s in described if s.headline and s.name in cells), key=lambda s: s.headline
     )

@@ -1,6 +1,7 @@
 """The file that has what a system wrote for each image, beside what people wrote."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,11 @@ class CaptionedImage(NamedTuple):
     references: list[str]  # those that the caption is scored against
     caption: str
     boxed: list[BoxedText]  # in the caption's order
+
+
+def letters(text: str) -> str:
+    """What stays of a caption however it was capitalised, spaced and punctuated."""
+    return re.sub(r"[\W_]+", "", text.lower())
 
 
 def sentences_file(folder: Path, split: str) -> Path:

@@ -2,17 +2,15 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
 from groundtell.metrics import built_in
 from groundtell.metrics.score import Score, find
 from groundtell.provenance.conditions import conditions_for
-from groundtell.reports.about import About
 from groundtell.reports.bootstrap import Bootstrap, interval
 from groundtell.reports.comparable import other_origins, require_averageable, require_comparable
 from groundtell.reports.definition import Line, Row, Started, Table
-from groundtell.reports.remarks import marked
+from groundtell.reports.remarks import SPLIT_NAMES, marked
 from groundtell.reports.results import Cell, Kind, Result, Results, cautions
 from groundtell.reports.runs import Run
 
@@ -28,7 +26,6 @@ _COLUMNS_IF_SCORED = {
     **{score.label: score.name for score in built_in.CHAIR},
 }
 _ON_GROUND_TRUTH = "Supervised: its regions or their labels come from ground-truth boxes."
-_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 class SweepResults:
@@ -38,20 +35,22 @@ class SweepResults:
         self,
         name: str,
         started: Started,
-        open_run: Callable[[Path, int], Run],
+        runs: Mapping[str, Run],
         bootstrap: Bootstrap,
         baseline: str | None,
         split: str | None = None,
         columns: Sequence[str] = (),
         ours: bool = False,
     ) -> None:
-        """`open_run` gets a row's folder and its seed. `columns` names the metrics of a table
+        """`runs` go by the rows' folders. `columns` names the metrics of a table
         that takes the place of the sweep's own."""
-        self.name, self.sweep, self.rows = name, started.sweep, started.rows
+        self.name, self.sweep, order = name, started.sweep, [*started.sweep.rows]
+        # The record has them in the order in which they were begun.
+        self.rows = sorted(started.rows, key=lambda row: order.index(row.name))
         self.bootstrap, self.ours = bootstrap, ours and not columns
         self.runs = {
-            (row.name, row.scenario): [open_run(Path(f), seed) for seed, f in row.folders.items()]
-            for row in started.rows
+            (row.name, row.scenario): [runs[folder] for folder in row.folders.values()]
+            for row in self.rows
         }
         for row in self.rows:
             require_averageable(self.label(row), self.runs[row.name, row.scenario])
@@ -98,8 +97,9 @@ class SweepResults:
     def _finished(self, row: Row) -> list[Run]:
         return [run for run in self.runs[row.name, row.scenario] if run.scores]
 
-    def abouts(self) -> dict[str, About]:
-        return {label: run.about for label, run in self.first_runs().items() if run.about}
+    def arguments(self) -> dict[str, str]:
+        """What the sweep's file gives each row, by its marked label."""
+        return {self.marked_label(row): self.sweep.rows[row.name] for row in self.rows}
 
     def label(self, row: Row) -> str:
         return f"{self.sweep.scenarios[row.scenario]}: {row.name}" if row.scenario else row.name
@@ -256,7 +256,7 @@ class SweepResults:
 
     def _notes(self, table: Table, split: str, results: Sequence[Result]) -> list[str]:
         images = (
-            f"{_SPLIT_NAMES[split]} split" if self.split_is_known else "images of no known split"
+            f"{SPLIT_NAMES[split]} split" if self.split_is_known else "images of no known split"
         )
         if self.split_is_known and any("partial" in result.marks for result in results):
             images = f"part of the {images}"

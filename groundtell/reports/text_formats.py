@@ -3,8 +3,9 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from groundtell.metrics import built_in
 from groundtell.reports import grids
@@ -19,12 +20,20 @@ _LATEX = {
     "…": r"\ldots{}",
 }  # fmt: skip
 _OUR_LABELS = {score.label for score in built_in.ALL}
-_CAPTION_HEADER = ("Image", "By", "Caption")
 CSV_HEADER = (
     "sweep", "table", "split", "line", "runs", "column", "metric", "seeds", "mean", "deviation",
     "low", "high", "baseline", "difference", "difference_low", "difference_high", "published",
     "published_on_other_data", "remarks",
 )  # fmt: skip
+
+
+class TextTable(NamedTuple):
+    """A table that is not of scores. Its first row is the header."""
+
+    title: str
+    rows: grids.Grid
+    note: str = ""
+    columns: str = ""  # as LaTeX's tabular takes them
 
 
 def markdown_text(text: str) -> str:
@@ -76,7 +85,7 @@ def _grids(
 
 
 def markdown(
-    tables: Sequence[Results], problems: Sequence[str], captions: Sequence[Sequence[str]]
+    tables: Sequence[Results], problems: Sequence[str], others: Sequence[TextTable]
 ) -> str:
     blocks = []
     for table in tables:
@@ -87,26 +96,35 @@ def markdown(
             blocks += [grids.markdown(changes), markdown_text(table.comparison_note)]
     if problems:
         blocks += ["## Failed runs", "\n".join(f"- {markdown_text(line)}" for line in problems)]
-    if captions:
-        rows = [[*map(markdown_text, row)] for row in (_CAPTION_HEADER, *captions)]
-        blocks += ["## Example captions", grids.markdown(rows)]
+    for other in others:
+        rows = [[*map(markdown_text, row)] for row in other.rows]
+        blocks += [f"## {other.title}", grids.markdown(rows)]
+        blocks += [markdown_text(other.note)] if other.note else []
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(tables: Sequence[Results], captions: Sequence[Sequence[str]]) -> str:
-    blocks = [r"% Needs \usepackage{booktabs,graphicx}."]
+def latex(tables: Sequence[Results], others: Sequence[TextTable]) -> str:
+    blocks, taken = [r"% Needs \usepackage{booktabs,graphicx}."], Counter[str]()
+
+    def label(*parts: str) -> str:
+        """It follows from the titles alone, so a paper's \\ref outlasts a new report."""
+        name = "-".join(re.findall("[a-z0-9]+", " ".join(parts).lower()))
+        taken[name] += 1
+        return f"tab:{name}" if taken[name] == 1 else f"tab:{name}:{taken[name]}"
+
     for table in tables:
         scores, changes = _grids(
             table, latex_text, r" {{\scriptsize (pub.~{})}}", r"\textbf{{{}}}", latex_maths
         )
-        blocks.append(grids.latex(scores, latex_text(" ".join([f"{table.title}.", *table.notes]))))
+        caption = latex_text(" ".join([f"{table.title}.", *table.notes]))
+        blocks.append(grids.latex(scores, caption, own := label(table.sweep, table.title)))
         if changes:
-            blocks.append(
-                grids.latex(changes, latex_text(f"{table.title}. {table.comparison_note}"))
-            )
-    if captions:
-        rows = [[*map(latex_text, row)] for row in (_CAPTION_HEADER, *captions)]
-        blocks.append(grids.latex(rows, "Example captions.", r"llp{0.6\linewidth}"))
+            caption = latex_text(f"{table.title}. {table.comparison_note}")
+            blocks.append(grids.latex(changes, caption, f"{own}:differences"))
+    for other in others:
+        rows = [[*map(latex_text, row)] for row in other.rows]
+        caption = latex_text(f"{other.title}. {other.note}")
+        blocks.append(grids.latex(rows, caption, label(other.title), other.columns))
     return "\n\n".join(blocks) + "\n"
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from groundtell.data.ids import image_key
 from groundtell.data.info import Annotation, Reference
-from groundtell.metrics.boxes.misses import judged_file, read_judged
 from groundtell.provenance.conditions import (
     BOXES,
     CAPTIONS,
@@ -58,8 +57,7 @@ def _references(run: "Run", split: str) -> _Facts:
 
 
 def _phrases(run: "Run", split: str) -> _Facts:
-    if (path := judged_file(run.folder, split)).is_file():
-        images = list(read_judged(path))
+    if images := list(run.judged(split)):
         captions = {i.image: [Reference(text, []) for text in i.captions] for i in images}
         phrases = {i.image: [judged.phrase for judged in i.phrases] for i in images}
         yield PHRASES, "digest", conditions(captions, {}, phrases, [], "").get(PHRASES)

@@ -57,6 +57,18 @@ def load_arrays(path: Path) -> dict[str, Any]:
     return arrays
 
 
+def array_names(path: Path) -> list[str]:
+    """Those of an .npz file."""
+    with _plain(path), zipfile.ZipFile(path) as archive:
+        return [member.removesuffix(".npy") for member in archive.namelist()]
+
+
+def load_array(path: Path, name: str) -> Any:
+    """One array of an .npz file."""
+    with _plain(path), np.load(path, allow_pickle=False) as stored:
+        return stored[name]
+
+
 def map_array(path: Path) -> Any:
     """An .npy file that is read from the disk as it is used."""
     with _plain(path):

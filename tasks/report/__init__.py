@@ -9,26 +9,23 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
-from groundtell.data.ids import image_key
-from groundtell.datamodules.corpus import Corpus, is_corpus
-from groundtell.datamodules.prepare.extracting import named_pictures
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, nearest
 from groundtell.metrics.boxes.misses import Miss
 from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.definition import Started, read_record, read_sweep
-from groundtell.reports.misses import Choice, Pictures
+from groundtell.reports.misses import Choice
 from groundtell.reports.runs import Run
+from groundtell.reports.shared_images import on_shared_images
 from groundtell.reports.sweep_report import report_files, write_sweep_report
 from groundtell.reports.tables import SweepResults
 from groundtell.reports.text_formats import CSV_HEADER, markdown, records
 from groundtell.settings import Mark, PathText, Split, Whole
 from groundtell.storage.files import existing
 from groundtell.storage.outputs import claim
-from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.multirun.sweep_plan import built_in
 from groundtell.tasks.report.rows import common_split, found_in, holds_scores, listed
 from groundtell.tasks.settings import Logger, TaskSettings
+from groundtell.tasks.sources import sources_of
 from groundtell.tasks.stored import record_of
 
 WRITES = report_files(["*"])  # for any sweep
@@ -49,15 +46,31 @@ def _as_list(value: str | list[str] | None) -> list[str]:
 
 class Settings(TaskSettings):
     runs: Annotated[str | list[str], Mark.PATH, Mark.REQUIRED]
+    """A folder of runs, or a list of runs and scored folders, as in [run,scored]."""
     out: PathText | None = None
+    """The report's folder; by default that of the runs, or for a list runs/report."""
     baseline: PathText | None = None
+    """The row to compare with; by default each table's own, or the first."""
     split: Split | None = None
+    """By default test, or else val."""
     columns: Annotated[str | list[str] | None, Mark.PATH] = None
+    """The metrics for one table of your own, as in [cider,phrase/any/recall5]."""
+    shared_images: bool = False
+    """Compares the rows on the images that all of them were scored on."""
+    against: Annotated[str | list[str] | None, Mark.PATH] = None
+    """The settings to plot the scores against; by default the swept ones."""
     images: Annotated[str | list[str] | None, Mark.PATH] = None
+    """The ids whose sentences become figures, as in [42,43]."""
     miss: Literal["hit", "disagree", Miss] | None = None
+    """Sentences with this outcome become figures."""
     examples: Whole = 12
+    """How many sentences `miss` chooses, unless images are named."""
     pictures: PathText | None = None
+    """A folder or a corpus that has the pictures; by default the runs' own."""
+    max_pictures: Whole = 1000
+    """How many pictures the page holds, at about 30 kB each."""
     resamples: Annotated[int, Ge(100), Le(100_000)] = 2000
+    """Of the bootstrap behind the intervals."""
     logger: Logger = {}
 
 
@@ -72,58 +85,52 @@ def run(settings: Settings) -> None:
         folder = Path(settings.out or root).expanduser()
     else:
         root, started = Path(), {"comparison": listed(paths)}
-        split = common_split(started["comparison"], split)
+        split = common_split(started["comparison"], split, settings.shared_images)
         folder = Path(settings.out or "runs/report").expanduser()
     rows, baseline = [row for own in started.values() for row in own.sweep.rows], settings.baseline
     if baseline is not None and baseline not in rows:
         raise InputError(f"baseline={baseline} is no row. Did you mean {nearest(baseline, rows)}?")
-    bootstrap, columns = Bootstrap(settings.resamples), _as_list(settings.columns)
     choice = Choice(_as_list(settings.images), settings.miss, settings.examples)
-    names = report_files(map(glob.escape, started), bool(choice.images or choice.miss))
-
-    @cache  # sweeps of one folder share their runs
-    def opened(inside: Path, seed: int) -> Run:
-        return Run(root / inside, seed, record_of(root / inside))
+    names = report_files(map(glob.escape, started), choice.is_made)
 
     with claim(folder, "report", names, wait=True, replaces=True):
-        sweeps = [
-            SweepResults(
-                name, own, opened, bootstrap, baseline, split, columns, _is_ours(name, own)
-            )
-            for name, own in started.items()
-        ]
-        scored = {metric for sweep in sweeps for metric in sweep.scored()}
-        for metric in (metric for metric in columns if metric not in scored):
-            raise InputError(
-                f"columns= names {metric}, which no row has. Did you mean "
-                f"{nearest(metric, scored or ['cider'])}?"
-            )
-        write_sweep_report(folder, sweeps, choice, _pictures(settings.pictures, sweeps))
+        sweeps = _results(root, started, split, settings)
+        runs = [run for sweep in sweeps for run in sweep.first_runs().values()]
+        with sources_of(runs, settings.pictures, settings.max_pictures) as sources:
+            write_sweep_report(folder, sweeps, sources, choice, _as_list(settings.against))
     if settings.logger and "_target_" not in settings.logger:
         _log_tables(sweeps, settings.logger, folder)
     print("\n" + markdown([table for sweep in sweeps for table in sweep.tables], [], []))
     print(f"Report: {folder / 'report.html'}, and report.md, report.tex and report.csv")
 
 
+def _results(
+    root: Path, started: Mapping[str, Started], split: Split | None, settings: Settings
+) -> list[SweepResults]:
+    bootstrap, columns = Bootstrap(settings.resamples), _as_list(settings.columns)
+
+    @cache  # sweeps of one folder share their runs
+    def opened(inside: Path, seed: int) -> Run:
+        return Run(root / inside, seed, record_of(root / inside))
+
+    sweeps = []
+    for name, own in started.items():
+        runs = {f: opened(Path(f), seed) for row in own.rows for seed, f in row.folders.items()}
+        if settings.shared_images or own.sweep.shared_images:
+            runs = on_shared_images(runs)
+        given = settings.baseline, split, columns, _is_ours(name, own)
+        sweeps.append(SweepResults(name, own, runs, bootstrap, *given))
+    scored = {metric for sweep in sweeps for metric in sweep.scored()}
+    for metric in (metric for metric in columns if metric not in scored):
+        raise InputError(
+            f"columns= names {metric}, which no row has. Did you mean "
+            f"{nearest(metric, scored or ['cider'])}?"
+        )
+    return sweeps
+
+
 def _is_ours(name: str, started: Started) -> bool:
     return name in built_in() and read_sweep(built_in()[name]) == started.sweep
-
-
-def _pictures(given: str | None, sweeps: Sequence[SweepResults]) -> Pictures | None:
-    """By default those of the runs' corpus, if it is still there and has any."""
-    if given and not is_corpus(path := existing(given, "pictures")):
-        _, files = named_pictures(path, Problems(skip_bad=True))
-        return Pictures(
-            lambda name: image_key(name) in files, lambda name: files[image_key(name)].read_bytes()
-        )
-    configs = (stored_config(run.folder) or {} for s in sweeps for run in s.first_runs().values())
-    for source in [given] if given else (config.get("data", {}).get("path") for config in configs):
-        if source and Path(source).expanduser().is_file() and is_corpus(Path(source).expanduser()):
-            corpus = Corpus(source)
-            if shown := {name for name in corpus.ids if corpus.has_picture(name)}:
-                return Pictures(shown.__contains__, corpus.picture)
-            break
-    return None
 
 
 def _log_tables(sweeps: Sequence[SweepResults], logger: Mapping[str, Any], folder: Path) -> None:

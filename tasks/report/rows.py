@@ -74,8 +74,8 @@ def _own_row(folder: Path) -> Row:
     return Row(name=name, folders={0: str(folder)}, synthetic=_is_synthetic(folder))
 
 
-def common_split(started: Started, wanted: Split | None) -> Split:
-    """A split on which all rows were scored, and on the same images."""
+def common_split(started: Started, wanted: Split | None, shared_images: bool) -> Split:
+    """A split on which all rows were scored, and unless `shared_images` on the same images."""
     runs = [Run(Path(f), seed) for row in started.rows for seed, f in row.folders.items()]
     for run in (run for run in runs if not run.scores):
         raise InputError(f"{run.folder}: has no scores. {run.reason or 'Finish that run first.'}")
@@ -87,7 +87,8 @@ def common_split(started: Started, wanted: Split | None) -> Split:
             "is common to all rows. Score every row on one split; task=score needs references with "
             "splits, or splits=, to tell it."
         )
-    require_same_images(runs, split)
+    if not shared_images:
+        require_same_images(runs, split)
     return split
 
 

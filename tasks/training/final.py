@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from pytorch_lightning import LightningModule, Trainer
@@ -14,18 +15,21 @@ from groundtell.data.info import SPLITS
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.metrics import built_in
-from groundtell.metrics.boxes.misses import judged_file
 from groundtell.metrics.per_image import DETAILS as OWN_METRICS
 from groundtell.metrics.score import write_descriptions
 from groundtell.networks.ensemble import Ensemble
 from groundtell.provenance.record import Record
 from groundtell.reports.about import About, weights_digest
 from groundtell.reports.figures import figure_files
-from groundtell.reports.misses import Choice, Pictures, analyse
-from groundtell.reports.page import write_report
 from groundtell.reports.remarks import remarks
+from groundtell.reports.run_report import write_run_report
+from groundtell.reports.runs import Run
 from groundtell.reports.scores import summary
+from groundtell.reports.sources import Pictures, Sources
 from groundtell.storage.files import write_json
+from groundtell.tasks.sources import training_captions
+
+_PICTURES_IN_THE_PAGE = 200  # a sweep has many such pages; task=report takes any number
 
 
 def writes(splits: Iterable[str]) -> list[str]:
@@ -70,11 +74,13 @@ def evaluate_and_report(
     if trainer.is_global_zero:
         about = _about(module.get_submodule("network"), data, splits, record)
         about.name = name
-        notes = [*remarks(record, about), *(note for c in callbacks for note in c.notes)]
+        notes = [note for callback in callbacks for note in callback.notes]
         notes += [
             f"No {name}: it came out as {v}." for name, v in found.items() if name not in scores
         ]
-        _report(Path(trainer.default_root_dir), scores, about, notes, callbacks, data, splits)
+        _report(
+            Path(trainer.default_root_dir), scores, about, record, notes, callbacks, data, splits
+        )
     return scores
 
 
@@ -82,6 +88,7 @@ def _report(
     folder: Path,
     scores: Mapping[str, float],
     about: About,
+    record: Record,
     notes: Sequence[str],
     callbacks: Sequence[Evaluation],
     data: CorpusModule,
@@ -91,17 +98,18 @@ def _report(
     about.write(folder)
     write_json(folder / "metrics.json", scores, indent=2)  # after the files that explain it
     galleries = [callback for callback in callbacks if isinstance(callback, Gallery)]
-    examples = [example for gallery in galleries for example in gallery.examples]
-    choice = Choice(most=max((gallery.images for gallery in galleries), default=0))
-    files = {f"{split} split": judged_file(folder, split) for split in splits[-1:]}
-    misses = analyse(files, choice, Pictures(data.has_picture, data.picture))
+    sources = Sources(
+        Pictures(data.has_picture, data.picture),
+        _PICTURES_IN_THE_PAGE if any(gallery.images for gallery in galleries) else 0,
+        cache(lambda _: training_captions(data.corpus)),
+    )
     curves = all(gallery.curves for gallery in galleries)
     maps = next((c.png for c in callbacks if isinstance(c, StructureEvaluation)), None)
-    synthetic = data.info.synthetic
-    write_report(folder, scores, examples, notes, synthetic, curves, about, misses, maps)
+    run, synthetic = Run(folder, record=record), data.info.synthetic
+    write_run_report(run, splits[-1] if splits else "val", notes, sources, synthetic, curves, maps)
     print("\nScores on the synthetic demo set" if synthetic else "\nScores")
     print(summary(scores, described))
-    print("", *notes, sep="\n")
+    print("", *remarks(record, about), *notes, sep="\n")
     print(f"Report: {folder / 'report.html'}, and every score in metrics.json beside it")
 
 

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from groundtell.storage.arrays import load_arrays
+from groundtell.errors import InputError
+from groundtell.storage.arrays import array_names, load_array
 from groundtell.storage.files import replacing
+from groundtell.storage.streamed import OnDemand
 
 Trial = tuple[str, str, bool]  # image, class, hit
 
@@ -18,7 +21,7 @@ Trial = tuple[str, str, bool]  # image, class, hit
 class Trials(NamedTuple):
     images: list[str]
     classes: list[str]
-    by_metric: dict[str, NDArray[np.int32]]  # [3, n]: an image's index, a class's index, 0 or 1
+    by_metric: Mapping[str, NDArray[np.int32]]  # [3, n]: an image's index, a class's index, 0 or 1
 
 
 def write_trials(
@@ -42,8 +45,8 @@ def write_trial_arrays(
     """An npz file, written one array at a time and with the quickest compression."""
     names = ("images", np.array(images)), ("classes", np.array(classes))
     with (
-        replacing(path) as partial,
-        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        replacing(path) as unfinished,
+        zipfile.ZipFile(unfinished, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         for name, values in chain(names, by_metric):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -51,5 +54,10 @@ def write_trial_arrays(
 
 
 def read_trials(path: Path) -> Trials:
-    arrays = load_arrays(path)
-    return Trials(arrays.pop("images").tolist(), arrays.pop("classes").tolist(), arrays)
+    """A metric's array is read when it is asked for, as a large split's would fill the memory."""
+    names = array_names(path)
+    if not {"images", "classes"} <= {*names}:
+        raise InputError(f"{path}: damaged. Delete it, or repeat that run.")
+    metrics = dict.fromkeys(name for name in names if name not in ("images", "classes"))
+    images, classes = (load_array(path, name).tolist() for name in ("images", "classes"))
+    return Trials(images, classes, OnDemand(metrics, partial(load_array, path)))

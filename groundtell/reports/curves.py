@@ -1,0 +1,129 @@
+"""Learning curves. A dashed line is always a baseline's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.patches import Patch
+
+from groundtell.metrics import built_in
+from groundtell.reports.figures import History, read_history
+from groundtell.reports.panels import Panels
+from groundtell.reports.runs import Run
+
+_NO_LOSS_TERMS = ("train/beta", "train/reward", "train/lr", "train/updates_at_")
+_FAR_SMALLER = 20  # than the total loss, beside which a term would look flat
+_MARKERS = "os^D"
+_OF_SWEEPS = {
+    "Validation CIDEr": "val/cider",
+    "Validation box accuracy": "val/box_acc",
+    "Validation perplexity": "val/perplexity",
+}
+_BOX_RULES = {f"val/box_acc/{name}": label for name, label in built_in.RULES.items()}
+
+
+class _Panel(NamedTuple):
+    title: str
+    history: History
+    names: list[str]
+
+
+def _updates(synthetic: bool) -> str:
+    return "updates (synthetic data)" if synthetic else "updates"
+
+
+def _loss_panels(history: History) -> dict[str, list[str]]:
+    """Every term that was logged, whoever wrote it."""
+    terms = [n for n in history if n.startswith("train/") and not n.startswith(_NO_LOSS_TERMS)]
+    sizes = {name: median(map(abs, history[name].values())) for name in terms}
+    apart = [name for name in terms if sizes[name] * _FAR_SMALLER < max(sizes.values())]
+    together = sorted((n for n in terms if n not in apart), key=lambda n: n != "train/loss")
+    return {"Training loss and its terms": together} | {
+        f"Loss term: {name.partition('/')[2]}": [name] for name in apart
+    }
+
+
+def _run_panels(run: Run) -> Iterator[_Panel]:
+    ours = {score.name for score in built_in.ALL}
+    own = {
+        f"Validation {score.label or score.name}": [f"val/{score.name}"]
+        for score in run.described
+        if score.name not in ours and score.headline
+    }
+    stages = sorted(run.folder.glob("stages/*/"))
+    for folder in (*stages, run.folder):
+        history = read_history(folder)
+        panels = _loss_panels(history) | {
+            "Self-critical reward": ["train/reward"],
+            "Validation CIDEr": ["val/cider"],
+        }
+        if folder == run.folder:
+            boxes = sorted(name for name in history if name.startswith("val/box_acc/"))
+            panels["Validation box accuracy"] = sorted(boxes, key=_BOX_RULES.__contains__)
+            panels["β, and nats per word"] = ["train/beta", "val/kl", "val/posterior_gap"]
+            panels |= own
+        for title, names in panels.items():
+            if names := [name for name in names if name in history]:
+                stage = f", {folder.name} stage" if folder != run.folder else ""
+                yield _Panel(title + stage, history, names)
+
+
+def run_curves(run: Run, synthetic: bool) -> Panels | None:
+    if not (found := [*_run_panels(run)]):
+        return None
+    panels = Panels(len(found), max(len(panel.names) for panel in found) // 2 + 2)
+    for title, history, names in found:
+        axes, entries = panels.add(title, _updates(synthetic)), dict[str, Artist]()
+        for name in names:
+            updates, values = zip(*sorted(history[name].items()), strict=True)
+            if name in _BOX_RULES:  # it does not change during training
+                colour = f"C{len(entries)}"
+                label = (
+                    _BOX_RULES[name].replace("Training-free", "Baseline").replace(" detector", "")
+                )
+                entries[label.replace("most ", "")] = axes.axhline(
+                    values[-1], c=colour, ls="--", lw=1
+                )
+                continue
+            style: dict[str, Any] = {"marker": "."} if name.startswith("val/") else {}
+            style |= {"color": "k", "lw": 2.2} if name == "train/loss" else {}
+            label = "total" if name == "train/loss" else name.rpartition("/")[2].replace("_", " ")
+            (entries[label],) = axes.plot(updates, values, **style)
+        if title == "Validation CIDEr" and (best := run.scores.get("train/updates_at_best")):
+            entries = {"CIDEr": entries["cider"]}
+            entries["the best checkpoint"] = axes.axvline(best, color="grey", linestyle=":")
+        panels.legend(entries)
+    return panels
+
+
+def sweep_curves(
+    rows: Mapping[str, Sequence[Run]], baseline: str | None, synthetic: bool
+) -> Panels | None:
+    """For each row, the mean and the range of its seeds, as far as all of them trained."""
+    histories = {label: [read_history(run.folder) for run in own] for label, own in rows.items()}
+    every = [history for own in histories.values() for history in own]
+    if not (keys := {t: key for t, key in _OF_SWEEPS.items() if any(key in own for own in every)}):
+        return None
+    panels, entries, extra = Panels(len(keys) + 1), dict[str, Artist](), dict[str, Artist]()
+    for title, key in keys.items():
+        axes = panels.add(title, _updates(synthetic))
+        for index, (label, own) in enumerate(histories.items()):
+            if not (series := [history[key] for history in own if key in history]):
+                continue
+            updates = sorted(set.intersection(*map(set, series)))
+            values = np.array([[one[update] for update in updates] for one in series])
+            style: dict[str, Any] = {"color": f"C{index}", "ms": 3}
+            style |= {"marker": _MARKERS[index // 10 % 4], "ls": "--" if label == baseline else "-"}
+            name = f"{label} (baseline)" if label == baseline else label
+            (entries[name],) = axes.plot(updates, values.mean(0), **style)
+            axes.fill_between(updates, values.min(0), values.max(0), fc=f"C{index}", alpha=0.15)
+            if len(series) > 1:
+                extra["the range over seeds, around their mean"] = Patch(fc="0.85")
+        rules = [name for name in _BOX_RULES if key == "val/box_acc" and "ceiling" not in name]
+        if found := [max(own[name].values()) for own in every for name in rules if name in own]:
+            line = axes.axhline(max(found), color="0.3", ls="--", lw=1)
+            extra["the strongest training-free baseline"] = line
+    panels.legend(entries | extra, of_all=True)
+    return panels

@@ -1,0 +1,147 @@
+// The explorer's controls. The whole view stands in the page's address, after #explorer?
+
+const IMAGES_PER_PAGE = 12;
+const ROWS_AT_FIRST = 6;
+const form = document.getElementById("controls");
+const fields = [...form.querySelectorAll("select, input[type=search]")];
+const ticks = rows.map((row) => Object.assign(element("input"), { type: "checkbox", value: row.label }));
+const field = (name) => fields.find((own) => own.name === name);
+
+function fillControls() {
+  const add = (name, value, label) => field(name).append(new Option(label, value));
+  for (const row of rows) for (const name of ["row", "other"]) add(name, row.label, row.label);
+  for (const [name, { label }] of measures) add("sort", name, label);
+  for (const [name, { label }] of rows.length > 1 ? measures : []) {
+    add("sort", DIFFERENCE + name, `${label}: row minus other`);
+  }
+  const counts = new Map();
+  for (const name of images.flatMap((image) => image.phrases.map(classOf))) {
+    counts.set(name, (counts.get(name) ?? 0) + 1);
+  }
+  for (const name of [...counts.keys()].sort()) add("class", name, `${name} (${counts.get(name)})`);
+  for (const [key, label] of about.outcomes) add("miss", key, label);
+  document.getElementById("shown-rows").append(...ticks.map((tick) => element("label", "", tick, ` ${tick.value}`)));
+  const has = { rows: rows.length > 1, phrases: counts.size > 0 };
+  for (const part of document.querySelectorAll("[data-needs]")) if (!has[part.dataset.needs]) part.hidden = true;
+  if (pictures.size < images.length) {
+    const share = `${pictures.size.toLocaleString("en")} of the ${images.length.toLocaleString("en")}`;
+    document.getElementById("pictures-held").textContent =
+      `This page holds pictures of ${share} images; task=report takes pictures= and max_pictures=.`;
+  }
+}
+
+const asked = () => new URLSearchParams(location.hash.replace(/^[^?]*\??/, ""));
+
+// What the address asks for. It sets the controls, and a value that they lack is passed over.
+function readView() {
+  const [query, view] = [asked(), {}];
+  const labelled = (name) => rows.find((row) => row.label === query.get(name));
+  const row = labelled("row") ?? rows[0];
+  const other = labelled("other") ?? rows.find((own) => own !== row) ?? row;
+  if (query.get("class") && ![...field("class").options].some((own) => own.value === query.get("class"))) {
+    field("class").append(new Option(`${query.get("class")} (0)`, query.get("class")));
+  }
+  for (const own of fields) {
+    const value = query.get(own.name) ?? "";
+    if (own.value !== value) own.value = value;
+    if (own.selectedIndex < 0) own.selectedIndex = 0;
+    own.classList.toggle("set", Boolean(own.value) && own.name !== "row" && own.name !== "other");
+    view[own.name] = own.value;
+  }
+  [field("row").value, field("other").value] = [row.label, other.label];
+  field("order").disabled = !view.sort;
+  const isTicked = (own) => (query.has("show") ? query.getAll("show").includes(own.label) : own.number < ROWS_AT_FIRST);
+  const compares = view.differ || view.sort.startsWith(DIFFERENCE);
+  const isNeeded = (own) => own === row || (compares && own === other);
+  const shown = rows.filter((own) => isNeeded(own) || isTicked(own));
+  rows.forEach((own, at) => Object.assign(ticks[at], { checked: shown.includes(own), disabled: Boolean(isNeeded(own)) }));
+  return { ...view, row, other, shown, page: Math.max(1, parseInt(query.get("page")) || 1) };
+}
+
+// Where a view is about boxes, a card opens at the phrase that shows best why it is there.
+function tellingPhrase(view, image) {
+  const answers = view.row.answers(image);
+  if (!asksForPhrases(view) && !view.sort.endsWith("iou")) return undefined;
+  const theirs = view.sort === `${DIFFERENCE}iou` ? view.other.answers(image) : undefined;
+  const key = (at) => (view.order && view.sort ? -1 : 1) * ((answers?.[at][1] ?? 0) - (theirs?.[at][1] ?? 0));
+  return fittingPhrases(view, image).sort((a, b) => key(a) - key(b))[0];
+}
+
+function sortRemark(view, image) {
+  const value = view.sort ? sortValue(view, image) : NaN;
+  if (!Number.isFinite(value)) return "";
+  const { label, digits } = measures.get(view.sort.replace(DIFFERENCE, ""));
+  const sign = view.sort.startsWith(DIFFERENCE) && value > 0 ? "+" : "";
+  return ` · ${label} ${sign}${value.toFixed(digits)}`;
+}
+
+let page = 1;
+
+function render() {
+  const explores = /^#explorer(\?|$)/.test(location.hash);
+  document.getElementById("summary").hidden = explores;
+  document.getElementById("explorer-view").hidden = !explores;
+  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = (tab.hash === "#explorer") === explores;
+  if (!explores) return;
+  const view = readView();
+  const found = selected(view);
+  const pages = Math.max(1, Math.ceil(found.length / IMAGES_PER_PAGE));
+  page = Math.min(view.page, pages);
+  const cards = document.getElementById("cards");
+  cards.className = view.shown.length === 1 ? "single" : "";
+  cards.replaceChildren(
+    ...found
+      .slice((page - 1) * IMAGES_PER_PAGE, page * IMAGES_PER_PAGE)
+      .map((image) => card(image, view.shown, view.row, tellingPhrase(view, image), sortRemark(view, image))),
+  );
+  const [some, all] = [found, images].map((own) => own.length.toLocaleString("en"));
+  document.getElementById("count").textContent = `${some} of ${all} images · page ${page} of ${pages}`;
+  for (const button of document.querySelectorAll("[data-step]")) {
+    const next = page + Number(button.dataset.step);
+    button.disabled = next < 1 || next > pages;
+  }
+}
+
+// Typing leaves one entry in the browser's history, and not one for each letter.
+function go(query, isTyped = false) {
+  history[isTyped ? "replaceState" : "pushState"](null, "", `#explorer?${query}`);
+  render();
+}
+
+form.onsubmit = (event) => event.preventDefault();
+form.oninput = ({ target }) => {
+  const query = asked();
+  const wasSet = query.has(target.name);
+  query.delete("page");
+  if (ticks.includes(target)) {
+    query.delete("show");
+    for (const tick of ticks) if (tick.checked) query.append("show", tick.value);
+  } else if (target.value) query.set(target.name, target.value);
+  else query.delete(target.name);
+  go(query, target.type === "search" && wasSet);
+};
+for (const button of document.querySelectorAll("[data-step]")) {
+  button.onclick = () => {
+    const query = asked();
+    query.set("page", page + Number(button.dataset.step));
+    go(query);
+    const count = document.getElementById("count");
+    if (count.getBoundingClientRect().top < 0) count.scrollIntoView();
+  };
+}
+addEventListener("click", (event) => {
+  if (event.target.closest("a[href^='#']")) setTimeout(() => scrollTo(0, 0));
+});
+addEventListener("hashchange", render);
+
+function showFirstImages() {
+  const place = document.getElementById("first-images");
+  const first = images.slice(0, Number(place.dataset.count));
+  const shown = rows.slice(0, ROWS_AT_FIRST);
+  place.className = rows.length === 1 ? "wall" : "";
+  place.append(...first.map((image) => (rows.length === 1 ? snapshot(image, rows[0]) : card(image, shown, rows[0]))));
+}
+
+fillControls();
+showFirstImages();
+render();

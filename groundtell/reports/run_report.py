@@ -1,0 +1,47 @@
+"""Writes the page of one run or evaluation, from what its folder holds."""
+
+from collections.abc import Sequence
+
+from groundtell.reports import caption_statistics
+from groundtell.reports.curves import run_curves
+from groundtell.reports.explorer import Explorer
+from groundtell.reports.gallery import run_scenes
+from groundtell.reports.headline import grouped_scores, headline
+from groundtell.reports.misses import Choice, analyse
+from groundtell.reports.page import write_page
+from groundtell.reports.remarks import SPLIT_NAMES
+from groundtell.reports.runs import Run
+from groundtell.reports.sources import Sources
+
+
+def write_run_report(
+    run: Run,
+    split: str,
+    notes: Sequence[str],
+    sources: Sources,
+    synthetic: bool,
+    with_curves: bool = True,
+    maps: bytes | None = None,
+) -> None:
+    """`notes` are the evaluation's, such as why a score is absent. `maps` is t-SNE's PNG."""
+    title = run.about and run.about.name or run.folder.name
+    rows, curves = {title: run}, run_curves(run, synthetic) if with_curves else None
+    write_page(
+        run.folder,
+        "run.html",
+        title=title,
+        run=run,
+        split=split,
+        split_name=SPLIT_NAMES[split],
+        synthetic=synthetic,
+        headline=headline(run, split),
+        groups=grouped_scores(run),
+        notes=notes,
+        curves=curves.save(run.folder, "curves") if curves else [],
+        statistics=caption_statistics.caption_statistics(rows, split, sources),
+        statistics_note=caption_statistics.NOTE,
+        misses=analyse(rows, split, Choice(), sources.pictures),
+        gallery=run_scenes(run, split),
+        maps=maps,
+        explorer=Explorer(rows, split, sources),
+    )

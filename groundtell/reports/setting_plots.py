@@ -1,0 +1,103 @@
+"""Scores against a setting that a report's rows vary."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from groundtell.reports.bootstrap import LEVEL
+from groundtell.reports.differences import Differences, as_typed
+from groundtell.reports.panels import Panels
+from groundtell.reports.results import Cell, Result, Results
+from groundtell.reports.runs import Run
+from groundtell.settings.dotted import get, has
+
+_LEAST_VALUES = 3  # for a plot that nobody asked for
+_MOST_SERIES, _LOGARITHMIC_FROM = 8, 30
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def swept_settings(rows: Mapping[str, Run], differences: Mapping[str, Differences]) -> list[str]:
+    """The keys that have several numbers among the rows of one model."""
+    values = defaultdict[tuple[str, str | None], set[object]](set)
+    for label, own in differences.items():
+        for key in (key for key in own if _is_number(own[key])):
+            values[key, rows[label].record.chosen.get("model")].add(own[key])
+    return [*dict.fromkeys(key for (key, _), own in values.items() if len(own) >= _LEAST_VALUES)]
+
+
+def _value(run: Run, key: str) -> Any:
+    return run.record.chosen.get(key, get(run.config, key))
+
+
+def lines_with(table: Results, key: str) -> list[Result]:
+    runs = ((line, line.finished[0]) for line in table.systems)
+    return [line for line, run in runs if has(run.config, key) and _value(run, key) is not None]
+
+
+def _series(lines: Sequence[Result], key: str, others: Collection[str]) -> dict[str, list[Result]]:
+    """Lines are joined only if they differ in `key` alone."""
+
+    def setting(line: Result, name: str) -> str:
+        return f"{name}={as_typed(_value(line.finished[0], name))}"
+
+    varied = [n for n in others if n != key and len({setting(line, n) for line in lines}) > 1]
+    found = defaultdict[str, list[Result]](list)
+    for line in lines:
+        names = [line.scenario or "", *(setting(line, name) for name in varied)]
+        found[" ".join(filter(None, names))].append(line)
+    return found
+
+
+def _point(axes: Axes, x: Any, cell: Cell, colour: str) -> None:
+    assert cell.mean is not None
+    if cell.interval:
+        axes.plot([x, x], cell.interval, color=colour, marker="_", lw=1)
+    axes.plot([x], [cell.mean], "o", color=colour, ms=4)
+
+
+def setting_plot(
+    table: Results, key: str, others: Collection[str], synthetic: bool
+) -> Panels | None:
+    """A panel for each column. `others` are all the keys in which rows differ."""
+    lines = lines_with(table, key)
+    columns = [at for at, _ in enumerate(table.columns) if any(n.cells[at].seeds for n in lines)]
+    xs = {line: _value(line.finished[0], key) for line in lines}
+    if not (numeric := all(map(_is_number, xs.values()))):
+        xs = {line: as_typed(value) for line, value in xs.items()}
+    if not columns or len(set(xs.values())) < 2:
+        return None
+    series = _series(sorted(lines, key=xs.__getitem__), key, others)
+    levels = [line for line in table.systems if line not in xs]
+    panels, entries = Panels(len(columns) + 1), dict[str, Artist]()
+    for at in columns:
+        axes = panels.add(table.columns[at], f"{key} (synthetic data)" if synthetic else key)
+        for index, (name, own) in enumerate(series.items()):
+            if len(series) > _MOST_SERIES:  # as in a search, where each trial differs in several
+                index, name = 0, "other settings differ too"
+            own = [line for line in own if line.cells[at].seeds]
+            points = [xs[line] for line in own], [line.cells[at].mean or 0 for line in own]
+            label = name or "mean over seeds"
+            (entries[label],) = axes.plot(*points, "o-" if numeric else "o", c=f"C{index}", ms=4)
+            for line in own:
+                _point(axes, xs[line], line.cells[at], f"C{index}")
+        for line, colour in zip(levels, cycle(f"C{9 - n}" for n in range(9))):
+            if (mean := line.cells[at].mean) is not None:
+                entries[line.marked] = axes.axhline(mean, color=colour, ls="--", lw=1.2)
+        rules = [line.cells[at].mean for line in table.lines if line.kind == "training-free"]
+        if means := [mean for mean in rules if mean is not None]:
+            level = axes.axhline(max(means), color="k", ls="--", lw=1.2)
+            entries["the strongest training-free baseline"] = level
+        if numeric and 0 < _LOGARITHMIC_FROM * min(xs.values()) <= max(xs.values()):
+            axes.set_xscale("log")
+    if any(line.cells[at].interval for line in lines for at in columns):
+        (bar,) = axes.plot([], [], "|", color="0.3", ms=9)
+        entries[f"{LEVEL}% interval, over images and seeds"] = bar
+    panels.legend(entries, of_all=True)
+    return panels

@@ -1,0 +1,85 @@
+"""Finds the pictures and the training captions that belong to a report's rows."""
+
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, reduce
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from groundtell.data.ids import image_key
+from groundtell.data.info import SPLITS
+from groundtell.datamodules.corpus import Corpus, is_corpus
+from groundtell.datamodules.demo.module import write_demo_corpus
+from groundtell.datamodules.prepare.extracting import named_pictures
+from groundtell.datamodules.records import Problems
+from groundtell.reports.runs import Run
+from groundtell.reports.sentences import letters
+from groundtell.reports.sources import Pictures, Sources
+from groundtell.settings.dotted import get
+from groundtell.storage.files import existing
+
+_TEXTS_AT_ONCE = 4096
+
+
+def corpus_pictures(corpus: Corpus) -> Pictures:
+    return Pictures(lambda i: i in corpus.positions and corpus.has_picture(i), corpus.picture)
+
+
+def training_captions(corpus: Corpus) -> Container[str] | None:
+    """By their `letters`. None if the corpus has no training split."""
+    trained = np.repeat(corpus.splits == SPLITS.index("train"), np.diff(corpus.caption_offsets))
+    texts, found = corpus.dataset("captions/texts").asstr(), set[str]()
+    for start in range(0, len(trained), _TEXTS_AT_ONCE):
+        if trained[part := slice(start, start + _TEXTS_AT_ONCE)].any():
+            found.update(map(letters, texts[part][trained[part]]))
+    return found or None
+
+
+def _pictures_in(path: Path) -> Pictures:
+    if is_corpus(path):
+        return corpus_pictures(Corpus(path))
+    _, files = named_pictures(path, Problems(skip_bad=True))
+    return Pictures(lambda i: image_key(i) in files, lambda i: files[image_key(i)].read_bytes())
+
+
+@contextmanager
+def sources_of(runs: Sequence[Run], pictures: str | None, most: int) -> Iterator[Sources]:
+    """The corpora that the runs' configs name, as far as they are still there. The demo set is
+    drawn again. `pictures` names a folder or a corpus to take the pictures from instead."""
+    with TemporaryDirectory(prefix="groundtell-demo-") as scratch:
+
+        @cache
+        def stored(name: str) -> Corpus | None:
+            return Corpus(path) if is_corpus(path := Path(name).expanduser()) else None
+
+        @cache
+        def demo(seed: int, *sizes: int) -> Corpus:
+            path = Path(scratch, f"{seed} {sizes}.h5")
+            write_demo_corpus(path, dict(zip(SPLITS, sizes, strict=True)), seed)
+            return Corpus(path)
+
+        def corpus_of(run: Run) -> Corpus | None:
+            if (seed := get(run.config, "data.demo_seed")) is not None:
+                drawn = demo(seed, *(get(run.config, f"data.{s}_images", 0) for s in SPLITS))
+                return drawn if drawn.fingerprint == run.record.inputs.get("corpus") else None
+            name = (
+                run.config.get("references") if run.scored_split else get(run.config, "data.path")
+            )
+            return stored(name) if isinstance(name, str) else None
+
+        corpora, captions_in = {run: corpus_of(run) for run in runs}, cache(training_captions)
+
+        def training(run: Run) -> Container[str] | None:
+            """A corpus that has been prepared again may have other captions."""
+            corpus, then = corpora.get(run), run.record.inputs.get("corpus")
+            return captions_in(corpus) if corpus and then in (None, corpus.fingerprint) else None
+
+        if pictures:
+            found = [_pictures_in(existing(pictures, "pictures"))]
+        else:
+            found = [corpus_pictures(own) for own in dict.fromkeys(corpora.values()) if own]
+            folders = dict.fromkeys(str(run.config.get("images") or "") for run in runs)
+            found += [_pictures_in(Path(own)) for own in folders if own and Path(own).is_dir()]
+        yield Sources(reduce(Pictures.or_else, found, Pictures()), most, training)
