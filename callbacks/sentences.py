@@ -5,7 +5,6 @@ from typing import Any
 
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
-from groundtell.decoding.pointing import Pointer
 from groundtell.decoding.prediction import Answers
 from groundtell.metrics.processes import Records
 from groundtell.reports.sentences import BoxedText, CaptionedImage, sentences_file, write_sentences
@@ -20,14 +19,14 @@ class SentenceRecorder(Evaluation):
     def start(self) -> None:
         if self.final:
             self._batches = Records[list[CaptionedImage]]("the captions' boxes")
-            self._pointer, info = Pointer(self.data.info), self.data.info
+            info = self.data.info
             self._is_boxed = [own and info.has_boxes for own in info.groundable_words()]
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         if not self.final:
             return
         said: Answers = outputs["answers"]
-        pointed = self._pointer(self.pointing, said.generated, batch.regions, said.sentences.words)
+        pointed = self.grounder.point_generated(self.pointing, said, batch.regions)
         boxes, images = pointed.boxes[:, 0].cpu().double().round(decimals=1).tolist(), []
         for image, own in zip(outputs["predictions"], boxes, strict=True):
             words = self.data.info.vocabulary.decode(image.words)

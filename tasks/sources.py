@@ -12,7 +12,7 @@ from groundtell.data.ids import image_key
 from groundtell.data.info import SPLITS
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.demo.module import write_demo_corpus
-from groundtell.datamodules.prepare.extracting import named_pictures
+from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import Problems
 from groundtell.reports.runs import Run
 from groundtell.reports.sentences import letters

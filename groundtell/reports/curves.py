@@ -15,13 +15,14 @@ from groundtell.reports.runs import Run
 
 _NO_LOSS_TERMS = ("train/beta", "train/reward", "train/lr", "train/updates_at_")
 _FAR_SMALLER = 20  # than the total loss, beside which a term would look flat
+_TERMS = {"loss": "total, as weighted", "cider": "CIDEr", "kl": "KL", "beta": "β"}
 _MARKERS = "os^D"
 _OF_SWEEPS = {
     "Validation CIDEr": "val/cider",
     "Validation box accuracy": "val/box_acc",
     "Validation perplexity": "val/perplexity",
 }
-_BOX_RULES = {f"val/box_acc/{name}": label for name, label in built_in.RULES.items()}
+_BOX_RULES = [f"val/box_acc/{name}" for name in built_in.RULES]
 
 
 class _Panel(NamedTuple):
@@ -78,21 +79,15 @@ def run_curves(run: Run, synthetic: bool) -> Panels | None:
         axes, entries = panels.add(title, _updates(synthetic)), dict[str, Artist]()
         for name in names:
             updates, values = zip(*sorted(history[name].items()), strict=True)
+            label = _TERMS.get(last := name.rpartition("/")[2], last.replace("_", " "))
             if name in _BOX_RULES:  # it does not change during training
-                colour = f"C{len(entries)}"
-                label = (
-                    _BOX_RULES[name].replace("Training-free", "Baseline").replace(" detector", "")
-                )
-                entries[label.replace("most ", "")] = axes.axhline(
-                    values[-1], c=colour, ls="--", lw=1
-                )
+                label = "oracle" if label == "ceiling" else f"baseline: {label}"
+                entries[label] = axes.axhline(values[-1], c=f"C{len(entries)}", ls="--", lw=1)
                 continue
             style: dict[str, Any] = {"marker": "."} if name.startswith("val/") else {}
             style |= {"color": "k", "lw": 2.2} if name == "train/loss" else {}
-            label = "total" if name == "train/loss" else name.rpartition("/")[2].replace("_", " ")
             (entries[label],) = axes.plot(updates, values, **style)
         if title == "Validation CIDEr" and (best := run.scores.get("train/updates_at_best")):
-            entries = {"CIDEr": entries["cider"]}
             entries["the best checkpoint"] = axes.axvline(best, color="grey", linestyle=":")
         panels.legend(entries)
     return panels
@@ -106,7 +101,7 @@ def sweep_curves(
     every = [history for own in histories.values() for history in own]
     if not (keys := {t: key for t, key in _OF_SWEEPS.items() if any(key in own for own in every)}):
         return None
-    panels, entries, extra = Panels(len(keys) + 1), dict[str, Artist](), dict[str, Artist]()
+    panels, entries, extra = Panels(len(keys)), dict[str, Artist](), dict[str, Artist]()
     for title, key in keys.items():
         axes = panels.add(title, _updates(synthetic))
         for index, (label, own) in enumerate(histories.items()):
@@ -120,10 +115,10 @@ def sweep_curves(
             (entries[name],) = axes.plot(updates, values.mean(0), **style)
             axes.fill_between(updates, values.min(0), values.max(0), fc=f"C{index}", alpha=0.15)
             if len(series) > 1:
-                extra["the range over seeds, around their mean"] = Patch(fc="0.85")
+                extra["range of the seeds"] = Patch(fc="0.85")
         rules = [name for name in _BOX_RULES if key == "val/box_acc" and "ceiling" not in name]
         if found := [max(own[name].values()) for own in every for name in rules if name in own]:
             line = axes.axhline(max(found), color="0.3", ls="--", lw=1)
-            extra["the strongest training-free baseline"] = line
+            extra["best training-free baseline"] = line
     panels.legend(entries | extra, of_all=True)
     return panels

@@ -24,6 +24,7 @@ from groundtell.metrics.phrases import FIRST_MERGED, overlap
 from groundtell.reports.caption_statistics import repeats_itself
 from groundtell.reports.comparable import scored_alike
 from groundtell.reports.page import picture_url
+from groundtell.reports.remarks import SPLIT_NAMES
 from groundtell.reports.runs import Run
 from groundtell.reports.sentences import letters
 from groundtell.reports.sources import Sources
@@ -69,7 +70,13 @@ class Explorer:
         rows = [
             {"label": label, "judged": run in self._judged} for label, run in self._rows.items()
         ]
-        about = {"rows": rows, "scores": [*self._scores.items()], "outcomes": [*OUTCOMES.items()]}
+        about: dict[str, object] = {
+            "rows": rows,
+            "scores": [*self._scores.items()],
+            "outcomes": [*OUTCOMES.items()],
+        }
+        if any(not run.about or run.about.names_its_split for run in self._rows.values()):
+            about["split"] = SPLIT_NAMES[self._split]
         yield "about", iter([_in_script(about)])
         yield "images", _as_list(self._images())
         yield "pictures", _as_list(islice(self._pictures(), self._sources.max_pictures))

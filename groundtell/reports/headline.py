@@ -52,8 +52,11 @@ def _shown(run: Run, name: str, split: str, cells: Mapping[str, Mapping[str, flo
     beside = [(built_in.RULES[r], number(rules[r])) for r in (*free[-1:], _ORACLE) if r in rules]
     is_helped = cells.get(f"plain/{name}", cells[name]) != cells[name]
     values = {own: number(value) for own, value in cells[name].items()}
-    note = "with this run's options" if is_helped else ""
-    return Shown(name, _label(run, name), values, beside, note)
+    parts = (key.rpartition("/") for key, own in cells.items() if own == cells[name])
+    same = [last for above, _, last in parts if above == name and last not in built_in.RULES]
+    notes = [f"by the {same[0].replace('_', ' ')}"] if name == "box_acc" and len(same) == 1 else []
+    notes += ["with this run's options"] if is_helped else []
+    return Shown(name, _label(run, name), values, beside, ", ".join(notes))
 
 
 def headline(run: Run, split: str) -> tuple[list[Shown], list[Shown]]:
@@ -70,7 +73,8 @@ def headline(run: Run, split: str) -> tuple[list[Shown], list[Shown]]:
         if name in cells
         and not any(name.endswith(other) and cells[name] == cells[other] for other in first)
     ]
-    return tuple([_shown(run, name, split, cells) for name in part] for part in (first, others))  # type: ignore[return-value]
+    shown = {name: _shown(run, name, split, cells) for name in (*first, *others)}
+    return [shown[name] for name in first], [shown[name] for name in others]
 
 
 def grouped_scores(run: Run) -> dict[str, list[Shown]]:

@@ -2,7 +2,7 @@
 
 import io
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -12,7 +12,7 @@ from PIL import Image
 from groundtell.reports.figures import save_figure
 
 _INCHES, _LEGEND_LINE_INCHES = (4.2, 2.8), 0.16
-_TWO_COLUMNS_UP_TO = 27  # characters in a label
+_TWO_COLUMNS_UP_TO = 30  # characters in a label
 
 
 class Plot(NamedTuple):
@@ -30,37 +30,36 @@ class Panels:
         self._cells: list[SubFigure] = [*self.figure.subfigures(rows, columns, squeeze=False).flat]
 
     def add(self, title: str, xlabel: str) -> Axes:
-        axes = self._next(title).add_subplot()
+        axes = self._cells[len(self._titles)].add_subplot()
+        self._titles.append(title)
         axes.set_title(title, fontsize=11, parse_math=False)
         axes.set_xlabel(xlabel, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.93")
         return axes
 
-    def _next(self, title: str) -> SubFigure:
-        self._titles.append(title)
-        return self._cells[len(self._titles) - 1]
-
     def legend(self, entries: dict[str, Artist], of_all: bool = False) -> None:
-        """Beneath the last panel, or for all of them in a panel's place. It covers no curve."""
-        cell = self._next("Legend") if of_all else self._cells[len(self._titles) - 1]
-        short = max(map(len, entries)) <= _TWO_COLUMNS_UP_TO
-        legend = cell.legend(
-            [*entries.values()],
-            [*entries],
-            loc="center" if of_all else "outside lower center",
-            ncols=2 if short and (len(entries) > 14 or not of_all) else 1,
-            fontsize=8,
-            frameon=False,
-        )
+        """Beneath the last panel, or beneath them all, where it covers no curve."""
+        columns = 2 if max(map(len, entries)) <= _TWO_COLUMNS_UP_TO else 1
+        if of_all:
+            lines = -(-len(entries) // columns) + 1
+            self.figure.set_figheight(self.figure.get_figheight() + _LEGEND_LINE_INCHES * lines)
+        owner = self.figure if of_all else self._cells[len(self._titles) - 1]
+        style: dict[str, Any] = {"ncols": columns, "fontsize": 8, "frameon": False}
+        legend = owner.legend(entries.values(), [*entries], loc="outside lower center", **style)
         for text in legend.get_texts():
             text.set_parse_math(False)
 
     def save(self, folder: Path, name: str) -> list[Plot]:
-        """Writes the whole figure in every format, and returns its panels."""
-        whole, plots = Image.open(io.BytesIO(save_figure(self.figure, folder, name))), []
-        for title, cell in zip(self._titles, self._cells, strict=False):
-            left, bottom, right, top = cell.bbox_relative.extents * (*whole.size, *whole.size)
+        """Writes the whole figure in every format, and returns its panels and their legend."""
+        whole = Image.open(io.BytesIO(save_figure(self.figure, folder, name)))
+        places = [*zip(self._titles, (cell.bbox_relative for cell in self._cells), strict=False)]
+        for legend in self.figure.legends:
+            extent = legend.get_window_extent().padded(3)
+            places.append(("Legend", extent.transformed(self.figure.transFigure.inverted())))
+        plots = []
+        for title, place in places:
+            left, bottom, right, top = place.extents.clip(0, 1) * (*whole.size, *whole.size)
             part = whole.crop((left, whole.height - top, right, whole.height - bottom))
             part.save(encoded := io.BytesIO(), "PNG")
             plots.append(Plot(title, encoded.getvalue()))

@@ -6,12 +6,11 @@ from itertools import cycle
 from typing import Any
 
 from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 
 from groundtell.reports.bootstrap import LEVEL
 from groundtell.reports.differences import Differences, as_typed
 from groundtell.reports.panels import Panels
-from groundtell.reports.results import Cell, Result, Results
+from groundtell.reports.results import Result, Results
 from groundtell.reports.runs import Run
 from groundtell.settings.dotted import get, has
 
@@ -36,7 +35,7 @@ def _value(run: Run, key: str) -> Any:
     return run.record.chosen.get(key, get(run.config, key))
 
 
-def lines_with(table: Results, key: str) -> list[Result]:
+def _lines_with(table: Results, key: str) -> list[Result]:
     runs = ((line, line.finished[0]) for line in table.systems)
     return [line for line, run in runs if has(run.config, key) and _value(run, key) is not None]
 
@@ -55,18 +54,11 @@ def _series(lines: Sequence[Result], key: str, others: Collection[str]) -> dict[
     return found
 
 
-def _point(axes: Axes, x: Any, cell: Cell, colour: str) -> None:
-    assert cell.mean is not None
-    if cell.interval:
-        axes.plot([x, x], cell.interval, color=colour, marker="_", lw=1)
-    axes.plot([x], [cell.mean], "o", color=colour, ms=4)
-
-
 def setting_plot(
     table: Results, key: str, others: Collection[str], synthetic: bool
 ) -> Panels | None:
     """A panel for each column. `others` are all the keys in which rows differ."""
-    lines = lines_with(table, key)
+    lines = _lines_with(table, key)
     columns = [at for at, _ in enumerate(table.columns) if any(n.cells[at].seeds for n in lines)]
     xs = {line: _value(line.finished[0], key) for line in lines}
     if not (numeric := all(map(_is_number, xs.values()))):
@@ -75,7 +67,7 @@ def setting_plot(
         return None
     series = _series(sorted(lines, key=xs.__getitem__), key, others)
     levels = [line for line in table.systems if line not in xs]
-    panels, entries = Panels(len(columns) + 1), dict[str, Artist]()
+    panels, entries = Panels(len(columns)), dict[str, Artist]()
     for at in columns:
         axes = panels.add(table.columns[at], f"{key} (synthetic data)" if synthetic else key)
         for index, (name, own) in enumerate(series.items()):
@@ -86,18 +78,19 @@ def setting_plot(
             label = name or "mean over seeds"
             (entries[label],) = axes.plot(*points, "o-" if numeric else "o", c=f"C{index}", ms=4)
             for line in own:
-                _point(axes, xs[line], line.cells[at], f"C{index}")
+                if span := line.cells[at].interval:
+                    axes.plot([xs[line]] * 2, span, color=f"C{index}", marker="_", lw=1)
         for line, colour in zip(levels, cycle(f"C{9 - n}" for n in range(9))):
             if (mean := line.cells[at].mean) is not None:
                 entries[line.marked] = axes.axhline(mean, color=colour, ls="--", lw=1.2)
         rules = [line.cells[at].mean for line in table.lines if line.kind == "training-free"]
         if means := [mean for mean in rules if mean is not None]:
             level = axes.axhline(max(means), color="k", ls="--", lw=1.2)
-            entries["the strongest training-free baseline"] = level
+            entries["best training-free baseline"] = level
         if numeric and 0 < _LOGARITHMIC_FROM * min(xs.values()) <= max(xs.values()):
             axes.set_xscale("log")
     if any(line.cells[at].interval for line in lines for at in columns):
         (bar,) = axes.plot([], [], "|", color="0.3", ms=9)
-        entries[f"{LEVEL}% interval, over images and seeds"] = bar
+        entries[f"{LEVEL}% bootstrap interval"] = bar
     panels.legend(entries, of_all=True)
     return panels

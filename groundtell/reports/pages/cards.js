@@ -31,13 +31,17 @@ function frame(image, [width, height], marks) {
   if (pictures.has(image.id)) {
     made.append(Object.assign(new Image(), { src: pictures.get(image.id).url, alt: `Image ${image.id}` }));
   } else if (!marks.some((mark) => mark.boxes.length)) return "";
-  const tags = [];
+  const [tags, drawn] = [[], []];
   for (const { boxes, colour, tag } of marks) {
     for (const [x1, y1, x2, y2] of boxesOf(boxes)) {
       const box = element("div", colour ? "box" : "box truth");
       const [left, top] = [percent(x1, width), percent(y1, height)];
       const [right, bottom] = [percent(width - x2, width), percent(height - y2, height)];
       Object.assign(box.style, { left, top, right, bottom, color: colour ?? "" });
+      // The outlines of words that share a box lie inside each other.
+      const corners = String([x1, y1, x2, y2]);
+      if (tag) box.style.margin = `${3 * drawn.filter((other) => other === corners).length}px`;
+      drawn.push(corners);
       made.append(box);
     }
     if (!tag || !boxes.length) continue;
@@ -75,8 +79,8 @@ function boxedCaption({ text, boxed }, colours) {
   return { parts: [...parts, text.slice(done)], marks };
 }
 
-function scoresLine(row, image) {
-  const values = ["cider", "iou"].filter((name) => measures.has(name)).map((name) => {
+function scoresLine(row, image, names = ["cider", "iou"]) {
+  const values = names.filter((name) => measures.has(name)).map((name) => {
     const { label, digits, of } = measures.get(name);
     return of(row, image) === undefined ? "" : `${label} ${of(row, image).toFixed(digits)}`;
   });
@@ -103,7 +107,7 @@ function panel(row, image, size, colours, place) {
 }
 
 function reference(image, number, row, choose) {
-  const [tokens, answers, line] = [image.references[number].split(" "), row.answers(image), element("li")];
+  const [tokens, answers, line] = [image.references[number].split(" "), row?.answers(image), element("li")];
   let done = 0;
   image.phrases.forEach(([own, start, stop], place) => {
     if (own !== number) return;
@@ -130,7 +134,7 @@ function imageLink(image) {
   return Object.assign(element("a", "", `Image ${image.id}`), { href });
 }
 
-// `row` colours the references' phrases, and the phrase at `place` is chosen at first.
+// If there is a `row`, its hits colour the references' phrases. The phrase at `place` is chosen at first.
 function card(image, shown, row, place, remark = "") {
   const [panels, size] = [element("div", "panels"), sizeOf(image, shown)];
   const show = (chosen) => {
@@ -150,9 +154,11 @@ function card(image, shown, row, place, remark = "") {
   return made;
 }
 
-// For the summary of a single row: its caption and boxes alone.
+// For the summary of a single row: its caption and boxes alone, or failing that its first phrase.
 function snapshot(image, row) {
-  const made = panel(row, image, sizeOf(image, [row]), new Map(), row.caption(image) || !image.phrases.length ? undefined : 0);
-  made.lastChild.prepend(imageLink(image), made.lastChild.textContent && " · ");
+  const place = row.caption(image) || !image.phrases.length ? undefined : 0;
+  const made = panel(row, image, sizeOf(image, [row]), new Map(), place);
+  const cider = scoresLine(row, image, ["cider"]).textContent;
+  made.lastChild.replaceChildren(imageLink(image), cider && ` · ${cider}`);
   return made;
 }

@@ -95,7 +95,8 @@ function render() {
       .map((image) => card(image, view.shown, view.row, tellingPhrase(view, image), sortRemark(view, image))),
   );
   const [some, all] = [found, images].map((own) => own.length.toLocaleString("en"));
-  document.getElementById("count").textContent = `${some} of ${all} images · page ${page} of ${pages}`;
+  const kind = about.split ? `${about.split} images` : "images";
+  document.getElementById("count").textContent = `${some} of ${all} ${kind} · page ${page} of ${pages}`;
   for (const button of document.querySelectorAll("[data-step]")) {
     const next = page + Number(button.dataset.step);
     button.disabled = next < 1 || next > pages;
@@ -139,7 +140,7 @@ function showFirstImages() {
   const first = images.slice(0, Number(place.dataset.count));
   const shown = rows.slice(0, ROWS_AT_FIRST);
   place.className = rows.length === 1 ? "wall" : "";
-  place.append(...first.map((image) => (rows.length === 1 ? snapshot(image, rows[0]) : card(image, shown, rows[0]))));
+  place.append(...first.map((image) => (rows.length === 1 ? snapshot(image, rows[0]) : card(image, shown))));
 }
 
 fillControls();
