@@ -10,7 +10,7 @@ compile: auto
 cuda_graphs: auto
 baseline: null
 bench:
-  parts: [gvd_cvae, updown, transformer, scoring, prepare, evaluation]
+  parts: [gvd_cvae, updown, transformer, scoring, prepare, evaluation, report]
   checkpoint: null
   images: null
   measures: [step, epoch, decoding]
@@ -21,6 +21,8 @@ bench:
   prepared_images: 1000
   small_images: 120000
   evaluated_images: 2500
+  reported_images: 50000
+  explored_images: 5000
   epoch_seconds: 15
   beam_size: 3
   gvd_cvae:

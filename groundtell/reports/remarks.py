@@ -46,7 +46,7 @@ def remarks(record: Record, about: About | None, split: str | None = None) -> li
         "supervision": record.supervision,
         "images trained on": record.trained_on,
     }
-    if about and about.pretrained and not record.knows_code:  # the remark above says it all
+    if about and about.pretrained and not about.weights:  # the remark above says it all
         known = {}
     elif about and about.scored_split:  # any system may have written the predictions
         known = {"how the system was trained": None}

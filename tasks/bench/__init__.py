@@ -6,9 +6,10 @@ import platform
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
+from annotated_types import Ge
 from pydantic import model_validator
 
 from groundtell.acceleration import compile_kernels, has_bfloat16, keep_freed_memory, tune_gpu
@@ -31,6 +32,7 @@ from groundtell.storage.outputs import claim
 from groundtell.tasks.bench.evaluation import bench_evaluation
 from groundtell.tasks.bench.pictures import bench_pictures
 from groundtell.tasks.bench.prepare import bench_prepare, bench_small_images
+from groundtell.tasks.bench.report import bench_report
 from groundtell.tasks.bench.runs import bench_epoch
 from groundtell.tasks.settings import TaskSettings
 
@@ -46,7 +48,16 @@ class _Measured(Section):
 
 class _Bench(Section):
     parts: list[
-        Literal["gvd_cvae", "updown", "transformer", "scoring", "prepare", "evaluation", "pictures"]
+        Literal[
+            "gvd_cvae",
+            "updown",
+            "transformer",
+            "scoring",
+            "prepare",
+            "evaluation",
+            "report",
+            "pictures",
+        ]
     ]
     """What to measure. Add pictures, with the checkpoint and images below."""
     measures: list[Literal["step", "epoch", "decoding"]]
@@ -65,6 +76,10 @@ class _Bench(Section):
     """Images that are prepared with 4 regions of 8 features each."""
     evaluated_images: Count
     """task=evaluate runs on so many, and on ten times as many."""
+    reported_images: Count
+    """Images of the report whose memory is measured."""
+    explored_images: Annotated[int, Ge(20)]
+    """Images of the report whose explorer is timed."""
     checkpoint: PathText | None
     """For the part `pictures`: the model that captions them."""
     images: PathText | None
@@ -177,6 +192,9 @@ def _measure_parts(settings: Settings, timer: StepTimer, scratch: Path) -> dict[
         log.info("Measuring the memory of task=evaluate")
         own = bench.evaluation
         results |= bench_evaluation(scratch, own.workload, own.sizes, bench.evaluated_images)
+    if "report" in bench.parts:
+        log.info("Measuring task=report and its explorer")
+        results |= bench_report(scratch, bench.reported_images, bench.explored_images)
     for name in (name for name in _FAMILIES if name in bench.parts):
         log.info("Timing %s", name)
         results |= _measure_family(name, bench, timer, scratch)

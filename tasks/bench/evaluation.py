@@ -11,16 +11,9 @@ from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.random_corpus import write_random_corpus
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.storage import checkpoint
-from groundtell.tasks.bench.commands import OWN_CHECKOUT, run_python
+from groundtell.tasks.bench.measured import run_measured
 
 _GROWTH, _TRAINING_IMAGES = 10, 100
-_MEASURED = """
-import time
-from groundtell.bench.measuring import process_peak_megabytes
-from groundtell.tasks.cli import main
-main()
-print(process_peak_megabytes(), time.process_time())
-"""
 _ARGUMENTS = (
     "task=evaluate",
     "checkpoint=random.ckpt",
@@ -41,8 +34,7 @@ def bench_evaluation(
     for name, count in {"small": images, "large": _GROWTH * images}.items():
         _write_inputs(folder, workload, sizes, count)
         own = [f"out={name}", f"data.eval_batch_images={workload.images}"]
-        printed = run_python(OWN_CHECKOUT, folder, ["-c", _MEASURED, *_ARGUMENTS, *own], _REMEDY)
-        megabytes, seconds = map(float, printed.split()[-2:])
+        megabytes, seconds = run_measured(folder, [*_ARGUMENTS, *own], _REMEDY)
         found |= {
             f"images/evaluation/{name}": count,
             f"process_mb/evaluation/{name}": megabytes,

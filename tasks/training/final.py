@@ -16,7 +16,7 @@ from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.metrics import built_in
 from groundtell.metrics.per_image import DETAILS as OWN_METRICS
-from groundtell.metrics.score import write_descriptions
+from groundtell.metrics.score import Score, write_descriptions
 from groundtell.networks.ensemble import Ensemble
 from groundtell.provenance.record import Record
 from groundtell.reports.about import About, weights_digest
@@ -78,15 +78,16 @@ def evaluate_and_report(
         notes += [
             f"No {name}: it came out as {v}." for name, v in found.items() if name not in scores
         ]
-        _report(
-            Path(trainer.default_root_dir), scores, about, record, notes, callbacks, data, splits
-        )
+        folder = Path(trainer.default_root_dir)
+        described = [*described_scores(callbacks), *built_in.TRAINING]
+        report(folder, scores, described, about, record, notes, callbacks, data, splits)
     return scores
 
 
-def _report(
+def report(
     folder: Path,
     scores: Mapping[str, float],
+    described: Sequence[Score],
     about: About,
     record: Record,
     notes: Sequence[str],
@@ -94,18 +95,20 @@ def _report(
     data: CorpusModule,
     splits: Sequence[str],
 ) -> None:
-    write_descriptions(folder, described := [*described_scores(callbacks), *built_in.TRAINING])
+    """Writes the scores and the page, and prints the closing summary."""
+    write_descriptions(folder, described)
     about.write(folder)
     write_json(folder / "metrics.json", scores, indent=2)  # after the files that explain it
     galleries = [callback for callback in callbacks if isinstance(callback, Gallery)]
     sources = Sources(
         Pictures(data.has_picture, data.picture),
-        _PICTURES_IN_THE_PAGE if any(gallery.images for gallery in galleries) else 0,
+        _PICTURES_IN_THE_PAGE if all(gallery.images for gallery in galleries) else 0,
         cache(lambda _: training_captions(data.corpus)),
     )
     curves = all(gallery.curves for gallery in galleries)
     maps = next((c.png for c in callbacks if isinstance(c, StructureEvaluation)), None)
     run, synthetic = Run(folder, record=record), data.info.synthetic
+    run.scores = dict(scores)  # to any other reader, the run is still unfinished
     write_run_report(run, splits[-1] if splits else "val", notes, sources, synthetic, curves, maps)
     print("\nScores on the synthetic demo set" if synthetic else "\nScores")
     print(summary(scores, described))

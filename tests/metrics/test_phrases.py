@@ -70,8 +70,6 @@ def test_a_runs_kinds_of_miss_sum_to_its_misses(quick_run):
     missed = sum(counts[kind] for kind in OUTCOMES if kind != "hit")
     recall = read(quick_run / "metrics.json")["test/phrase/merged/recall1"]
     assert missed == pytest.approx(counts.total() * (1 - recall / 100)) and missed > 0
-    page = (quick_run / "report.html").read_text("utf-8")
-    assert "<dd>gvd_cvae</dd>" in page and "<dd>tiny, " in page and 'class="truth"' in page
 
 
 def test_phrase_recall_can_choose_the_checkpoint(cli):

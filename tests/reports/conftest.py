@@ -1,11 +1,13 @@
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
+from groundtell.reports.sentences import BoxedText, read_sentences, sentences_file, write_sentences
 from tests.conftest import call_main
 from tests.support import on, read, write
 
-HOSTILE = ["<script>alert(1)</script>", "=1+1", "50% & up", r"[x]|\input{y} $a_b$ *c*"]
+HOSTILE = ["</script><script>alert(1)</script>", "=1+1", "50% & up", r"[x]|\input{y} $a_b$ *c*"]
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
@@ -31,5 +33,35 @@ def report(corpus, tmp_path_factory):
             entry["reference"] = entry["generated"][0]["word"] = text
         entries[-1]["picture"] = None
         write(path, entries)
+        images = [*read_sentences(path := sentences_file(path.parent.parent, "test"))]
+        for at, text in enumerate(HOSTILE):
+            boxed = [BoxedText(text, [(1, 1, 9, 9)])]
+            images[at] = images[at]._replace(caption=text, boxed=boxed)
+        write_sentences(path, images)
     assert call_main("task=report", f"runs={root}", "logger=csv") == 0
     return root
+
+
+@pytest.fixture(scope="module")
+def opened():
+    """Opens a folder's report in Chromium. It may fetch, log and raise nothing."""
+    if not BROWSER:
+        pytest.skip("no Chromium")
+    from playwright.sync_api import sync_playwright
+
+    @contextmanager
+    def opening(folder, width=1280):
+        address, events = (folder / "report.html").as_uri(), []
+        page = browser.new_page(viewport={"width": width, "height": 800})
+        page.set_default_timeout(20_000)
+        for kind in ("console", "pageerror", "dialog"):
+            page.on(kind, lambda event: events.append(event))
+        page.on("request", lambda request: events.append(request.url.partition("#")[0]))
+        page.goto(address)
+        yield page
+        page.close()
+        assert set(events) == {address}
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER)
+        yield opening

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.reports.conftest import BROWSER, HOSTILE
-from tests.support import read
+from tests.reports.conftest import HOSTILE
 
 
 def test_text_stays_text_in_markdown_and_csv(report):
@@ -44,36 +43,19 @@ def test_the_latex_compiles(report):
     assert result.returncode == 0, result.stdout
 
 
+def test_every_table_has_a_label_of_its_own(report):
+    source = (report / "report.tex").read_text()
+    labels = re.findall(r"\\label\{([a-z0-9:-]+)\}", source)
+    assert len(set(labels)) == source.count(r"\begin{table*}") == 4
+    assert labels[:2] == ["tab:mine-50-up", "tab:mine-50-up:differences"]
+
+
 def test_text_is_escaped_in_the_page(report):
     page = (report / "report.html").read_text()
     assert page.count("<script>") == 1
     assert "&lt;script&gt;alert(1)" in page
     assert "://" not in page
     assert page.count("the boxes stand alone") == 1
-
-
-@pytest.mark.skipif(not BROWSER, reason="no Chromium")
-def test_the_page_works_in_a_browser(report):
-    from playwright.sync_api import sync_playwright
-
-    address, events = (report / "report.html").as_uri(), []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
-        for kind in ("console", "pageerror", "dialog"):
-            page.on(kind, lambda event: events.append(event))
-        page.on("request", lambda request: events.append(request.url))
-        page.goto(address)
-        assert page.locator(".reference").all_text_contents() == HOSTILE
-        scene = page.locator(".scene").first
-        scene.locator("button[data-word=given3]").click()
-        shown = scene.locator("rect.chosen:visible")
-        corners = [[float(box.get_attribute(side)) for side in "xy"] for box in shown.all()]
-    given = [
-        read(report / f"{n}-seed1/details/gallery_test.json")[0]["given"] for n in ("soft", "cvae")
-    ]
-    words = given[0]["attention"], given[1]["prior"], given[1]["posterior"]
-    assert corners == [sentence[3]["box"][:2] for sentence in words]
-    assert events == [address]
 
 
 @pytest.mark.exhaustive

@@ -7,6 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from groundtell.acceleration.linear import FLOP_FORMULAS, linear
+from tests.reports.conftest import BROWSER
 from tests.support import ROOT, needs_java, read
 
 TINY = ["task=bench", "size=tiny", "bench.repeats=1", "bench.epoch_seconds=0", "out=bench"]
@@ -70,6 +71,14 @@ def test_evaluations_memory_is_measured_at_two_sizes(cli):
     small, large = (found[f"process_mb/evaluation/{size}"] for size in ("small", "large"))
     assert small > 0 and found["growth_mb/evaluation"] == large - small
     assert found["images/evaluation/large"] == 20
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(not BROWSER, reason="no Chromium")
+def test_a_reports_memory_and_its_explorers_clicks_are_measured(cli):
+    found = measured(cli, "report", "bench.reported_images=20", "bench.explored_images=20")
+    assert found["process_mb/report"] > found["page_mb/report"] > 0
+    assert found["click_ms/explorer/slowest"] >= found["click_ms/explorer/median"] > 0
 
 
 @needs_java

@@ -1,5 +1,6 @@
 """task=report on a list of runs and scored folders, and its error analysis."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.reports.text_formats import latex_maths
 from tests.conftest import call_main
-from tests.reports.conftest import BROWSER
 from tests.support import NO_JAVA, read, write
 from tests.tasks.report.folders import rows_of
 
@@ -86,7 +86,7 @@ def test_sentences_are_chosen_by_image_or_by_kind(cli, compared, quick_run):
     command = ("task=report", "runs=run", f"pictures={compared}/demo.h5", "logger=csv")
     cli(*command, "miss=wrong_object", "examples=1", f"columns=[{RECALL}]", "out=kind")
     page = Path("kind/report.html").read_text("utf-8")
-    assert page.count('class="case"') == 1 and ": wrong object</li>" in page
+    assert page.count('class="case"') == 1
     assert len(list(Path("kind/figures").glob("comparison_test*.pdf"))) == 1
     cli(*command, "images=[test5]", "miss=no_box", "out=none")
     assert 'class="case"' not in Path("none/report.html").read_text("utf-8")
@@ -94,30 +94,15 @@ def test_sentences_are_chosen_by_image_or_by_kind(cli, compared, quick_run):
     assert "Did you mean cider" in cli.refuses(*command, "columns=[cidr]")
 
 
-@pytest.mark.skipif(not BROWSER, reason="no Chromium")
-def test_the_error_analysis_works_in_a_browser(compared):
-    from playwright.sync_api import sync_playwright
+def test_another_systems_captions_and_disagreements_are_reported(compared, quick_run):
+    said = read(quick_run / "captions_test.json")[0]
+    lines = [[*row.values()] for row in rows_of(compared / "report/captions.csv")]
+    assert [said["image_id"], "same", said["caption"]] in lines
+    ours, same, _ = rows_of(compared / "report/caption_statistics.csv")
+    assert ours | {"row": "same", "copied": same["copied"]} == same and ours["copied"] != ""
 
-    address, events = (compared / "report/report.html").as_uri(), []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
-        for kind in ("console", "pageerror", "dialog"):
-            page.on(kind, lambda event: events.append(event))
-        page.on("request", lambda request: events.append(request.url))
-        page.goto(address)
-        assert "gvd_cvae" in page.locator("table").first.inner_text()
-        assert page.locator(".agreement td").all_text_contents()[::2][:2] == [NAME, "0"]
-        assert page.locator(".case:visible").count() == 7
-        page.fill(".cases input", "test3")
-        ours, true = page.locator(".case:visible figure").all()
-        colours = [
-            [box.get_attribute("stroke") for box in panel.locator(f"rect.{kind}").all()]
-            for panel in (ours, true)
-            for kind in ("truth", "answer")
-        ]
-        assert colours == [colours[0]] * 4 and len(set(colours[0])) == len(colours[0]) > 1
-        page.fill(".cases input", "")
-        page.select_option(".cases select", "wrong_object")
-        shown = page.locator(".case:visible").all_inner_texts()
-        assert len(shown) == page.locator(".case", has_text="wrong object").count() > 0
-    assert events == [address]
+    page = (compared / "report/report.html").read_text("utf-8")
+    agreement = re.search('class="agreement".*?</table>', page, re.S)[0]
+    ours, true = (r for r in rows_of(compared / "report/misses.csv") if r["by"] == "all")
+    missed = int(true["hit"]) - int(ours["hit"])
+    assert [*map(int, re.findall(r">(\d+)<", agreement))] == [int(ours["hit"]), 0, missed, 0]

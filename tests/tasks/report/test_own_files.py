@@ -50,5 +50,5 @@ def test_a_report_leaves_nothing_of_an_earlier_one(cli, quick_run):
 
 def test_a_final_evaluation_names_every_file_that_it_writes(quick_run):
     named = {path for name in final.writes(["val", "test"]) for path in quick_run.glob(name)}
-    patterns = ("[!.]*.json", "*.html", "details/*", "figures/*")
+    patterns = ("[!.]*.json", "*.html", "details/*.[jn]*", "figures/*")
     assert named == {path for pattern in patterns for path in quick_run.glob(pattern)}

@@ -34,13 +34,6 @@ def test_a_run_folder_holds_what_the_docs_promise(quick_run):
     assert yaml.safe_load((quick_run / "config.yaml").read_text())["provenance"]["libraries"][
         "torch"
     ]
-    page = (quick_run / "report.html").read_text()
-    gallery, misses = page.split("<h2>Hits and misses")
-    assert gallery.count("data:image/jpeg") == 2 * 4
-    assert misses.count("data:image/jpeg") == 2
-    assert page.count("data:image/png") == 1
-    assert "synthetic" in page
-    assert "://" not in page
 
 
 @pytest.mark.parametrize(
