@@ -55,7 +55,7 @@ class SplitLists(NamedTuple):
 
 def split_name(text: object) -> str:
     if (name := str(text).strip().casefold()) not in SPLIT_NAMES:
-        raise InputError(f"{text!r} is no split. Write train, val or test.")
+        raise InputError(f"{str(text)[:40]!r} is no split. Write train, val or test.")
     return SPLIT_NAMES[name]
 
 

@@ -21,11 +21,11 @@ def voc(picture="101.jpg", size=(64, 48), objects=OBJECTS, number=str):
             f"<{n}>\n {number(v)} </{n}>" for n, v in zip(names.split(), values, strict=True)
         )
 
-    part = f"<part><name>hat</name><bndbox>{tags('xmin ymin xmax ymax', LEFT)}</bndbox></part>"
-    boxes = "".join(
-        f"<object><name>{name}</name>{part}<bndbox>{tags('xmin ymin xmax ymax', box)}</bndbox></object>"
-        for name, box in objects
-    )
+    def named(name, box):
+        return f"<name>{name}</name><bndbox>{tags('xmin ymin xmax ymax', box)}</bndbox>"
+
+    part = f"<part>{named('hat', LEFT)}</part>"
+    boxes = "".join(f"<object>{part}{named(*own)}</object>" for own in objects)
     sides = tags("width height", size)
     return f"<annotation><filename>{picture}</filename><size>{sides}</size>{boxes}</annotation>"
 

@@ -46,7 +46,9 @@ def _boxes(
         with problems.at(place := f"{path}, annotation {number}"):
             entry = str(field(record, "image_id"))
             if not isinstance(text := texts.get(entry), str):
-                raise InputError(f"no entry of images has the id {entry} and a caption. Add it.")
+                raise InputError(
+                    f"no entry of images has the id {str(entry)[:40]} and a caption. Add it."
+                )
             box = corners(field(record, "bbox"), "xywh")
             for start, end in _phrases(field(record, "tokens_positive", list), text):
                 found[entry].append(
@@ -60,7 +62,9 @@ def _phrases(spans: list[Any], text: str) -> list[list[int]]:
     for span in spans:
         whole = isinstance(span, list) and len(span) == 2 and all(type(at) is int for at in span)
         if not whole or not 0 <= span[0] < min(span[1], len(text)):
-            raise InputError(f"tokens_positive has {span}. Give [start, end] within the caption.")
+            raise InputError(
+                f"tokens_positive has {str(span)[:40]}. Give [start, end] within the caption."
+            )
     phrases: list[list[int]] = []
     for start, end in sorted(spans):
         if phrases and not text[phrases[-1][1] : start].strip():

@@ -12,6 +12,7 @@ from groundtell.data.sizes import Size
 from groundtell.datamodules.readers.boxes.columns import four_numbers
 from groundtell.datamodules.readers.containers.documents import size_of
 from groundtell.errors import InputError
+from groundtell.text.words import composed
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -57,4 +58,5 @@ def parse_voc(content: bytes) -> VocFile:
 
 
 def _text(parent: Element, *tags: str) -> str:
-    return " ".join(parent.findtext("/".join(f"{{*}}{tag}" for tag in tags), "").split())
+    text = parent.findtext("/".join(f"{{*}}{tag}" for tag in tags), "")
+    return composed(" ".join(text.split()))

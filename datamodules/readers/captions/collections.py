@@ -9,7 +9,11 @@ from groundtell.datamodules.readers.captions.json_rows import document_rows
 from groundtell.datamodules.readers.captions.rows import CaptionOptions, add_rows
 from groundtell.datamodules.readers.captions.table import caption_records
 from groundtell.datamodules.readers.containers.archives import entries
-from groundtell.datamodules.readers.containers.collections import TextFile, read_collection
+from groundtell.datamodules.readers.containers.collections import (
+    METADATA,
+    TextFile,
+    read_collection,
+)
 from groundtell.datamodules.readers.containers.columns import NAMING_COLUMNS, Record
 from groundtell.datamodules.readers.containers.rows import is_json, is_json_lines, json_lines
 from groundtell.datamodules.readers.containers.tables import SPLIT_COLUMNS, column_name
@@ -46,6 +50,8 @@ def _what_it_holds(path: Path) -> str:
     names = [str(entry.name) for entry in entries(path, (*_CAPTION_FILES, ".arrow"))]
     if any(name.lower().endswith(".arrow") for name in names):
         return "holds Arrow files, as save_to_disk writes them. Save the data set with to_parquet."
+    if empty := [name for name in names if name.lower().endswith(METADATA)]:
+        return f"its {empty[0]} has no rows. Add one for each caption."
     if names:
         unpack = "" if path.is_dir() else "unpack it and "
         return (

@@ -25,7 +25,7 @@ from groundtell.errors import InputError, examples
 from groundtell.storage.files import MAX_TEXT_BYTES, decode, parse_json
 
 log = logging.getLogger(__name__)
-_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _TEXTS = (".txt", ".caption", ".text")
 _ABOUT_THE_SET = ("readme", "license", "licence", "copying")
 _MAX_SAMPLE_BYTES = 2**20  # a larger file is not about one picture
@@ -103,16 +103,16 @@ class _Files:
         self.metadata: dict[PurePosixPath, bytes] = {}
         self.texts: dict[PurePosixPath, bytes] = {}  # JSON too
         self._splits: dict[PurePosixPath, str | None] = {}
-        suffixes = (*PICTURE_SUFFIXES, *_TEXTS, ".json", *_METADATA)
+        suffixes = (*PICTURE_SUFFIXES, *_TEXTS, ".json", *METADATA)
         for entry in progress(entries(path, suffixes), path.name):
             name = entry.name.name.lower()
             if is_picture_name(name):
                 self.pictures.append(entry.name)
-            elif name in _METADATA:
+            elif name in METADATA:
                 if entry.size > MAX_TEXT_BYTES:
                     raise InputError(f"{entry.file}: exceeds 2 GB. Split it among several folders.")
                 self.metadata[entry.name] = entry.read()
-            elif entry.size <= _MAX_SAMPLE_BYTES and not name.endswith(_METADATA):
+            elif entry.size <= _MAX_SAMPLE_BYTES and not name.endswith(METADATA):
                 self.texts[entry.name] = entry.read()
 
     def _of_picture(self, row: Record, picture: PurePosixPath) -> Record:
