@@ -7,6 +7,7 @@ import random
 from pathlib import Path
 
 import openpyxl
+import pyarrow
 import pytest
 
 from groundtell.data.pictures import open_picture, upright_size
@@ -109,6 +110,14 @@ UNDIVIDED = {
     "Parquet": lambda: parquet("train.parquet", hub_rows(), group_rows=3),
     "Parquet of bytes": lambda: parquet(
         "0.parquet", [{"key": str(i), "jpg": PICTURES[i], "txt": text} for i, text in PAIRS]
+    ),
+    "Parquet from shards": lambda: parquet(
+        "0.parquet",
+        [
+            {"png": {"bytes": PICTURES[i], "path": None}, "json": {"caption": text}}
+            | {"__key__": str(i), "saved": pyarrow.scalar(1, pyarrow.timestamp("ns"))}
+            for i, text in PAIRS
+        ],
     ),
     "Parquet with one path": lambda: parquet(
         "0.parquet",

@@ -2,14 +2,18 @@
 
 import re
 
-from groundtell.datamodules.readers.containers.columns import Record, record
+from groundtell.datamodules.readers.containers.columns import NAMING_COLUMNS, Record, record
 from groundtell.errors import InputError
 
 _ASKING, _ANSWERING = ("human", "user", "system"), ("gpt", "assistant")
 
 
 def as_caption_row(row: Record, notes: dict[str, None]) -> Record:
-    """`row` has no column of captions. It gets one if it is LLaVA's or Visual Genome's."""
+    """`row` has no column of captions. It gets one if its shape is known."""
+    if isinstance(inside := row.get("json"), dict):  # WebDataset, as the Hub turns it into Parquet
+        own = record("", inside)
+        cells = zip(own.columns, own.values, strict=True)
+        return _with(row, **{name: value for name, value in cells if name not in NAMING_COLUMNS})
     if isinstance(turns := row.get("conversations", "messages"), list):
         notes["The answer of each LLaVA conversation is read as its image's caption."] = None
         return _with(row, caption=_answer([record("", turn) for turn in turns]))
@@ -40,6 +44,6 @@ def _answer(turns: list[Record]) -> object:
     return content
 
 
-def _with(row: Record, **values: object) -> Record:
+def _with(row: Record, /, **values: object) -> Record:
     own = dict(zip(row.columns, row.values, strict=False)) | values
     return row._replace(columns=tuple(own), values=list(own.values()), written=())

@@ -2,7 +2,6 @@
 WebDataset's shards and Parquet's. Each is read as rows."""
 
 import logging
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -18,6 +17,7 @@ from groundtell.datamodules.readers.containers.archives import (
     visible_files,
 )
 from groundtell.datamodules.readers.containers.columns import Record, image_names, record, renamed
+from groundtell.datamodules.readers.containers.namesakes import ending_of, owners
 from groundtell.datamodules.readers.containers.parquet import is_parquet, parquet_rows, shard_rows
 from groundtell.datamodules.readers.splits import split_in_name
 from groundtell.datamodules.records import Problems
@@ -63,8 +63,8 @@ def read_collection(path: Path, problems: Problems, read_rows: ReadRows) -> Coll
     layouts = {
         "Hugging Face's imagefolder": own.metadata_rows(),
         "a file beside each picture": own.picture_rows(),
-        "shards": (
-            r for a in archives for r in (a.metadata_rows() if a.metadata else a.picture_rows())
+        "shards": chain.from_iterable(
+            files.metadata_rows() if files.metadata else files.picture_rows() for files in archives
         ),
         "Parquet": _parquet_rows(tables, path),
         "a text file for each image": own.text_rows(),
@@ -85,10 +85,6 @@ def _parquet_rows(shards: list[Path], root: Path) -> Iterator[Record]:
     splits = {s: _split_of([s.stem, *s.parent.relative_to(root).parts]) for s in shards}
     for shard, row in shard_rows(shards) if shards else ():
         yield row._replace(split=splits[shard])
-
-
-def _folded(name: object) -> str:
-    return unicodedata.normalize("NFC", str(name)).casefold()
 
 
 class _Files:
@@ -147,11 +143,10 @@ class _Files:
 
     def picture_rows(self) -> Iterator[Record]:
         """A row for each picture that has a text or JSON file of its name."""
-        owners = _Owners(self.pictures, webdataset=not self.path.is_dir())
         samples = defaultdict[PurePosixPath, list[PurePosixPath]](list)
         strays = []
-        for name in sorted(self.texts):
-            if len(found := owners.of(name)) == 1:
+        for name, found in owners(self.texts, self.pictures, not self.path.is_dir()):
+            if len(found) == 1:
                 samples[found[0]].append(name)
             elif found:
                 self.problems.report(
@@ -192,8 +187,7 @@ class _Files:
         for name in sorted(names, key=_is_text):
             place = f"{self.path}/{name}"
             if _is_text(name):
-                plain = _folded(name.stem) in (_folded(picture.stem), _folded(picture.name))
-                ending = (name.suffix[1:] if plain else name.name.partition(".")[2]).lower()
+                ending = ending_of(name, picture)
                 if isinstance(other := values.get(ending), TextFile):
                     self.problems.report(place, f"has the same picture as {other.place}. Keep one.")
                     return None
@@ -207,34 +201,3 @@ class _Files:
 
 def _is_text(name: PurePosixPath) -> bool:
     return name.suffix.lower() in _TEXTS and name.stem.lower() not in _ABOUT_THE_SET
-
-
-class _Owners:
-    """Which picture a text file is named after."""
-
-    def __init__(self, pictures: list[PurePosixPath], webdataset: bool) -> None:
-        self._webdataset = webdataset
-        self._folders = {picture.parent for picture in pictures}
-        self._pictures = defaultdict[tuple[object, ...], list[PurePosixPath]](list)
-        for picture in pictures:
-            for name in dict.fromkeys([*self._names(picture), *self._names(picture, whole=True)]):
-                self._pictures[name].append(picture)
-
-    def _names(self, file: PurePosixPath, whole: bool = False) -> Iterator[tuple[object, ...]]:
-        """From the closest tie to the loosest: `1.jpg` has `1.txt` or `1.jpg.txt`, in a shard
-        `1.en.txt`, and from a folder such as `train/images` also `train/captions/1.txt`."""
-        *folders, _ = file.parts
-        stem = file.name if whole else file.stem
-        yield "spelled", *folders, stem
-        yield "beside", *folders, _folded(stem)
-        if self._webdataset:
-            yield "key", *folders, stem.partition(".")[0]
-        for at in reversed(range(len(folders))):
-            yield "mirrored", at, *folders[:at], *folders[at + 1 :], _folded(stem)
-        yield "anywhere", _folded(stem)
-
-    def of(self, text: PurePosixPath) -> list[PurePosixPath]:
-        names = (name for name in self._names(text) if name in self._pictures)
-        found = next((self._pictures[name] for name in names), [])
-        # Among pictures, a text whose own is missing must not go to a namesake elsewhere.
-        return [p for p in found if p.parent == text.parent or text.parent not in self._folders]

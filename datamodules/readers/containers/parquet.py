@@ -57,7 +57,12 @@ def _columns(path: Path, content: bytes | None = None) -> _Columns:
         ranked = [
             name for usual in _PICTURE_COLUMNS for name in pictures if column_name(name) == usual
         ]
-        paths = [leaf.path for leaf in leaves]
+        # No reader needs a time, and one in nanoseconds cannot be had without pandas.
+        paths = [
+            leaf.path
+            for leaf in leaves
+            if leaf.logical_type.type != "TIMESTAMP" and leaf.physical_type != "INT96"
+        ]
     return _Columns(
         ranked[:1] or pictures, [p for p in paths if not (p in bare or p.endswith(".bytes"))]
     )
