@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from groundtell.datamodules.readers.names import read_classes
+from groundtell.datamodules.readers.names import read_classes, read_names
 from groundtell.text.vocabulary import UNK
 from tests import formats
 from tests.formats import BOXES, CAPTIONS, FEATURES, SPLITS, text
@@ -205,6 +205,47 @@ def test_gvds_bundle_brings_its_vocabulary_classes_and_threshold():
     assert corpus.references("val")["303"] == [("Twelve  men", [(2, 2, "man", (10, 5, 30, 25))])]
     assert corpus.regions(0).labels.tolist() == [1, -1]
     np.testing.assert_array_equal(corpus.regions(0).features, FEATURES[101][:2].astype(np.float16))
+
+
+def test_a_background_proposal_is_kept_by_its_score_but_stores_an_objects():
+    bundle = formats.gvd_bundle()
+    with h5py.File(bundle / "x_100prop_box_only.h5", "r+") as file:
+        file["dets_labels"][:, 1, 5] = 0.95  # of the proposal that is labelled as background
+    regions = prepare(bundle, bundle, splits=None).regions(0)
+    assert regions.labels.tolist() == [1, -1]
+    assert regions.scores.tolist() == pytest.approx([0.9, 0.05])
+
+
+def test_gvds_labels_are_never_dropped_in_silence(caplog):
+    bundle = formats.gvd_bundle()
+    (bundle / "vg_object_vocab.txt").rename("names.txt")
+    assert prepare(bundle, bundle, splits=None).regions(0).labels.tolist() == [-1, -1]
+    assert "label_names=vg_object_vocab.txt" in caplog.text
+    named = prepare(bundle, bundle, splits=None, label_names="names.txt")
+    assert named.regions(0).labels.tolist() == [1, -1]
+
+
+def test_gvds_files_are_found_where_its_script_leaves_them():
+    bundle = formats.gvd_bundle().rename(formats.folder("data") / "flickr30k")
+    (bundle / "vg_object_vocab.txt").rename("data/vg_object_vocab.txt")
+    official = [{"image_id": image, "caption": "Some men."} for image in (303, 404)]
+    references = formats.folder("tools/coco-caption/annotations") / "caption_flickr30k.json"
+    write(references, {"annotations": official})
+    corpus = prepare(bundle, bundle, splits=None)
+    assert corpus.info.label_names == ["tree", "man,guy"]
+    assert corpus.scoring_references("val") == {"303": ["Some men."]}
+
+
+@pytest.mark.parametrize("kind", [str, bytes, object])
+def test_label_names_come_from_an_array_with_every_place_kept(kind):
+    np.save("names.npy", np.array(["name", "Stop Sign, stopsign", "", "7"], kind))
+    assert read_names(Path("names.npy")) == ["name", "stop sign,stopsign", "", "7"]
+
+
+def test_an_array_of_names_runs_no_code():
+    np.save("names.npy", np.array([Path("dog")], object))
+    with pytest.raises(InputError, match="names.npy: its pickle names pathlib"):
+        read_names(Path("names.npy"))
 
 
 def test_captions_are_scored_against_the_file_that_gvd_scores_against(cli):
