@@ -7,6 +7,7 @@ import tarfile
 import threading
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from groundtell.storage.scratch import Scratch
 
 MAX_PICTURE_BYTES = 2**29
 _RECENT_BLOCKS = 3
+_USUAL_PASSES = 4  # task=prepare looks for copies, fits, extracts, and marks what it extracted
 
 
 @contextmanager
@@ -132,13 +134,13 @@ _Unpacked = tuple[Scratch, dict[int, tuple[int, int]]]  # each picture's start a
 
 class _Blocks:
     """A row group or a compressed tar can only be read from its start, so it is unpacked to a
-    temporary file. The latest few are kept, which serves a pass in order. One that is needed again
-    after that is kept for good, so that in no order is a block unpacked more than twice."""
+    temporary file. The latest few are kept, which serves passes in order. One that is needed again
+    and again is then kept for good, so that no order makes the work grow with its square."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._unpackings = Counter[object]()
         self._recent: dict[object, _Unpacked] = {}
-        self._dropped: set[object] = set()
         self._kept: dict[object, _Unpacked] = {}
         self._store: Scratch | None = None
 
@@ -146,14 +148,15 @@ class _Blocks:
         self, block: object, unpack: Callable[[], Iterator[tuple[int, bytes | None]]], position: int
     ) -> bytes:
         with self._lock:
-            if block in self._dropped and block not in self._kept:
-                self._store = self._store or Scratch("unpacked pictures")
-                self._kept[block] = _spooled(unpack(), self._store)
-            elif block not in self._dropped and block not in self._recent:
-                if len(self._recent) == _RECENT_BLOCKS:
-                    self._dropped.add(oldest := next(iter(self._recent)))
-                    del self._recent[oldest]
-                self._recent[block] = _spooled(unpack(), Scratch("unpacked pictures"))
+            if block not in self._recent and block not in self._kept:
+                self._unpackings[block] += 1
+                if self._unpackings[block] > _USUAL_PASSES:
+                    self._store = self._store or Scratch("unpacked pictures")
+                    self._kept[block] = _spooled(unpack(), self._store)
+                else:
+                    if len(self._recent) == _RECENT_BLOCKS:
+                        del self._recent[next(iter(self._recent))]
+                    self._recent[block] = _spooled(unpack(), Scratch("unpacked pictures"))
             scratch, places = self._kept.get(block) or self._recent[block]
             start, length = places.get(position, (0, 0))
             scratch.read_into(content := bytearray(length), start)

@@ -10,6 +10,7 @@ from pathlib import Path
 from groundtell.data.info import Annotation, CorpusInfo, Reference
 from groundtell.data.word_vectors import WordVectorFile, WordVectors
 from groundtell.datamodules import marks
+from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.copies import image_marks
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.loading import Facts, RegionLoader
@@ -48,7 +49,7 @@ class CorpusBuilder:
     # From each image's first copy, which is mostly the image itself, to each image's split.
     assign_splits: Callable[[Mapping[str, str]], Mapping[str, str]]
     min_count: int = 4
-    pictures: Mapping[str, Path | bytes] = field(default_factory=dict)
+    pictures: Mapping[str, PictureFile | bytes] = field(default_factory=dict)
     synthetic: bool = False
     show_progress: bool = True
     word_vectors: TextEncoder | WordVectorFile | None = None

@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from groundtell.acceleration.cpus import usable_cpus
 from groundtell.data.pictures import open_picture
 from groundtell.datamodules import marks
+from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError
 
 
-def picture_mark(picture: Path | bytes | None) -> int | None:
+def picture_mark(picture: PictureFile | bytes | None) -> int | None:
     """None unless it is a readable file. Whatever needs its pixels reports the fault."""
+    if not isinstance(picture, PictureFile):
+        return None
     try:
-        return marks.picture_mark(open_picture(picture)) if isinstance(picture, Path) else None
+        return marks.picture_mark(open_picture(picture))
     except InputError:
         return None
 
@@ -34,7 +36,7 @@ def image_marks(
     return [[*named, *filter(None, others)] for named, *others in kinds]
 
 
-def training_only(captions: CaptionSet, pictures: Mapping[str, Path]) -> list[str]:
+def training_only(captions: CaptionSet, pictures: Mapping[str, PictureFile]) -> list[str]:
     """The keys of the training images that are no copy of a held-out one, for what is fitted
     before any features exist."""
     keys = sorted(
@@ -43,8 +45,9 @@ def training_only(captions: CaptionSet, pictures: Mapping[str, Path]) -> list[st
         if image.is_wanted and (image.split or key in pictures)
     )
     with ThreadPoolExecutor(usable_cpus()) as pool:
-        found = pool.map(picture_mark, map(pictures.get, keys))
-        by_pixels = list(progress(found, "Pictures", len(keys)))
+        found = pool.map(picture_mark, pictures.values())  # a container is best read in order
+        by_key = dict(zip(pictures, progress(found, "Pictures", len(pictures)), strict=True))
+    by_pixels = [by_key.get(key) for key in keys]
     firsts = dict(
         zip(keys, marks.first_copies(image_marks(captions, keys, by_pixels)), strict=True)
     )

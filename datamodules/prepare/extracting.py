@@ -1,4 +1,4 @@
-"""Extracts a folder of pictures in batches, keeping each result so that a second try goes on."""
+"""Extracts pictures in batches, keeping each result so that a second try goes on."""
 
 import hashlib
 import json
@@ -14,46 +14,20 @@ from PIL import Image
 
 from groundtell.acceleration.cpus import usable_cpus
 from groundtell.acceleration.precision import has_int8
-from groundtell.data.identity import IdIndex
-from groundtell.data.ids import PICTURE_SUFFIXES
 from groundtell.data.pictures import open_picture
 from groundtell.data.regions import ImageRegions, check_boxes
 from groundtell.data.sizes import require_same_size
+from groundtell.datamodules.packed_files import PictureFile, file_state
 from groundtell.datamodules.readers.boxes.detections import Detections
-from groundtell.datamodules.readers.containers.archives import visible_files
+from groundtell.datamodules.readers.pictures import named_pictures  # noqa: F401
 from groundtell.datamodules.records import FeatureRow, Problems
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import Boxes, Extractor
 from groundtell.storage.arrays import load_arrays
 from groundtell.storage.files import replacing
-from groundtell.storage.outputs import LISTS
 from groundtell.storage.pretrained import folder_state
 
 _CACHE_VERSION = 3  # rises when a picture or a model is read in a new way
-
-
-def named_pictures(path: Path, problems: Problems) -> tuple[IdIndex, dict[str, Path]]:
-    """The pictures' names, and their files by the keys of those."""
-    id_index, found = IdIndex(), dict[str, Path]()
-    root = path if path.is_dir() else path.parent
-    for file in visible_files(path, PICTURE_SUFFIXES) if path.is_dir() else [path]:
-        if path.is_dir() and file.parent != path and _is_drawn(file):
-            continue
-        with problems.at(str(file)):
-            key = id_index.add(file.relative_to(root).as_posix(), "file_name")
-            if (first := found.setdefault(key, file)) != file:
-                raise InputError(f"has the same id as {first}. Rename or remove one.")
-    if not found:
-        raise InputError(
-            f"{path}: holds no pictures ({', '.join(PICTURE_SUFFIXES)}). Check images=."
-        )
-    twins = id_index.settle()
-    return id_index, {twins.get(key, key): file for key, file in found.items()}
-
-
-def _is_drawn(file: Path) -> bool:
-    """Whether it lies among the pictures that task=caption or task=ground drew."""
-    return file.parent.name == "drawn" and (file.parent.parent / LISTS).is_dir()
 
 
 @dataclass
@@ -74,14 +48,14 @@ class Extraction:
         self._recipe = hashlib.sha256(json.dumps(state, sort_keys=True).encode())
 
     def rows(
-        self, pictures: Mapping[str, Path], problems: Problems | None = None
+        self, pictures: Mapping[str, PictureFile], problems: Problems | None = None
     ) -> Iterator[FeatureRow]:
         for batch in self.batches(pictures, problems):
             for key, regions in batch.items():
                 yield FeatureRow.ready(key, str(pictures[key]), regions)
 
     def batches(
-        self, pictures: Mapping[str, Path], problems: Problems | None = None
+        self, pictures: Mapping[str, PictureFile], problems: Problems | None = None
     ) -> Iterator[dict[str, ImageRegions]]:
         """`problems` stands in for its own."""
         for jobs in self._read_ahead(pictures):
@@ -102,7 +76,7 @@ class Extraction:
             yield {key: found[key] for key in jobs if key in found}
 
     def _read_ahead(
-        self, pictures: Mapping[str, Path]
+        self, pictures: Mapping[str, PictureFile]
     ) -> Iterator[dict[str, Future[ImageRegions | Image.Image]]]:
         """Batches of cached regions or pictures. The next is decoded while the detector works."""
 
@@ -115,8 +89,8 @@ class Extraction:
             started = ({key: pool.submit(read, key) for key in chunk} for chunk in chunks)
             yield from (jobs for jobs, _ in pairwise(chain(started, [{}])))
 
-    def _open(self, key: str, path: Path) -> Image.Image:
-        picture = open_picture(path)
+    def _open(self, key: str, file: PictureFile) -> Image.Image:
+        picture = open_picture(file)
         if self.boxes:
             if not self.boxes.images.get(key):
                 raise InputError(
@@ -126,20 +100,18 @@ class Extraction:
             check_boxes(self.boxes.arrays(key)[0], picture.size)
         return picture
 
-    def _entry(self, key: str, path: Path) -> Path | None:
+    def _entry(self, key: str, file: PictureFile) -> Path | None:
         """Named by all that decides the result, so that a stale one is never found."""
         if self.cache is None:
             return None
-        digest, status = self._recipe.copy(), path.stat()
+        digest = self._recipe.copy()
         boxes = self.boxes.images.get(key) if self.boxes else None
         size = self.boxes.sizes.get(key) if self.boxes else None
-        digest.update(
-            repr((str(path.resolve()), status.st_size, status.st_mtime_ns, boxes, size)).encode()
-        )
+        digest.update(repr((*file_state(file), boxes, size)).encode())
         return self.cache / f"{digest.hexdigest()[:32]}.npz"
 
-    def _recall(self, key: str, path: Path) -> ImageRegions | None:
-        if (entry := self._entry(key, path)) is None or not entry.is_file():
+    def _recall(self, key: str, file: PictureFile) -> ImageRegions | None:
+        if (entry := self._entry(key, file)) is None or not entry.is_file():
             return None
         try:
             parts = load_arrays(entry)
@@ -148,9 +120,9 @@ class Extraction:
         width, height = parts.pop("size").tolist()
         return ImageRegions(**parts, size=(width, height))
 
-    def _keep(self, key: str, path: Path, regions: ImageRegions) -> None:
+    def _keep(self, key: str, file: PictureFile, regions: ImageRegions) -> None:
         # A file of that name which cannot be read as an entry may be anyone's, so it stays.
-        if (entry := self._entry(key, path)) and not os.path.lexists(entry):
-            with replacing(entry) as partial, partial.open("wb") as file:
+        if (entry := self._entry(key, file)) and not os.path.lexists(entry):
+            with replacing(entry) as partial, partial.open("wb") as stored:
                 parts = {**vars(regions), "extras": None}
-                np.savez(file, **{name: v for name, v in parts.items() if v is not None})
+                np.savez(stored, **{name: v for name, v in parts.items() if v is not None})

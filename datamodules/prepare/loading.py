@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from groundtell.acceleration.cpus import usable_cpus
 from groundtell.data.ids import image_id, image_key
+from groundtell.data.info import NO_LABEL
 from groundtell.data.pictures import upright_size
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import Size, is_turned, reaches_past, require_same_size
 from groundtell.datamodules import marks
+from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.copies import picture_mark
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.writer import Spool
@@ -46,7 +47,7 @@ class RegionLoader:
     captions: CaptionSet
     features: FeatureSet
     problems: Problems
-    pictures: Mapping[str, Path | bytes]
+    pictures: Mapping[str, PictureFile | bytes]
     facts: dict[str, Facts] = field(default_factory=dict, init=False)  # by the captions' keys
     uncaptioned: list[str] = field(default_factory=list, init=False)
     _unnamed_labels: bool = field(default=False, init=False)
@@ -71,7 +72,10 @@ class RegionLoader:
                     self.facts[key] = loaded[1]
                 places[key] = row.place
         if self._unnamed_labels:
-            log.warning("The features' labels have no names, so all are UNK. Add label_names=FILE.")
+            log.warning(
+                "The features' labels have no names, so all are UNK. Add label_names=%s.",
+                self.features.names_file,
+            )
 
     def _key(self, row: FeatureRow) -> str:
         """Empty if the row is no image of the captions."""
@@ -91,6 +95,8 @@ class RegionLoader:
                 raise InputError(
                     f"no region scores above {self.features.min_score}. Lower min_score."
                 )
+        if self.features.background_scores:
+            image = _with_object_scores(image)
         image = self._labelled(key, image)
         completed, pixels = image.completed(), picture_mark(self.pictures.get(key))
         given = image.boxes is not None, image.scores is not None
@@ -99,7 +105,7 @@ class RegionLoader:
     def _in_original_pixels(self, key: str, image: ImageRegions) -> ImageRegions:
         stated, picture = self.captions.images[key].size, self.pictures.get(key)
         require_same_size(image.size, stated, "in its captions' file")
-        upright = upright_size(picture) if isinstance(picture, Path) else None
+        upright = upright_size(picture) if isinstance(picture, PictureFile) else None
         size = image.size or stated
         if upright and not size:
             size = upright if self.features.longer_side else _size_by_picture(image, upright)
@@ -147,6 +153,13 @@ class RegionLoader:
         }
         if part := next(filter(differing.get, differing), None):
             raise InputError(f"only some images have {part}. Give them for all or for none.")
+
+
+def _with_object_scores(image: ImageRegions) -> ImageRegions:
+    """Where the background is likeliest, with p, no object's class has more than p or 1 - p."""
+    assert image.scores is not None
+    bounds = np.minimum(image.scores, 1 - image.scores)
+    return replace(image, scores=np.where(image.labels == NO_LABEL, bounds, image.scores))
 
 
 def _size_by_picture(image: ImageRegions, upright: Size) -> Size | None:

@@ -20,6 +20,7 @@ from groundtell.data.sizes import Size
 from groundtell.data.word_vectors import WordVectors
 from groundtell.datamodules.corpus import FORMAT, VERSION, RegionSupervision
 from groundtell.datamodules.marks import packed
+from groundtell.datamodules.packed_files import PictureFile, address
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.stored_phrases import write_phrases
@@ -86,7 +87,7 @@ class CorpusImage:
     key: str
     id: str
     split: str
-    picture: Path | bytes | None
+    picture: PictureFile | bytes | None
     known_size: Size | None
     marks: Sequence[int]
     references: list[Reference] = field(default_factory=list)
@@ -236,9 +237,7 @@ def _write_extra(file: h5py.File, keys: list[str], extra: Extra) -> Iterator[byt
 
 
 def _write_pictures(file: h5py.File, images: list[CorpusImage]) -> None:
-    paths = [
-        os.fsencode(i.picture.resolve()) if isinstance(i.picture, Path) else b"" for i in images
-    ]
+    paths = [address(i.picture) if isinstance(i.picture, PictureFile) else b"" for i in images]
     file.create_dataset("images/paths", data=paths, dtype=h5py.string_dtype())
     drawn = [image.picture for image in images if isinstance(image.picture, bytes)]
     if drawn:

@@ -6,6 +6,7 @@ from groundtell.errors import InputError
 
 Size = tuple[int, int]  # width, height
 
+MAX_COORDINATE = 10**9  # a corpus stores sizes and boxes in 32 bits
 _SLACK = 1.1  # how far past its picture's edge a box may reach by mere carelessness
 
 

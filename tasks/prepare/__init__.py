@@ -11,6 +11,7 @@ from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.prepare.builder import CorpusBuilder, LeftOut
 from groundtell.datamodules.prepare.summary import summary
 from groundtell.datamodules.readers.boxes.annotations import read_annotations
+from groundtell.datamodules.readers.names import read_names
 from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
 from groundtell.storage.files import existing, write_text
@@ -63,7 +64,9 @@ def _builder(settings: Settings, splitter: Splitter, problems: Problems) -> Corp
     if settings.annotations:
         path = existing(settings.annotations, "annotations")
         unite = settings.ambiguous_words == "union"
-        annotations = read_annotations(path, problems, captions, settings.box_format, unite)
+        listed = settings.label_names
+        names = read_names(existing(listed, "label_names")) if listed else None
+        annotations = read_annotations(path, problems, captions, settings.box_format, unite, names)
     regions = RegionSource(settings, captions, problems)
     return CorpusBuilder(
         captions,

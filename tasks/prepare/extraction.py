@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.copies import training_only
 from groundtell.datamodules.prepare.extracting import Extraction
 from groundtell.datamodules.prepare.progress import progress
@@ -30,7 +31,7 @@ class PictureFeatures:
         self,
         settings: Settings,
         captions: CaptionSet,
-        pictures: Mapping[str, Path],
+        pictures: Mapping[str, PictureFile],
         boxes: Detections | None,
         problems: Problems,
     ) -> None:

@@ -13,15 +13,16 @@ from groundtell.data.labelling import labels_by_overlap
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import require_same_size
 from groundtell.data.word_vectors import WordVectorFile
-from groundtell.datamodules.prepare.extracting import named_pictures
+from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.readers.arrays import SUFFIXES
 from groundtell.datamodules.readers.boxes.detections import Detections, read_detections
-from groundtell.datamodules.readers.captions.formats import is_entities
-from groundtell.datamodules.readers.containers.archives import visible_files
+from groundtell.datamodules.readers.captions.entities import holds_entities
+from groundtell.datamodules.readers.containers.archives import holds_files, visible_files
 from groundtell.datamodules.readers.features.formats import read_features
 from groundtell.datamodules.readers.features.projection import has_projection, read_projection
 from groundtell.datamodules.readers.names import read_names
+from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import CaptionSet, FeatureSet, Problems
 from groundtell.errors import InputError
 from groundtell.extraction import Extractor, OwlVitExtractor, TextEncoder
@@ -40,7 +41,7 @@ def boxes_role(settings: Settings) -> BoxesRole | None:
     boxes = existing(settings.boxes, "boxes")
     if visible_files(boxes, SUFFIXES) if boxes.is_dir() else boxes.suffix.lower() == ".npy":
         return "arrays"
-    entities = is_entities(existing(settings.captions, "captions")) and is_entities(boxes)
+    entities = holds_files(boxes) and holds_entities(existing(settings.captions, "captions"))
     if not settings.features and (settings.extractor.pools or not entities):
         return "pooling"
     return "words" if entities else "labels"
@@ -52,7 +53,7 @@ class RegionSource:
     def __init__(self, settings: Settings, captions: CaptionSet, problems: Problems) -> None:
         self.settings, self.captions, self.problems = settings, captions, problems
         self.role = boxes_role(settings)
-        self.pictures: dict[str, Path] = {}  # the wanted ones, by the captions' keys
+        self.pictures: dict[str, PictureFile] = {}  # the wanted ones, by the captions' keys
         self.uncaptioned: list[str] = []
         self.label_names = None
         if settings.label_names:

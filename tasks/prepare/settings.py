@@ -41,7 +41,7 @@ class Settings(CaptionSettings, TaskSettings):
     features: PathText | None = None
     """Stored region features; without them, images= is extracted."""
     images: PathText | None = None
-    """A folder of pictures; beside features=, for the reports alone."""
+    """Pictures in a folder, archive or Parquet; beside features=, only for reports."""
     splits: PathText | None = None
     """Lists of each split's images; by default the captions' own, or seeded."""
     boxes: PathText | None = None
@@ -55,7 +55,7 @@ class Settings(CaptionSettings, TaskSettings):
     detections: PathText | None = None
     """Labelled boxes that label the regions by overlap."""
     label_names: PathText | None = None
-    """Names for the labels of features= or of detection results."""
+    """Names for the numbered labels of features=, detections= or annotations=."""
     word_vectors: PathText | None = None
     """An .npz with the detector's vector for each word."""
     text_encoder: PathText | None = None

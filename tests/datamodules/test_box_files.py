@@ -86,7 +86,7 @@ def test_numbered_categories_need_names():
     [
         ({"101.xml": voc("202.jpg"), "202.xml": voc()}, "match_by.annotations"),
         ({"101.xml": voc(size=(640, 480))}, "640×480"),
-        ({"101.xml": voc(objects=[("7", HAT)])}, "Entities"),
+        ({"101.xml": f"<annotation>{formats.xml_object([7], HAT)}</annotation>"}, "Entities"),
         ({"101.xml": voc().replace("xmin", "x")}, "101.xml: its box"),
         ({"all.xml": "<annotations><image/></annotations>"}, "CVAT"),
         ({"101.txt": "0 0.5 0.5 0.1 0.1"}, "YOLO"),

@@ -19,7 +19,7 @@ def coco(width):
 
 def tsv(column):
     cells = formats.tsv_row(101).split("\t")
-    return "\t".join([*cells[:column], DIGITS, *cells[column + 1 :]])
+    return formats.tsv_row(202) + "\t".join([*cells[:column], DIGITS, *cells[column + 1 :]])
 
 
 @pytest.mark.parametrize(
@@ -35,8 +35,8 @@ def tsv(column):
         ("annotations", f"image,word,caption,box\n101,hat,{DIGITS},0 0 9 9", "line 2: its caption"),
         ("detections", f'[{{"image_id": 101, "bbox": [0, 0, 9, {DIGITS[:400]}]}}]', "its bbox"),
         ("features", tsv(0), "2,048"),
-        ("features", tsv(1), "file"),
-        ("features", tsv(3), "file"),
+        ("features", tsv(1), "row 2.*its width"),
+        ("features", tsv(3), "row 2.*its count"),
     ],
     ids=lambda value: str(value)[:16],
 )

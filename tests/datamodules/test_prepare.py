@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from groundtell.datamodules.readers.names import read_classes, read_names
+from groundtell.errors import InputError
 from groundtell.text.vocabulary import UNK
 from tests import formats
 from tests.formats import BOXES, CAPTIONS, FEATURES, SPLITS, text

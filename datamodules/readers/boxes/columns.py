@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from groundtell.data.info import Box
-from groundtell.datamodules.readers.containers.documents import MAX_COORDINATE
+from groundtell.data.sizes import MAX_COORDINATE
 from groundtell.errors import InputError
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]

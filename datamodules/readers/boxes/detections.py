@@ -171,7 +171,7 @@ def are_chains(files: XmlFiles) -> bool:
     names = (
         name
         for _, content in files[:200]
-        for name in re.findall(rb"<object>\s*<name>([^<]*)", content.replace(b"\0", b""))
+        for name in re.findall(rb"(?s)<object>.*?<name>([^<]*)", content.replace(b"\0", b""))
     )
     return {name.strip().isdigit() for name in names} == {True}
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from groundtell.data.info import Box
 from groundtell.data.regions import check_boxes
+from groundtell.data.sizes import MAX_COORDINATE
 from groundtell.datamodules.readers.boxes.voc import parse_xml
-from groundtell.datamodules.readers.containers.documents import MAX_COORDINATE
 from groundtell.errors import InputError
 
 

@@ -3,11 +3,9 @@
 from typing import Any
 
 from groundtell.data.ids import is_picture_name
+from groundtell.data.sizes import MAX_COORDINATE
 from groundtell.datamodules.readers.containers.columns import ImageNames
 from groundtell.errors import InputError
-
-# Anything larger is no number of pixels, and would not fit the corpus's 32 bits for long.
-MAX_COORDINATE = 10**9
 
 
 def field(record: Any, key: str, kind: type | tuple[type, ...] = object) -> Any:

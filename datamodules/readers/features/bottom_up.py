@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pybase64
 
-from groundtell.data.ids import image_id, written
+from groundtell.data.ids import MAX_ID_LENGTH, image_id, written
 from groundtell.data.regions import MAX_REGIONS, ImageRegions
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.containers.documents import whole_number
@@ -46,7 +46,12 @@ def _rows(paths: Sequence[Path]) -> Iterator[FeatureRow]:
             for number, line in enumerate(iter(partial(file.readline, MAX_ROW_BYTES), b""), 1):
                 if len(line) == MAX_ROW_BYTES:
                     raise InputError(f"{path}, row {number}: exceeds 128 MB. Check its line ends.")
-                name = line[:1024].removeprefix(codecs.BOM_UTF8).partition(b"\t")[0].strip()
+                name = (
+                    line[: 2 * MAX_ID_LENGTH]
+                    .removeprefix(codecs.BOM_UTF8)
+                    .partition(b"\t")[0]
+                    .strip()
+                )
                 if not line.isspace() and name.lower() not in _HEADER_STARTS:
                     place = f"{path}, row {number} (image {image_id(name)[:60]})"
                     yield FeatureRow(written(name), place, partial(_parse, line))
