@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from groundtell.data.info import NO_LABEL
+from groundtell.data.sizes import MAX_COORDINATE
 from groundtell.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class ImageRegions:
                 )
             if values is not None and not np.isfinite(values).all():
                 raise InputError(f"{name} hold NaN or infinity. Extract the image again.")
-        if self.size is not None and min(self.size) < 1:
+        if self.size is not None and not all(1 <= side <= MAX_COORDINATE for side in self.size):
             raise InputError(f"the image size is {self.size}. Give width and height in pixels.")
         if self.boxes is not None:
             check_boxes(self.boxes, self.size)
@@ -86,6 +87,8 @@ class ImageRegions:
 
 
 def check_boxes(boxes: NDArray[np.floating], size: tuple[int, int] | None) -> None:
+    if len(boxes) and float(np.abs(boxes).max()) > MAX_COORDINATE:
+        raise InputError("a box has a number of over a billion. Give pixels of the original image.")
     inverted = (boxes[:, 2:] < boxes[:, :2]).any(1)
     if inverted.any():
         raise InputError(

@@ -17,9 +17,9 @@ def coco(width):
     return f'{{"images": [{{"id": 101, "width": {width}, "height": 1}}], "annotations": {notes}}}'
 
 
-def tsv(column):
+def tsv(column, value=DIGITS):
     cells = formats.tsv_row(101).split("\t")
-    return formats.tsv_row(202) + "\t".join([*cells[:column], DIGITS, *cells[column + 1 :]])
+    return formats.tsv_row(202) + "\t".join([*cells[:column], value, *cells[column + 1 :]])
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,8 @@ def tsv(column):
         ("features", tsv(0), "2,048"),
         ("features", tsv(1), "row 2.*its width"),
         ("features", tsv(3), "row 2.*its count"),
+        ("features", tsv(1, str(2**31)), "row 2.*the image size"),
+        ("features", formats.tsv_row(202, boxes=[[0, 0, 9, 1e30]]), "row 1.*over a billion"),
     ],
     ids=lambda value: str(value)[:16],
 )
