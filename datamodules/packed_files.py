@@ -34,6 +34,7 @@ def unpacking(archive: Path) -> Iterator[None]:
         OSError,
         EOFError,
         RuntimeError,
+        UnicodeError,
         tarfile.TarError,
         zipfile.BadZipFile,
         lzma.LZMAError,

@@ -38,8 +38,8 @@ def named_pictures(path: Path, problems: Problems) -> tuple[IdIndex, dict[str, P
                 raise InputError(f"has the same id as {first}. Rename or remove one.")
     for row, file in progress(shard_pictures(tables) if tables else (), "Pictures"):
         with problems.at(row.place):
-            name, kind, others = image_names(row)
-            found.setdefault(id_index.add(name, kind, **others), file)  # a row for each caption
+            own, kind, others = image_names(row)
+            found.setdefault(id_index.add(own, kind, **others), file)  # a row for each caption
     if not found:
         raise InputError(
             f"{path}: holds no pictures ({', '.join(PICTURE_SUFFIXES)}). Check images=."

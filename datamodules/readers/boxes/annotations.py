@@ -80,7 +80,7 @@ def read_annotations(
         content = coco_detections(content, path, problems)
     if instances := isinstance(content, Detections):
         id_index, found = content.id_index, _category_boxes(content, path)
-    elif is_mdetr(content):
+    elif isinstance(content, dict) and is_mdetr(content):
         found = list(mdetr_boxes(content, path, problems, id_index))
     else:
         rows = []

@@ -15,6 +15,7 @@ from groundtell.storage.files import MAX_TEXT_BYTES
 log = logging.getLogger(__name__)
 _OFFICE_97 = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"  # also holds a workbook that has a password
 _MAIN_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_DAMAGED_ZIP = (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError)
 _ROUNDED_FROM = 1e15  # a spreadsheet keeps 15 digits of a number
 
 
@@ -33,7 +34,7 @@ def is_workbook(path: Path) -> bool:
                 return head == _OFFICE_97
             with zipfile.ZipFile(file) as parts:
                 return not _MAIN_PARTS.isdisjoint(parts.namelist())
-    except (OSError, zipfile.BadZipFile):  # the reader's message then says what is wrong
+    except _DAMAGED_ZIP:  # the reader's message then says what is wrong
         return re.fullmatch(r"\.(xls[xmb]?|ods)", path.suffix.lower()) is not None
 
 
@@ -85,7 +86,7 @@ def _visible_sheets(path: Path) -> Iterator[tuple[str, list[Row]]]:
                     yield about.name, rows
     except calamine.PasswordError:
         raise InputError(f"{path}: has a password. Save it without one.") from None
-    except (calamine.CalamineError, zipfile.BadZipFile, OSError) as error:
+    except (calamine.CalamineError, *_DAMAGED_ZIP) as error:
         raise InputError(
             f"{path}: cannot be read as a workbook ({error}). Save it again, as .xlsx or CSV."
         ) from None
