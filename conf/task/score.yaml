@@ -15,6 +15,7 @@ partial: false
 mode: auto
 box_format: null
 box_scale: null
+images: null
 instances: null
 synonyms: null
 name: null
@@ -22,6 +23,7 @@ match_by:
   predictions: null
   splits: null
   instances: null
+  images: null
 caption_columns: null
 caption_lists: auto
 out: runs/score

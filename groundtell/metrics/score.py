@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from groundtell.errors import InputError
 from groundtell.storage.files import read_json, write_json
 
+PAPERS_CLIP = "openai/clip-vit-base-patch32"  # the model that defines CLIPScore
 _FILE = Path("details", "scores.json")
 
 

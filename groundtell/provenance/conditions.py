@@ -6,11 +6,13 @@ captions or boxes, or on how an id is spelled. A part that the references lack h
 
 from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from groundtell.data.ids import image_key
 from groundtell.data.info import Box, CorpusInfo, Phrase, Reference
-from groundtell.provenance.record import Digests, digest
+from groundtell.metrics.score import PAPERS_CLIP
+from groundtell.provenance.record import Digests, digest, file_digest
 from groundtell.text import split_words
 
 IMAGES = "images"
@@ -21,6 +23,7 @@ CLASSES = "classes"
 TOKENISER = "tokeniser"
 CHAIR_WORDS = "CHAIR's word list"
 CHAIR_INSTANCES = "CHAIR's instances"
+CLIP_MODEL = "CLIP model"
 
 # By how one of the parts of a metric's name begins. The first that fits counts.
 _DEPENDENCIES = {
@@ -29,6 +32,8 @@ _DEPENDENCIES = {
     ("f1_", "precision_", "recall_"): (IMAGES, BOXES, CLASSES),
     ("chair_",): (IMAGES, CAPTIONS, CHAIR_WORDS, CHAIR_INSTANCES),
     ("bleu", "meteor", "rouge_l", "cider", "spice"): (IMAGES, CAPTIONS, TOKENISER),
+    ("clipscore",): (IMAGES, CLIP_MODEL),
+    ("refclipscore",): (IMAGES, CAPTIONS, CLIP_MODEL),
     ("mnno", "rho_vis", "c_inter", "c_intra"): (IMAGES,),
     ("perplexity", "kl", "posterior_gap", "marginal_nll", "code_share"): (IMAGES, CAPTIONS),
     ("reconstruction", "swapped_reconstruction"): (IMAGES, CAPTIONS),
@@ -101,6 +106,15 @@ def chair_conditions(words: Mapping[str, str], instances: Mapping[str, Iterable[
     """From the class of each name in CHAIR's list, and the classes that each scored image shows."""
     shown = sorted((image_key(image), sorted(names)) for image, names in instances.items())
     return {CHAIR_WORDS: digest(words), CHAIR_INSTANCES: digest(shown)}
+
+
+def clip_conditions(scoring: Mapping[str, Any]) -> Digests:
+    """From the `scoring` settings. A model is known by its name, or a folder by its content."""
+    if scoring.get("clipscore", "never") == "never":
+        return {}
+    folder = Path(model := scoring.get("clip_model", PAPERS_CLIP)).expanduser()
+    files = sorted(file for file in folder.glob("[!.]*") if file.is_file())
+    return {CLIP_MODEL: digest([*map(file_digest, files)] or model)}
 
 
 def _words(text: str) -> str:

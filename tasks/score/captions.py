@@ -6,15 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.readers.boxes.instances import read_instance_classes
 from groundtell.datamodules.readers.captions.references import References
+from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.readers.predictions.formats import Predictions
 from groundtell.errors import InputError, examples
 from groundtell.metrics.chair import Chair
 from groundtell.metrics.score import percent
 from groundtell.metrics.text.references import ReferenceSet
-from groundtell.metrics.text.suite import CaptionSuite
-from groundtell.provenance.conditions import chair_conditions
+from groundtell.metrics.text.suite import CaptionSuite, Pictures
+from groundtell.provenance.conditions import chair_conditions, clip_conditions
 from groundtell.storage.files import existing
 from groundtell.tasks.score.results import Scored
 from groundtell.tasks.score.settings import Settings
@@ -27,7 +29,14 @@ def score_captions(
 ) -> None:
     texts = ReferenceSet({references.ids[key]: references.texts(key) for key in scored.keys})
     captions = {references.ids[key]: predictions.captions[key] for key in scored.keys}
-    results = CaptionSuite(settings.scorer, **settings.scoring).score(texts, captions)
+    suite = CaptionSuite(settings.scorer, **settings.scoring)
+    if settings.wants_clipscore:
+        results = suite.score(texts, captions, pictures=_pictures(scored, references, settings))
+        if refusal := next((line for line in results.missing if line.startswith("CLIP")), None):
+            raise InputError(refusal)
+        scored.conditions |= clip_conditions(settings.scoring)
+    else:
+        results = suite.score(texts, captions)
     if results.scorer != settings.scorer:
         reason = results.missing[0].partition(": ")[2]
         raise InputError(f"scorer={settings.scorer} gave no scores: {reason}")
@@ -40,6 +49,31 @@ def score_captions(
     scored.captions = {key: predictions.captions[key] for key in scored.keys}
     scored.per_image = results.per_image
     scored.bleu_counts = dict(zip(captions, texts.bleu_counts([*captions.values()]), strict=True))
+
+
+def _pictures(scored: Scored, references: References, settings: Settings) -> Pictures:
+    """From images=, or else from a corpus. Every scored image needs one."""
+    source = existing(settings.images or settings.references, "images")
+    read: Pictures
+    if settings.images:
+        problems = settings.problems()
+        index, files = named_pictures(source, problems)
+        pairs = problems.join(references.names, index.names, source, "images").pairs
+        by_id = {
+            references.ids[pairs[k]]: files[k] for k in files if pairs.get(k) in references.ids
+        }
+        read, present = (lambda image: by_id[image].read_bytes()), {*by_id}
+    elif is_corpus(source):
+        corpus = Corpus(source)
+        read, present = corpus.picture, {*filter(corpus.has_picture, scored.ids)}
+    else:
+        raise InputError("CLIPScore needs the pictures. Give their folder as images=.")
+    if absent := [image for image in scored.ids if image not in present]:
+        raise InputError(
+            f"{source}: has no picture of {len(absent):,} of the {len(scored.ids):,} images "
+            f"({examples(absent)}), which CLIPScore needs. Give them all as images=."
+        )
+    return read
 
 
 def score_chair(

@@ -28,6 +28,8 @@ def require_fitting_keys(predictions: Predictions, settings: Settings) -> None:
             f"{path}: is not in the plain format of docs/comparing.md, which box_format= and "
             "box_scale= are for. Write it so, or leave them out."
         )
+    if settings.wants_clipscore and not predictions.captions:
+        raise InputError(f"{path}: has no generated captions. Leave out scoring.clipscore=.")
     if settings.instances and not predictions.captions:
         raise InputError(f"{path}: has no generated captions for CHAIR. Leave out instances=.")
 

@@ -29,6 +29,8 @@ class MatchBy(Section):
     """The kind of name in splits=."""
     instances: NameKind | None = None
     """The kind of name in instances=."""
+    images: NameKind | None = None
+    """The kind of name that the pictures' files have."""
 
 
 class Settings(CaptionSettings, ScorerSettings):
@@ -54,6 +56,8 @@ class Settings(CaptionSettings, ScorerSettings):
     """For captions with boxes: the order of a box's four numbers."""
     box_scale: Annotated[Any, _SCALE] = None
     """For captions with boxes: pixels, or the number at a picture's far edge."""
+    images: PathText | None = None
+    """The pictures, for CLIPScore; by default those of a corpus."""
     instances: PathText | None = None
     """COCO's instances, for CHAIR."""
     synonyms: PathText | None = None
@@ -66,10 +70,16 @@ class Settings(CaptionSettings, ScorerSettings):
     """The folder for the scores."""
 
     @model_validator(mode="after")
-    def _synonyms_need_instances(self) -> Self:
+    def _has_what_keys_are_for(self) -> Self:
         if self.synonyms and not self.instances:
             raise InputError("synonyms= is for CHAIR. Add instances=, or leave it out.")
+        if self.images and not self.wants_clipscore:
+            raise InputError("images= is for CLIPScore. Add scoring.clipscore=final, or drop it.")
         return self
+
+    @property
+    def wants_clipscore(self) -> bool:
+        return bool(self.scoring.get("clipscore", "never") != "never")
 
     def convention(self) -> Convention | None:
         """The one that box_format= and box_scale= state."""

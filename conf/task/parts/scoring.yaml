@@ -7,3 +7,5 @@ scoring:
   timeout: null
   spice_models: null
   download: false
+  clipscore: never
+  clip_model: openai/clip-vit-base-patch32

@@ -18,7 +18,7 @@ _SECONDS_PER_SENTENCE = 1  # five times what SPICE, the slowest scorer, takes on
 
 
 class ScorerUnavailable(RuntimeError):
-    """A Java scorer gave no score. The message says why, and how to get one."""
+    """A scorer gave no score. The message says why, and how to get one."""
 
 
 def jar_folder(scorer: str) -> Path:

@@ -1,4 +1,4 @@
-"""All caption metrics in one call, going on without those that Java cannot give."""
+"""All caption metrics in one call, going on without those that cannot be computed."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,13 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
+from groundtell.errors import InputError
+from groundtell.metrics.score import PAPERS_CLIP
 from groundtell.metrics.text.jars import JavaScorers
 from groundtell.metrics.text.java import Java, ScorerUnavailable
 from groundtell.metrics.text.references import ReferenceSet, Scored
-from groundtell.settings import Incidental, PathText, Positive, never
+from groundtell.settings import IdleWhen, Incidental, PathText, Positive, never
 
 Scorer = Literal["groundtell", "pycocoevalcap"]
 When = Literal["final", "always", "never"]
+Pictures = Callable[[str], bytes | None]  # an image's file, by its id
+_WITHOUT_CLIPSCORE = IdleWhen(lambda s: s["clipscore"] == "never", "scoring.clipscore is never")
 
 
 @dataclass
@@ -35,6 +39,8 @@ class CaptionSuite:
         timeout: Seconds that one Java scorer may take; by default 1800, and 1 for each sentence.
         spice_models: The folder of CoreNLP 3.6.0's jars; by default in your cache folder.
         download: Fetch those jars if they are missing.
+        clipscore: When CLIPScore and RefCLIPScore are computed; they need the pictures.
+        clip_model: Their CLIP, as a Hugging Face name or a folder.
     """
 
     scorer: Annotated[Scorer, never("scorer= sets it")] = "groundtell"
@@ -44,9 +50,15 @@ class CaptionSuite:
     timeout: Incidental[Positive | None] = None
     spice_models: Incidental[PathText | None] = None
     download: Incidental[bool] = False
+    clipscore: When = "never"
+    clip_model: Annotated[PathText, _WITHOUT_CLIPSCORE] = PAPERS_CLIP
 
     def score(
-        self, references: ReferenceSet, captions: Mapping[str, str], final: bool = True
+        self,
+        references: ReferenceSet,
+        captions: Mapping[str, str],
+        final: bool = True,
+        pictures: Pictures = lambda _: None,
     ) -> CaptionResults:
         """Runs in this process alone, on captions that are already gathered."""
         results, references = CaptionResults(), references.subset(captions)
@@ -71,9 +83,22 @@ class CaptionSuite:
         else:
             attempt(ReferenceSet.score, "")
         due = ("always", "final") if final else ("always",)
+        if self.clipscore in due:
+            attempt(partial(self._clip_scores, pictures=pictures), "CLIPScore is missing")
         if self.meteor in due:
             attempt(jars.meteor, "METEOR is missing")
         if self.spice in due:
             models = Path(self.spice_models) if self.spice_models else None
             attempt(partial(jars.spice, models=models, download=self.download), "SPICE is missing")
         return results
+
+    def _clip_scores(
+        self, references: ReferenceSet, captions: list[str], pictures: Pictures
+    ) -> Scored:
+        from groundtell.metrics.clip import ClipScorer  # it needs torch, unlike the others
+
+        by_image = dict(zip(references.captions, captions, strict=True))
+        try:
+            return ClipScorer(self.clip_model).score(by_image, references.captions, pictures)
+        except InputError as error:
+            raise ScorerUnavailable(error) from None

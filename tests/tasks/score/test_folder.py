@@ -1,13 +1,16 @@
 """task=score replaces only its own files, and records what it scored against."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
 from groundtell.datamodules.demo.module import write_demo_corpus
-from tests.support import read, write
+from tests.support import ROOT, read, write
 from tests.tasks.score.support import PIXELS, SCORE, TEXTS, WRITTEN, answer, boxed_references, rows
 
 
@@ -73,3 +76,13 @@ def test_a_runs_data_gives_the_runs_conditions(cli, quick_run):
     assert record("scored")["conditions"] == {"test": run} and len(run) == 6
     cli(*command, f"references={quick_run}/details/references_test.json")
     assert record("scored")["conditions"]["test"].items() <= run.items()
+
+
+def test_scoring_does_not_wait_for_torch(cli):
+    """Importing it takes several times as long as scoring thousands of captions."""
+    boxed_references()
+    write("p.json", [answer(i) for i in (1, 2, 3)] + rows({i: WRITTEN[i] for i in (1, 2, 3)}))
+    program = "import sys, groundtell.tasks.cli as c; c.main(); sys.exit('torch' in sys.modules)"
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "-c", program, *SCORE, *PIXELS], env=environment, check=True)
+    assert {"cider", "box_acc", "f1_all"} <= read("scored/metrics.json").keys()
