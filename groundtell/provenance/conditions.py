@@ -83,7 +83,9 @@ def conditions(
     images, captions, boxes, boxed_phrases = list[str](), list[Any](), list[Any](), list[Any]()
     for image, own in references.items():
         sentences = [_words(caption.text) for caption in own]
-        if not (scored_against := [*map(_words, texts.get(image, ()))] or sentences):
+        known = dict(zip((caption.text for caption in own), sentences, strict=True))
+        others = [known.get(text) or _words(text) for text in texts.get(image, ())]
+        if not (scored_against := others or sentences):
             continue  # it is captioned, but not scored
         images.append(key := image_key(image))
         captions += [(key, sentence) for sentence in scored_against]

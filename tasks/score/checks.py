@@ -51,28 +51,28 @@ def require_generated_captions(
     is_said = settings.mode == "generated" if predictions.outputs else settings.prediction_column
     if predictions.said_to_be_generated or is_said:
         return
-    copies = sum(
-        split_words(text) in map(split_words, _all_texts(references, key))
-        for key, text in captions.items()
+    if not captions or not (len(captions) >= _BEYOND_CHANCE or predictions.other_columns):
+        return
+    copies = len(captions)
+    for key, text in captions.items():
+        copies -= split_words(text) not in map(split_words, _all_texts(references, key))
+        if copies < _COPIED_SHARE * len(captions):
+            return
+    others = examples(predictions.other_columns, 8)
+    remedy = (
+        'If the system was given them, add mode=given. If it wrote them, add "given": false.'
+        if predictions.boxed or predictions.outputs
+        else "Name the system's column with prediction_column="
+        + (f"; the file also has {others}." if others else ", even if it is this one.")
     )
-    doubtful = len(captions) >= _BEYOND_CHANCE or predictions.other_columns
-    if copies and doubtful and copies >= _COPIED_SHARE * len(captions):
-        others = examples(predictions.other_columns, 8)
-        remedy = (
-            'If the system was given them, add mode=given. If it wrote them, add "given": false.'
-            if predictions.boxed or predictions.outputs
-            else "Name the system's column with prediction_column="
-            + (f"; the file also has {others}." if others else ", even if it is this one.")
-        )
-        raise InputError(
-            f"{settings.predictions}: {copies:,} of its {len(captions):,} captions are copies of "
-            f"a reference, and would be scored against themselves. {remedy}"
-        )
+    raise InputError(
+        f"{settings.predictions}: {copies:,} of its {len(captions):,} captions are copies of "
+        f"a reference, and would be scored against themselves. {remedy}"
+    )
 
 
-def _all_texts(references: References, key: str) -> list[str]:
-    own = [caption.text for caption in references.captions[key]]
-    return own + references.texts(key)
+def _all_texts(references: References, key: str) -> set[str]:
+    return {*(caption.text for caption in references.captions[key]), *references.texts(key)}
 
 
 def require_the_pictures_sizes(

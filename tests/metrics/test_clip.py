@@ -51,17 +51,31 @@ def test_scores_equal_torchmetrics_on_the_papers_scale(model, monkeypatch):
 
     def cosine(first, caption):
         """torchmetrics gives 100 times it, or 0 if it is negative."""
-        return float(clip_score(first, f"A photo depicts {caption}", lambda: plain)) / 100
+        return float(clip_score(first, f"A photo depicts {caption}", lambda: plain).detach()) / 100
 
-    plain = scorer.network, scorer.processor
+    class Plain(transformers.CLIPModel):
+        """torchmetrics expects bare vectors, as before transformers 5."""
+
+        def get_image_features(self, *inputs):
+            return super().get_image_features(*inputs).pooler_output
+
+        def get_text_features(self, *inputs):
+            return super().get_text_features(*inputs).pooler_output
+
+    plain = Plain.from_pretrained(model), transformers.CLIPProcessor.from_pretrained(model)
     for at, (image, caption) in enumerate(captions.items()):
         own = 2.5 * cosine(torch.tensor(np.array(picture(image))).permute(2, 0, 1), caption)
         closest = max(cosine(f"A photo depicts {text}", caption) for text in references[image])
         assert found["clipscore"][at] == pytest.approx(own, abs=1e-5)
         harmonic = 2 / (1 / own + 1 / closest) if own and closest else 0
         assert found["refclipscore"][at] == pytest.approx(harmonic, abs=1e-5)
-    assert 0 == min(found["clipscore"]) < max(found["clipscore"])  # both sides of the clamp
     assert overall == pytest.approx({name: np.mean(values) for name, values in found.items()})
+
+    scorer.network.visual_projection.weight.data *= -1  # so each cosine changes its sign
+    turned = scorer.score(captions, references, picture).per_image
+    assert any(found["clipscore"])
+    for name, values in turned.items():
+        assert [value == 0 for value in values] == [value > 0 for value in found["clipscore"]], name
 
 
 def test_task_score_gives_them_on_request(cli, model):
