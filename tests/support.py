@@ -94,6 +94,9 @@ NETWORKS = {
     "transformer_gpt2": lambda: Transformer(INFO, style="gpt2", **_LAYERS),
     "latent_marginal": lambda: LatentTransformer(INFO, estimator="marginal", **_LATENT),
     "latent_elbo": lambda: LatentTransformer(WITH_LOGITS, estimator="exact", **_LATENT),
+    "latent_best": lambda: LatentTransformer(
+        WITH_LOGITS, reads_boxes=True, presence=True, shared_words=True, **_LATENT
+    ),
     "latent_overview": lambda: LatentTransformer(
         INFO, estimator="marginal", layers_see="overview", latent_words="all", **_LATENT
     ),
@@ -123,6 +126,8 @@ def network(name):
         part.vectors[3:].normal_()
         if part.has_logits:
             part.detector_queries[3:].normal_()
+            part.usual_peaks.uniform_(0.5, 2)
+        built.take_evidence(part)
     return built
 
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parametrize
 
 from groundtell.data.batch import Regions, Sentences
 from groundtell.decoding.sampling import sample_captions
@@ -20,6 +21,7 @@ class Generated(NamedTuple):
 
 
 @torch.no_grad()
+@parametrize.cached()
 def generate(
     network: Captioner[Any],
     images: Encoded,

@@ -127,8 +127,10 @@ class WordEvidence(nn.Module):
 
     def presence(self, regions: Regions) -> Tensor:  # [B, V]
         """How clearly the detector sees each word in an image: its highest logit there, in standard
-        deviations above that of the training images. It is 0 for a word without a vector."""
-        assert self.usual_peaks is not None, "it needs logits"
+        deviations above that of the training images. It is 0 for a word without a vector, and
+        for all words of a corpus without logits."""
+        if self.usual_peaks is None:
+            return self.mean.new_zeros(len(regions.mask), len(self.vectors))
         mean, deviation = self.usual_peaks.unbind(1)
         return ((self._peaks(regions) - mean) / deviation).where(self.known & (deviation > 0), 0)
 

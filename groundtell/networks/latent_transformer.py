@@ -6,16 +6,22 @@ from typing import Annotated, Any, Literal
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import register_parametrization
 
 from groundtell.acceleration.linear import Linear
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.captioner import State
+from groundtell.networks.evidence import WordEvidence
 from groundtell.networks.latent import NEEDS_ELBO, NEEDS_Q, CvaeImages, LatentRegions, Words
 from groundtell.networks.layers.attention import Attention
+from groundtell.networks.layers.rare_words import PresenceTerm, SharedWords
 from groundtell.networks.transformer import TransformerBody, TransformerImages
 from groundtell.objectives.additive import RegionLogits
-from groundtell.settings import BelowOne, Count, NotNegative, Share
+from groundtell.settings import BelowOne, Count, IdleWhen, NotNegative, Share
+
+_NO_EVIDENCE = IdleWhen(lambda s: not s["decoder_evidence"], "model.decoder_evidence is 0")
+_PRETRAINED = IdleWhen(lambda s: s.get("language_model"), "the language model has its own words")
 
 
 @dataclass
@@ -31,6 +37,8 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
 
     Args:
         layers_see: What the decoder's layers attend to: all regions, or their mean.
+        presence: Adds to a word's logit how clearly the detector sees it in the image.
+        shared_words: Builds a word's classifier partly from the detector's vector for it.
     """
 
     replayable = drops_images = True
@@ -48,6 +56,8 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
         latent_words: Annotated[Words, NEEDS_ELBO] = "groundable",
         predict_by: Annotated[Literal["marginal", "mean"], NEEDS_ELBO] = "mean",
         prior_share: BelowOne = 0.25,
+        presence: Annotated[bool, _NO_EVIDENCE] = False,
+        shared_words: Annotated[bool, _NO_EVIDENCE, _PRETRAINED] = False,
         **settings: Any,
     ) -> None:
         super().__init__(info, **settings)
@@ -70,6 +80,22 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
         nn.init.zeros_(self.region_classifier.weight)  # so that a region starts as its evidence
         if self.has_inference:
             self.posterior = Attention(2 * width, width, attention_size)
+        self.presence = PresenceTerm(info) if presence else None
+        if shared_words and self.positions is None:
+            register_parametrization(self.state_classifier, "weight", SharedWords(info, width))
+
+    def take_evidence(self, fitted: WordEvidence) -> None:
+        super().take_evidence(fitted)
+        for part in self.state_classifier.modules():
+            if isinstance(part, SharedWords):
+                part.take(fitted)
+
+    def _region_logits(self, regions: Regions, x: Tensor) -> Tensor:
+        logits = super()._region_logits(regions, x)
+        if self.presence is None or self.evidence is None:
+            return logits
+        # Any mixture of regions keeps a term that all of them have.
+        return logits.add_(self.presence(self.evidence.presence(regions))[:, None])
 
     def encode(self, regions: Regions) -> LatentImages:
         (objects, x), real = self.encode_regions(regions), regions.mask[..., None]

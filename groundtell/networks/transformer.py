@@ -35,6 +35,15 @@ class TransformerImages(Encoded):
 Images = TypeVar("Images", bound=TransformerImages)
 
 
+def box_features(regions: Regions) -> Tensor:  # [B, M, 8]
+    """Each region's corners, and its area and score on two scales, all of about unit spread."""
+    corners = regions.boxes / regions.sizes.repeat(1, 2)[:, None]
+    area = (corners[..., 2:] - corners[..., :2]).clamp_min(0.01).prod(-1, keepdim=True)
+    score = regions.scores[..., None]
+    sizes = area.log() / 2 + 1, 2 * area.sqrt()
+    return torch.cat([2 * corners - 1, *sizes, 4 * score, score.clamp_min(1e-4).log() + 2.5], -1)
+
+
 class TransformerBody(Captioner[Images]):
     """A block on each region, an encoder over the regions without positions, and a decoder."""
 
@@ -50,6 +59,7 @@ class TransformerBody(Captioner[Images]):
         dropout: BelowOne = 0.1,
         region_dropout: BelowOne = 0.5,
         style: Annotated[Literal["transformer", "gpt2"], _OWN_SHAPE] = "transformer",
+        reads_boxes: bool = False,
     ) -> None:
         """
         Args:
@@ -59,6 +69,7 @@ class TransformerBody(Captioner[Images]):
             decoder_layers: Layers of the decoder.
             region_dropout: The share of each projected region's units that training drops.
             style: With gpt2, positions are learned and GELU takes ReLU's place.
+            reads_boxes: Gives each region its place, its size and the detector's score.
         """
         super().__init__()
         if hidden_size % heads:
@@ -66,6 +77,7 @@ class TransformerBody(Captioner[Images]):
         activation = nn.GELU("tanh") if style == "gpt2" else nn.ReLU()
         shape = hidden_size, heads, feed_forward_size, dropout, activation
         self.projection = Linear(info.feature_size, hidden_size)
+        self.location = nn.Linear(8, hidden_size) if reads_boxes else None
         self.dropout: nn.Module = nn.Dropout(dropout)
         self.region_dropout = nn.Dropout(region_dropout)
         self.encoder = nn.ModuleList(EncoderLayer(*shape) for _ in range(encoder_layers))
@@ -87,7 +99,10 @@ class TransformerBody(Captioner[Images]):
 
     def encode_regions(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """The regions after their block, and after the encoder: [B, M, D] each."""
-        objects = self.projection(self.region_inputs(regions)).relu()
+        objects = self.projection(inputs := self.region_inputs(regions))
+        if self.location is not None:
+            objects = objects + self.location(box_features(regions).to(inputs))
+        objects = objects.relu()
         x = self.region_dropout(objects)
         for layer in self.encoder:
             x = layer(x, regions.mask)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parametrize
 
 from groundtell.data.batch import PromptedSentences, Sentences
 from groundtell.networks.captioner import Captioner, Encoded, Mean
@@ -22,6 +23,7 @@ def _draw(log_p: Tensor) -> Tensor:
     return (log_p.detach().exp() / waits).argmax(-1)
 
 
+@parametrize.cached()
 def roll_out(
     network: Captioner[Any],
     images: Encoded,

@@ -11,10 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from groundtell.data.batch import Regions, Sentences
+from groundtell.networks.evidence import LOGIT_UNIT, WordEvidence
 from groundtell.networks.latent_transformer import LatentTransformer
+from groundtell.networks.layers.rare_words import PresenceTerm
 from groundtell.networks.layers.transformer import EncoderLayer
 from groundtell.networks.literal.recurrent import attend, evidence_for_pointing, per_caption
-from groundtell.networks.transformer import Transformer, TransformerBody
+from groundtell.networks.transformer import Transformer, TransformerBody, box_features
 from groundtell.text.vocabulary import END
 
 
@@ -46,8 +48,10 @@ def _feed_forward(layer: EncoderLayer, x: Tensor) -> Tensor:
 
 
 def encoded(network: TransformerBody[Any], regions: Regions) -> Tensor:  # [N, M, D]
-    x = _through(network.projection, network.region_inputs(regions)).relu()
-    x = _dropped(network.region_dropout, x)
+    x = _through(network.projection, network.region_inputs(regions))
+    if network.location is not None:
+        x = x + _through(network.location, box_features(regions).to(x))
+    x = _dropped(network.region_dropout, x.relu())
     for layer in network.encoder:
         assert isinstance(layer, EncoderLayer)
         x = _feed_forward(layer, _self_attention(layer, x, regions.mask[:, None, None]))
@@ -95,6 +99,19 @@ def transformer_terms(
     return {"cross_entropy": (losses * real.flatten()).sum() / real.sum()}
 
 
+def _presence_term(term: PresenceTerm, part: WordEvidence, regions: Regions, e: Tensor) -> Tensor:
+    if part.usual_peaks is None:
+        return torch.zeros_like(e[:, 0])
+    columns = []
+    for y, (mean, deviation) in enumerate(part.usual_peaks):
+        logits = evidence_for_pointing(part, regions, e, torch.full((len(e),), y)) / LOGIT_UNIT
+        z = (logits.where(regions.mask, -torch.inf).amax(1) - mean) / deviation
+        first, second, third = term.weights[0] + term.rareness[y] * term.weights[1]
+        own = first * z + second * (z - 1).clamp_min(0) + third * (z - 2.5).clamp_min(0)
+        columns.append(own if part.known[y] else torch.zeros_like(own))
+    return torch.stack(columns, 1)
+
+
 def latent_transformer_terms(
     network: LatentTransformer, regions: Regions, sentences: Sentences
 ) -> dict[str, Tensor]:
@@ -108,6 +125,8 @@ def latent_transformer_terms(
     assert network.evidence is not None
     e = (regions.features.to(x) - network.evidence.mean) @ network.evidence.vectors.T
     b = _through(network.region_classifier, x) + network.decoder_evidence * e
+    if network.presence is not None:
+        b = b + _presence_term(network.presence, network.evidence, regions, e)[:, None]
     rows, totals = torch.arange(len(words)), dict[str, Tensor]()
     for s, y, counts in zip(states.unbind(1), words.unbind(1), real.unbind(1), strict=True):
         a, named = _through(network.state_classifier, s)[:, None], network.can_ground(y)
