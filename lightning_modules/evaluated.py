@@ -103,7 +103,7 @@ class EvaluatedModule(LightningModule):
         weight: float,
         search: Search,
     ) -> Answers:
-        bonus = self._rare_classes.bonus(weight, self.network, regions) if weight else None
+        bonus = self.rare_classes.bonus(weight, self.network, regions) if weight else None
         wanted = self.beam_size, self.max_words, bonus, search
         with fixed_weights(self._derived):
             ((candidates, sentences, own),) = generate(self.network, images, regions, *wanted)
@@ -114,7 +114,7 @@ class EvaluatedModule(LightningModule):
         return Answers(given[0], captions, sentences, own, given[1], detected)
 
     @cached_property
-    def _rare_classes(self) -> RareClasses:
+    def rare_classes(self) -> RareClasses:
         return RareClasses(self._info or self.grounder.info)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:

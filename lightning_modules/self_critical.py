@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from groundtell.data.batch import Batch, Sentences
-from groundtell.decoding.rarity import rarity
 from groundtell.lightning_modules.trained import TrainedModule
 from groundtell.metrics.text.cider_reward import CiderReward
 from groundtell.networks.captioner import Encoded
@@ -19,7 +18,6 @@ class SelfCriticalModule(TrainedModule):
     """Goes on training the network of `source`, at a constant learning rate."""
 
     replayable = True
-    rarity: Tensor
 
     def __init__(self, source: TrainedModule, training: Iterable[Sentences]) -> None:
         super().__init__(source.network, source.info, source.config, source.settings)
@@ -27,7 +25,6 @@ class SelfCriticalModule(TrainedModule):
         self.options = self.recipe.self_critical
         self.learning_rate = self.options.lr
         self.cider, self.classes = CiderReward(training), ClassReward(self.info)
-        self.register_buffer("rarity", rarity(self.info), persistent=False)
 
     def schedule(self) -> Node:
         return {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 1.0}
@@ -37,7 +34,8 @@ class SelfCriticalModule(TrainedModule):
 
     def loss_terms(self, images: Encoded, batch: Batch) -> dict[str, Tensor]:
         network, baseline = self.network, None
-        bonus = self.options.rare_bonus * self.rarity if self.options.rare_bonus else None
+        weight = self.options.rare_bonus
+        bonus = self.rare_classes.bonus(weight, network, batch.regions) if weight else None
         if self.options.baseline == "greedy":
             with torch.no_grad():
                 undropped = network.eval().encode(batch.regions)

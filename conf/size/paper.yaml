@@ -33,7 +33,7 @@ cvae:
   plus_rewarded_epochs: 2 # this and the next three are gvd_cvae_plus's, chosen at size=small
   plus_rewarded_lr: 5e-5
   plus_policy_bonus: 0.6
-  plus_rare_bonus: 1.2
+  plus_rare_bonus: 0.6
   self_critical_lr: 5e-5
 updown:
   hidden_size: 512
@@ -69,6 +69,12 @@ transformer:
   batch_images: 10
   max_words: 20
   self_critical_lr: 5e-6
+  # For +experiment=best. They were chosen at size=small, and are untried at this size.
+  best_epochs: ${.epochs}
+  best_lr: 2e-4
+  best_rewarded_epochs: 1
+  best_rewarded_lr: 1e-5
+  best_rare_bonus: 0.6
   # These are ours. The last three are the latent region's.
   gradient_clip: 1.0
   attention_size: 512

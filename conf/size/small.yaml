@@ -53,5 +53,8 @@ transformer:
   patience: 3
   batch_images: 16
   beta_rise_epochs: 1
+  best_epochs: 4
+  best_lr: 2.5e-3
+  best_rewarded_lr: 2e-4
   self_critical_lr: 1e-4
   self_critical_temperature: 0.4

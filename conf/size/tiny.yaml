@@ -40,3 +40,6 @@ transformer:
   warm_up_steps: 20
   epochs: 8
   patience: 8
+  best_epochs: 8
+  best_rewarded_epochs: 0
+  best_rare_bonus: 0.0

@@ -102,7 +102,8 @@ def _fitting(found: WordVectors, info: CorpusInfo) -> WordVectors:
             f"its vectors are {width} wide, and the region features {info.feature_size}. Give "
             "vectors in the features' own space, after any projection."
         )
-    if not found.table(info.words).any():
+    # A corpus of test images alone has no words.
+    if len(info.words) > UNK + 1 and not found.table(info.words).any():
         raise InputError(
             f"has a vector for no word of the captions (it names {examples(found.names)}). Give "
             "this data set's words."

@@ -12,6 +12,7 @@ from groundtell.networks.captioner import Captioner
 STANDARD_BONUS = 0.6  # every final evaluation also reports it
 BONUSES = {"plain/": 0.0, "favoured/": STANDARD_BONUS}  # by the start of their scores' names
 _COMMON_WORDS = 30
+_SEEN, _SURE = 1.5, 3.0  # where the bonus begins and stops growing; chosen on validation data
 
 
 def rarity(info: CorpusInfo) -> Tensor:
@@ -24,7 +25,14 @@ def rarity(info: CorpusInfo) -> Tensor:
 
 class RareClasses:
     def __init__(self, info: CorpusInfo) -> None:
-        self.rarity = rarity(info)
+        self._rarity = rarity(info)
 
     def bonus(self, weight: float, network: Captioner[Any], regions: Regions) -> Tensor:
-        return weight * self.rarity.to(regions.mask.device)
+        """weight · rarity, [V]. For a network that holds the detector's logits it is [B, 1, V]: it
+        grows with a word's `presence`, so a rare class is named only where it is seen."""
+        self._rarity = self._rarity.to(regions.mask.device)
+        evidence = next((part for part in network.evidence_parts() if part.has_logits), None)
+        if evidence is None:
+            return weight * self._rarity
+        seen = evidence.presence(regions).clamp(_SEEN, _SURE) - _SEEN
+        return (weight * self._rarity * seen)[:, None]

@@ -207,7 +207,7 @@ class LatentRegions(Captioner[Images]):
         a = self.state_classifier(s)
         if self.marginalises:
             return images.classifier.log_marginal(a, log_prior)
-        return at_least_float32(a + log_prior.exp() @ images.classifier.logits).log_softmax(-1)
+        return at_least_float32(a + images.classifier.mixed(log_prior.exp())).log_softmax(-1)
 
     # The likelihood terms
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from groundtell.acceleration import GpuTuning, Kernel, at_least_float32, without_autocast
 from groundtell.acceleration.devices import may_read
-from groundtell.acceleration.linear import products
+from groundtell.acceleration.linear import plain_cpu, products
 
 # With each row's maximum taken off, Z ≥ exp(-spread of b). float32 ends near exp(-87).
 _FLOAT32_SPREAD = 60.0
@@ -58,6 +58,36 @@ class _LogLikelihood(torch.autograd.Function):
         return for_a, None, for_b, None, None
 
 
+class _Gathering(torch.autograd.Function):
+    """Stands between b and its mixtures, and sums their gradients in one product. Word by word,
+    autograd would write a whole [B, M, V] gradient for each."""
+
+    @staticmethod
+    def forward(ctx: Any, b: Tensor, waiting: list[tuple[Tensor, Tensor]]) -> Tensor:
+        ctx.waiting = waiting
+        return b.new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
+        z, errors = (torch.cat(parts, 1) for parts in zip(*ctx.waiting, strict=True))
+        ctx.waiting.clear()
+        return products(z.mT, errors), None
+
+
+class _Mixture(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, b: Tensor, gathering: Tensor, waiting: list[Any]) -> Tensor:
+        ctx.save_for_backward(z, b)
+        ctx.waiting = waiting
+        return z @ b
+
+    @staticmethod
+    def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:
+        z, b = ctx.saved_tensors
+        ctx.waiting.append((z.detach(), error))
+        return error @ b.mT, None, error.new_zeros(()), None
+
+
 class RegionLogits:
     """b, the regions' half of the logits, with what all of their words share."""
 
@@ -66,8 +96,21 @@ class RegionLogits:
 
     def __getitem__(self, images: Tensor) -> "RegionLogits":
         chosen = RegionLogits(self.logits[images])
-        vars(chosen).update({k: v[images] for k, v in vars(self).items() if k != "logits"})
+        kept = vars(self).keys() - {"logits", "_gathering"}
+        vars(chosen).update({name: vars(self)[name][images] for name in kept})
         return chosen
+
+    def mixed(self, z: Tensor) -> Tensor:
+        """Σ_i z_i b_i, for one word after another: [B, K, M] → [B, K, V]."""
+        if not (torch.is_grad_enabled() and self.logits.requires_grad and plain_cpu(z)):
+            return z @ self.logits
+        mixture: Tensor = _Mixture.apply(z, self.logits.detach(), *self._gathering)
+        return mixture
+
+    @cached_property
+    def _gathering(self) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        waiting: list[tuple[Tensor, Tensor]] = []
+        return _Gathering.apply(self.logits, waiting), waiting
 
     @cached_property
     def _peak(self) -> Tensor:  # [B, M, 1]

@@ -33,8 +33,8 @@ def roll_out(
     temperature: float = 1.0,
     bonus: Tensor | None = None,
 ) -> Rollout:
-    """`count` captions for each image, of at most `max_words` words and END. `bonus` [V]
-    is added to the words' logits."""
+    """`count` captions for each image, of at most `max_words` words and END. `bonus`, [V] or
+    [B, 1, V], is added to the words' logits."""
     state, steps = network.initial_state(images, count), []
     words = torch.full((len(images.mask), count), END, device=images.mask.device)
     going = torch.ones_like(words, dtype=torch.bool)

@@ -48,6 +48,7 @@ _CHANGED_SINCE_FORMAT_1 = {
     "gvd_supervised": "model.class_evidence",
     "dpa": "model.prophet_trains",
 }
+_CHANGED_SINCE = {1: _CHANGED_SINCE_FORMAT_1, 2: {"gvd_cvae_plus": "rare_bonus"}}
 _HEADERS = {
     "report.csv": "sweep,table,split,",
     "captions.csv": "image,by,caption",
@@ -113,14 +114,14 @@ def _stages(config: Node) -> list[Node]:
 
 
 def has_other_defaults(model: str | None, begun_in: int) -> bool:
-    return begun_in == 1 and model in _CHANGED_SINCE_FORMAT_1
+    return model in _CHANGED_SINCE.get(begun_in, ())
 
 
 def as_begun(wanted: Node, stored: Node, given: Collection[str]) -> Node:
-    """`wanted`, with the values of a run of format 1 where the model's defaults have changed since
-    and the user has not `given` one."""
+    """`wanted`, with the values of an older run where the model's defaults have changed since and
+    the user has not `given` one."""
     new, record = copy.deepcopy(wanted), stored["provenance"]
-    changed = _CHANGED_SINCE_FORMAT_1[get(wanted, "provenance.chosen.model")].split()
+    changed = _CHANGED_SINCE[record["begun_in"]][get(wanted, "provenance.chosen.model")].split()
     for key in (keys := [key for key in changed if not within(key, given)]):
         above, _, name = key.rpartition(".")
         node = new[above] if above else new
@@ -130,7 +131,7 @@ def as_begun(wanted: Node, stored: Node, given: Collection[str]) -> Node:
             node.pop(name, None)
     links = {k: v for k, v in new["provenance"]["interpolations"].items() if not within(k, keys)}
     links |= {k: v for k, v in record["interpolations"].items() if within(k, keys)}
-    new["provenance"] |= {"interpolations": links, "begun_in": 1}
+    new["provenance"] |= {"interpolations": links, "begun_in": record["begun_in"]}
     return new
 
 

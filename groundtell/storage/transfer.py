@@ -137,7 +137,7 @@ def start_from(
     if reason := Trained(network, _features_of(old), {}).mismatch(_features_of(info)):
         raise InputError(
             f"{path}: was trained on other features than this corpus has: {reason}. Prepare the "
-            "corpus with that model's extractor or features, or leave out start_from."
+            f"corpus with extractor.like={path} or that model's features, or leave out start_from."
         )
     # The detector's logits are this corpus's, whether or not the other had any.
     weights = {name: values for name, values in weights.items() if not _is_of_logits(name)}

@@ -6,7 +6,7 @@ import torch
 
 from groundtell.data.batch import Sentences
 from groundtell.data.info import CorpusInfo
-from groundtell.decoding.rarity import rarity
+from groundtell.decoding.rarity import RareClasses, rarity
 from groundtell.decoding.search import beam_search
 from groundtell.objectives.classes import ClassReward
 from tests.support import network, random_regions
@@ -44,3 +44,20 @@ def test_the_class_reward_counts_each_class_of_the_references_once():
     b, c = np.log([2, 100 / 30])
     found = ClassReward(RANKED)(samples.words, samples.mask, references)
     np.testing.assert_allclose(found, [[b, 0, b], [0, c, 0]], atol=1e-6)
+
+
+def test_with_logits_the_bonus_is_for_the_images_in_which_a_class_is_seen(monkeypatch):
+    model, regions = network("evidence_logits"), random_regions()
+    monkeypatch.setattr(model.evidence, "presence", lambda _: torch.tensor([[1.0], [2.0], [9.0]]))
+    found = RareClasses(RANKED).bonus(2, model, regions)
+    torch.testing.assert_close(found[:, 0], torch.tensor([[0], [1], [3]]) * rarity(RANKED))
+    everywhere = RareClasses(RANKED).bonus(2, network("evidence"), regions)
+    torch.testing.assert_close(everywhere, 2 * rarity(RANKED))
+
+
+def test_each_image_keeps_its_own_bonus_when_others_finish():
+    model, bonus = network("updown"), torch.randn(3, 1, 7).double() * 3
+    bonus[:, 0, 0] = torch.tensor([50, -50, -50])  # the first ends at once
+    images = model.encode(random_regions())
+    alone = [beam_search(model, images, 2, 6, own[0]).words[b] for b, own in enumerate(bonus)]
+    assert beam_search(model, images, 2, 6, bonus).words == alone

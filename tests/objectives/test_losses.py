@@ -136,3 +136,10 @@ def test_a_label_without_a_word_stays_out_of_the_perceptual_loss():
         "perceptual"
     ].backward()
     assert vectors.grad[0].any(1).tolist() == [True, True, True, True, False]
+
+
+def test_mixtures_of_one_word_after_another_equal_plain_products():
+    b, z = (torch.randn(shape).double().requires_grad_() for shape in ((2, 4, 9), (3, 2, 5, 4)))
+    regions = RegionLogits(2 * b)
+    ours = sum(regions.mixed(own).sin().sum() for own in z)
+    assert_same_with_gradients(ours, (z @ (2 * b)).sin().sum(), [b, z])
