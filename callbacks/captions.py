@@ -82,7 +82,8 @@ class CaptionEvaluation(Evaluation):
         own, *others = (list(column) for column in zip(*written.values(), strict=True))
         if self.final:  # the n-grams that follow are the evaluation's peak
             return_freed_memory()
-        results = self.suite.score(references, dict(zip(written, own, strict=True)), self.final)
+        predicted, picture = dict(zip(written, own, strict=True)), self.data.picture
+        results = self.suite.score(references, predicted, self.final, picture)
         for start, captions in zip(self._bonuses, others, strict=True):
             overall, per_image = references.score(captions)
             results.overall[f"{start}cider"] = overall["cider"]

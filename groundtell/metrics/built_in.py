@@ -101,6 +101,8 @@ CAPTIONS = [
         _mean("plain/cider", "CIDEr", listed=False),
         _mean("favoured/cider", "CIDEr, with rare classes favoured", listed=False),
         _mean("spice", "SPICE"),
+        _mean("clipscore", "CLIPScore"),
+        _mean("refclipscore", "RefCLIPScore"),
         Score("perplexity", "Perplexity", "min"),
     )
 ]
