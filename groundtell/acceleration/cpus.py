@@ -1,7 +1,9 @@
 """The machine's processors, and how many of them are this process's to use."""
 
+import ctypes
 import os
 import platform
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -9,9 +11,26 @@ import torch
 
 
 @cache
-def is_amd() -> bool:
+def has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+@cache
+def mkl_has_avx512() -> bool:
+    """MKL keeps its AVX-512 kernels for Intel's processors, and torch cannot ask it."""
     listing = Path("/proc/cpuinfo")
-    return "AuthenticAMD" in (listing.read_text() if listing.exists() else platform.processor())
+    described = listing.read_text() if listing.exists() else platform.processor()
+    return has_avx512() and "GenuineIntel" in described
+
+
+@cache
+def flush_subnormals() -> None:
+    """Makes this process take numbers below 1e-38 for zero. Softmaxes and Adam's moments make them,
+    and some processors then run at an eighth of their speed."""
+    if torch.set_flush_denormal(True) and sys.platform == "linux":
+        # The mode is each thread's own, and a new thread inherits it. So OpenMP's must start anew.
+        soft_pause = 1
+        getattr(ctypes.CDLL(None), "omp_pause_resource_all", int)(soft_pause)
 
 
 def usable_cpus() -> int:

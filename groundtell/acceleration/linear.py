@@ -1,7 +1,8 @@
 """Float32 matrix products through oneDNN, where it is faster than MKL, to which torch sends them.
 
-MKL leaves out the wide vector instructions of AMD's processors, and there oneDNN is two to three
-times as fast. On Intel's it is faster only for a few rows and a large weight.
+oneDNN copies a weight into its own layout first, and only AVX-512 repays that. Where MKL has those
+instructions too, it pays for a few rows and a large weight alone. Weights that stay fixed are
+copied once. The choice rests on no timing, so a run on one machine always gives the same results.
 """
 
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from groundtell.acceleration.cpus import is_amd
+from groundtell.acceleration.cpus import has_avx512, mkl_has_avx512
 from groundtell.acceleration.fixed import derived, weights_are_fixed
 from groundtell.acceleration.kernels import Kernel
 
@@ -35,10 +36,12 @@ def plain_cpu(values: Tensor) -> bool:
 
 
 def _suits(inputs: Tensor, weight: Tensor) -> bool:
-    if is_amd():  # oneDNN copies the weight first, which few rows repay only if it is small
-        faster = inputs.numel() >= 32 * weight.shape[1] or weight.numel() <= _CACHED
-    else:
+    if not has_avx512():
+        return False
+    if mkl_has_avx512():
         faster = _thin(inputs, weight) and weight.is_contiguous()
+    else:  # few rows repay the copy only if the weight is small
+        faster = inputs.numel() >= 32 * weight.shape[1] or weight.numel() <= _CACHED
     return faster and _takes(inputs, weight)
 
 
@@ -48,12 +51,17 @@ def _thin(inputs: Tensor, weight: Tensor) -> bool:
 
 def _takes(inputs: Tensor, weight: Tensor) -> bool:
     large, exact = inputs.numel() * len(weight) >= LEAST_PRODUCT, weight.dtype == torch.float32
-    return large and _AVAILABLE and exact and inputs.dtype == weight.dtype and plain_cpu(inputs)
+    return large and exact and inputs.dtype == weight.dtype and _may_use_onednn(inputs)
+
+
+def _may_use_onednn(values: Tensor) -> bool:
+    """`torch.backends.mkldnn.enabled = False` leaves every product to torch."""
+    return _AVAILABLE and bool(torch.backends.mkldnn.enabled) and plain_cpu(values)
 
 
 def for_repeated_use(right: Tensor) -> Tensor:
     """A right-hand side of `product`, laid out for many products with few rows."""
-    worth_a_copy = right.numel() > _CACHED and _AVAILABLE and plain_cpu(right) and not is_amd()
+    worth_a_copy = right.numel() > _CACHED and mkl_has_avx512() and _may_use_onednn(right)
     return right.T.contiguous().T if worth_a_copy else right
 
 

@@ -1,10 +1,13 @@
 """The hand-written CPU paths against torch's own operations."""
 
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from groundtell.acceleration import linear
+from groundtell.acceleration.cpus import flush_subnormals
 from groundtell.acceleration.dropout import QuickDropout
 from groundtell.acceleration.fixed import fixed_weights
 from groundtell.bench.decoding import literal_search
@@ -14,13 +17,15 @@ from groundtell.networks.literal.recurrent import gvd_cvae_terms, updown_terms
 from tests.support import assert_same_with_gradients, network, random_regions, sentences
 
 
-@pytest.fixture(params=["AMD", "Intel"])
+@pytest.fixture(params=["oneDNN alone has AVX-512", "both have it"])
 def through_onednn(monkeypatch, request):
     if not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
     monkeypatch.setattr(linear, "LEAST_PRODUCT", 1)
-    monkeypatch.setattr(linear, "is_amd", lambda: request.param == "AMD")
-    monkeypatch.setattr(linear, "_CACHED", 2**17 if request.param == "AMD" else 0)
+    both = request.param == "both have it"
+    monkeypatch.setattr(linear, "has_avx512", lambda: True)
+    monkeypatch.setattr(linear, "mkl_has_avx512", lambda: both)
+    monkeypatch.setattr(linear, "_CACHED", 0 if both else 2**17)
     with torch.profiler.profile() as profile:
         yield
     assert any("_linear_pointwise" in event.name for event in profile.events())
@@ -62,6 +67,30 @@ def test_search_on_prepared_weights_equals_literal(name, beams, through_onednn):
         expected = literal_search(model, regions, beams, 6)
         assert ours.words == expected.words
         torch.testing.assert_close(ours.log_p, expected.log_p, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("avx512", "enabled"), [(False, True), (True, False)])
+def test_torch_takes_a_product_without_avx512_or_if_told_to(avx512, enabled, monkeypatch):
+    monkeypatch.setattr(linear, "has_avx512", lambda: avx512)
+    with torch.backends.mkldnn.flags(enabled, allow_tf32=None), torch.profiler.profile() as profile:
+        linear.linear(torch.ones(64, 512), torch.ones(1024, 512))
+    assert {"aten::mm", "mkldnn::_linear_pointwise"} & {e.name for e in profile.events()} == {
+        "aten::mm"
+    }
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it holds for one thread")
+def test_subnormals_are_flushed_in_threads_that_ran_before():
+    threads, small = torch.get_num_threads(), torch.full((2**18,), 1e-30)
+    torch.set_flush_denormal(False)
+    torch.set_num_threads(2)
+    try:
+        assert (small * 1e-10).view(torch.int32).any()
+        flush_subnormals.__wrapped__()
+        assert not (small * 1e-10).view(torch.int32).any()
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("size", [1280, 1301])
