@@ -5,7 +5,8 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from groundtell.datamodules.readers.containers.columns import Record
 from groundtell.datamodules.readers.containers.documents import size_of, whole_number
@@ -60,7 +61,7 @@ class Output(NamedTuple):
 
 def fits(preset: Preset, rows: Iterable[Record]) -> bool:
     try:
-        return any(_answers(preset, _fields(row)) for row in rows)
+        return any(_answers(preset, row) for row in rows)
     except InputError:  # it knows the layout, and has a fault to tell
         return True
 
@@ -75,69 +76,77 @@ def read_outputs(
     rows = [with_whole_caption(row, last if last in TEXT_COLUMNS else "") for row in rows]
     for row in rows:
         with problems.at(row.place):
-            answers.append(_answers(preset, _fields(row), named))
+            answers.append(_answers(preset, row, named))
     if not (columns := list(dict.fromkeys(column for own in answers for column in own))):
         return []
     rest = [_without(row, columns) for row in rows]
     if _WHOLE_ROW not in columns:
         require_no_boxes(rest, read=[column_name(named or ""), *TEXT_COLUMNS])
-    if chosen := [column for column in columns if named and column == column_name(named)]:
-        columns, named = chosen, None
-    # Whether the answers are captions with boxes inside, and not only lists of boxes.
+    chosen: Literal["answers", "sentences"] | None = "sentences" if named else None
+    if named and column_name(named) in columns:
+        columns, chosen, named = [column_name(named)], "answers", None
     inline = any(own[c].caption is not None for own in answers for c in columns if c in own)
     with problems.at(str(source)):
         has_text = named or any(row.get(*TEXT_COLUMNS) is not None for row in rest)
-        column = caption_column([_texts(row, named) for row in rest], named) if has_text else None
-
-    outputs = []
-    for row, own, others in zip(rows, answers, rest, strict=True):
+        sentences = caption_column([_texts(r, named) for r in rest], named) if has_text else None
+    layout, outputs = _Layout(preset, columns, sentences, inline, chosen), []
+    for row, own in zip(rows, answers, strict=True):
         with problems.at(row.place):
-            answer = _the_one({c: own[c] for c in columns if c in own})
-            raw = alone(row.get(*columns))
-            raw = answer_text(raw) if isinstance(raw, str) else ""
-            inside = _text_of(answer, raw) if inline else None
-            beside = None if column is None else written_text(others, column)
-            said_given = is_given(row, given)
-            if inside is None or (beside is not None and (said_given or named)):
-                text = beside
-            elif beside is None or chosen or _agree(preset, inside, beside):
-                text = inside
-            else:
-                raise InputError(
-                    f"has one caption under {columns[0]} and another under {column}, and either "
-                    "could be the system's. Name it with prediction_column=."
-                )
-            if text is None and not said_given:
-                raise InputError(
-                    f"has boxes, but none of its columns ({examples(fields_of(row), 12)}) is known "
-                    "to hold a caption. Name it with prediction_column=. If the model was asked "
-                    "for the references' phrases, add mode=given."
-                )
-            if text is not None:
-                text = checked_caption(preset.cleaned(text, said_given), row)
-            outputs.append(
-                Output(
-                    row,
-                    text,
-                    said_given,
-                    _asked(row, answer.phrases) if answer else [],
-                    inside or beside or "",
-                    answer.convention if answer else None,
-                    size_of({side: row.get(side) for side in ("width", "height")}),
-                    answer.is_cut if answer else bool(BOX_MARKUP.search(raw)),
-                )
-            )
+            outputs.append(layout.output(row, own, is_given(row, given)))
     return outputs
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where a file's rows have the model's answer, and the sentence that it is about."""
+
+    preset: Preset
+    answers: list[str]  # columns
+    sentences: str | None  # a column beside those
+    inline: bool  # the answers are captions with boxes inside, and not only lists of boxes
+    chosen: Literal["answers", "sentences"] | None  # which of the two the user named
+
+    def output(self, row: Record, answers: Mapping[str, Answer], given: bool) -> Output:
+        answer = _the_one({column: answers[column] for column in self.answers if column in answers})
+        raw = alone(row.get(*self.answers))
+        raw = answer_text(raw) if isinstance(raw, str) else ""
+        inside = _text_of(answer, raw) if self.inline else None
+        beside = None if self.sentences is None else written_text(row, self.sentences)
+        text = self._sentence(inside, beside, given)
+        if text is None and not given:
+            raise InputError(
+                f"has boxes, but none of its columns ({examples(fields_of(row), 12)}) is known to "
+                "hold a caption. Name it with prediction_column=. If the model was asked for the "
+                "references' phrases, add mode=given."
+            )
+        return Output(
+            row=row,
+            text=None if text is None else checked_caption(self.preset.cleaned(text, given), row),
+            given=given,
+            phrases=_asked(row, answer.phrases) if answer else [],
+            source=inside or beside or "",
+            convention=answer.convention if answer else None,
+            size=size_of({side: row.get(side) for side in ("width", "height")}),
+            is_unreadable=answer.is_cut if answer else bool(BOX_MARKUP.search(raw)),
+        )
+
+    def _sentence(self, inside: str | None, beside: str | None, given: bool) -> str | None:
+        if inside is None or (beside is not None and (given or self.chosen == "sentences")):
+            return beside
+        if beside is not None and not self.chosen:
+            first, second = (letters(self.preset.cleaned(t, False)) for t in (inside, beside))
+            if first != second:
+                raise InputError(
+                    f"has one caption with its boxes and another under {self.sentences}, and "
+                    "either could be the system's. Name it with prediction_column=."
+                )
+        return inside
 
 
 def _text_of(answer: Answer | None, raw: str) -> str:
     if answer is None:
         return raw
     return answer.caption or " ".join(phrase.label for phrase in answer.phrases)
-
-
-def _agree(preset: Preset, first: str, second: str) -> bool:
-    return letters(preset.cleaned(first, False)) == letters(preset.cleaned(second, False))
 
 
 def _asked(row: Record, phrases: list[Found]) -> list[Found]:
@@ -181,9 +190,10 @@ def _decoded(value: Any) -> Any:
         return value
 
 
-def _answers(preset: Preset, row: Row, named: str | None = None) -> dict[str, Answer]:
+def _answers(preset: Preset, saved: Record, named: str | None = None) -> dict[str, Answer]:
     """By the column that holds each."""
-    found = dict(_answers_under(preset, row, row, 0, column_name(named or "")))
+    row = _fields(saved)
+    found = dict(_answers_under(preset, fields_of(saved), row, 0, column_name(named or "")))
     whole = preset.parse(row, row)
     return {_WHOLE_ROW: whole} | found if whole else found
 
@@ -201,7 +211,10 @@ def _answer(preset: Preset, value: Any, row: Row, depth: int) -> Answer | None:
     """The one in `value`, at any depth."""
     if depth > _DEEPEST or not isinstance(value, str | list | dict):
         return None
-    value = _decoded(value) if depth else value
+    if isinstance(value, str):  # "(1,2),(3,4)" is Python too, but its preset needs the text
+        inner = _decoded(value)
+        answer = None if isinstance(inner, str) else _answer(preset, inner, row, depth + 1)
+        return answer or preset.parse(answer_text(value), row)
     answer = preset.parse(value, row)
     if isinstance(value, dict):
         answer = answer or _the_one(dict(_answers_under(preset, value, row, depth + 1)))

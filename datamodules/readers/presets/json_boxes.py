@@ -40,7 +40,7 @@ class JsonBoxes(Preset):
 
     def _found(self, item: dict[str, Any]) -> Found:
         box = item.get(self.key)
-        boxes = [box] if is_box(box) or not isinstance(box, list) else box
+        boxes: list[Any] = [box] if is_box(box) or not isinstance(box, list) else box
         return Found(str(item.get("label") or ""), [own for own in boxes if is_box(own)])
 
 

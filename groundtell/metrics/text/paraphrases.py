@@ -56,9 +56,9 @@ def _pairs_among(phrases: set[bytes], table: Path) -> Iterator[bytes]:
         while block := file.read(_BLOCK_BYTES) + file.readline():
             block += b"".join(file.readline() for _ in range(-block.count(b"\n") % 3))
             first, last = block.split(b"\n", 2)[1], block.rsplit(b"\n", 3)[-3]
-            shared_words = os.path.commonprefix([first + b" ", last + b" "]).rpartition(b" ")[0]
-            if shared_words.translate(None, _IGNORED) not in phrases:
-                continue
+            shared_words = os.path.commonprefix([first.split(), last.split()])
+            if b"".join(shared_words).translate(None, _IGNORED) not in phrases:
+                continue  # every first phrase of the block begins with these words
             lines, keys = block.split(b"\n"), block.translate(None, _IGNORED).split(b"\n")
             for at in range(0, len(lines) - 1, 3):
                 if keys[at + 1] in phrases and keys[at + 2] in phrases:

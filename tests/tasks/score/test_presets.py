@@ -179,6 +179,7 @@ def test_conventions_equal_those_of_transformers():
     ("preset", "saved"),
     [
         ("paligemma", [{"prediction": PALIGEMMA}]),
+        ("qwen2_vl", [{"phrase": "dog", "output": "({},{}),({},{})".format(*scaled(DOG, 1000))}]),
         ("florence2", [{"sentence": REFERENCE} | DECODED]),
         (
             "kosmos2",
