@@ -122,8 +122,14 @@ class StepTimer:
     ) -> dict[str, float]:
         steps = {"literal": self.step(*literal, False)}
         steps |= {name: self.step(*pair) for name, pair in fast.items()}
+        first = next(iter(fast))
+        if self.device.type == "cpu":  # the same step, with every product left to torch
+            without_onednn = torch.backends.mkldnn.flags(False, allow_tf32=None)
+            steps["plain_products"] = without_onednn(steps[first])
         times = self.median_seconds(steps)
         found = self.figures(times, family, captions)
+        if "plain_products" in times:
+            found[f"speedup/{family}_products"] = times["plain_products"] / times[first]
         for name, (_, terms) in fast.items():
             found[f"matmul_percent/{family}/{name}"] = self.matmul_percent(terms, times[name])
             self.trace(f"{family}_{name}", steps[name])
