@@ -4,20 +4,25 @@ import ast
 import hashlib
 import importlib.metadata
 import importlib.util
+import json
 import site
 import subprocess
 import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 import groundtell
 from groundtell.settings.dotted import within
 
+_OWN_SOURCE = Path(__file__).read_bytes()
 # These are known by their versions, which a record holds.
 _VERSIONED = {"torch", "pytorch_lightning", "lightning_fabric", "torchmetrics"}
 # These show, label, store or start results and compute none, so an import does not make them count.
@@ -119,9 +124,25 @@ def _installed_digest(package: str) -> str:
 
 @cache
 def _read(module: str, file: Path, version: object) -> tuple[str, list[str]]:
+    """What `_parsed` gives. That is kept in the user's cache, by all that it depends on, since
+    parsing a hundred modules takes as long as a short command's work."""
+    source = file.read_bytes()
+    key = hashlib.sha256(f"{sys.version} {module} {file.name} ".encode() + _OWN_SOURCE + source)
+    kept = user_cache_path("groundtell") / "code" / key.hexdigest()
+    with suppress(OSError, ValueError):  # it is not there yet, or another process is writing it
+        digest, imported = json.loads(kept.read_bytes())
+        return digest, imported
+    found = _parsed(module, file, source)
+    with suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(json.dumps(found))
+    return found
+
+
+def _parsed(module: str, file: Path, source: bytes) -> tuple[str, list[str]]:
     """Its digest, in which comments, docstrings and layout do not count, and what it imports."""
     try:
-        tree, imported = ast.parse(source := file.read_bytes()), list[str]()
+        tree, imported = ast.parse(source), list[str]()
     except SyntaxError:  # it fails if it is ever imported
         return hashlib.sha256(source).hexdigest()[:12], []
     package = module if file.name == "__init__.py" else module.rpartition(".")[0]

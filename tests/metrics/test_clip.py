@@ -11,7 +11,7 @@ from torchmetrics.functional.multimodal import clip_score
 
 from groundtell.metrics import clip
 from groundtell.metrics.clip import ClipScorer
-from tests.support import read, write
+from tests.support import NO_JAVA, read, write
 from tests.tasks.score.support import SCORE, TEXTS, WRITTEN, rows
 
 transformers = pytest.importorskip("transformers")
@@ -96,3 +96,15 @@ def test_task_score_gives_them_on_request(cli, model):
     assert "CLIP model" in Path("scored/config.yaml").read_text()
     assert "cannot be loaded" in cli.refuses(*SCORE, *keys, "scoring.clip_model=photos")
     assert "scoring.clipscore=final" in cli.refuses(*SCORE, "images=photos")
+
+
+@pytest.mark.exhaustive
+def test_an_evaluation_gives_what_task_score_gives_for_its_captions(cli, model, quick_run, corpus):
+    keys = *NO_JAVA, "scoring.clipscore=final", f"scoring.clip_model={model}"
+    light = "callbacks.structure.maps=false", "callbacks.gallery.images=0"
+    data = "data=corpus", f"data.path={corpus}"
+    cli("task=evaluate", f"checkpoint={quick_run}", *data, *keys, *light, "out=own")
+    cli(*SCORE, "predictions=own/captions_test.json", f"references={corpus}", *keys)
+    own, scored = read("own/metrics.json"), read("scored/metrics.json")
+    for name in ("clipscore", "refclipscore"):
+        assert own[f"test/{name}"] == pytest.approx(scored[name], abs=1e-3)
