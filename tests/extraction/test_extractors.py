@@ -28,6 +28,7 @@ from groundtell.extraction.extractor import pixels, unit_corners
 from groundtell.extraction.owlvit import CLIP_DEVIATION, CLIP_MEAN, suppress_overlaps
 from groundtell.extraction.projection import principal_projection, projector
 from groundtell.extraction.roi import roi_pool
+from groundtell.tasks.bench.extraction import _by_regions, _by_transformers
 from tests import formats
 from tests.formats import CAPTIONS, text
 from tests.support import BRIEF, write
@@ -351,3 +352,11 @@ def test_a_feature_file_brings_logit_terms_and_a_text_encoder_its_vectors(cli, o
         "4 wide": {"projection/matrix": np.eye(8, 4)},
     }.items():
         assert said in prepare(cli.refuses, "text_encoder=owl", **changes)
+
+
+@pytest.mark.exhaustive
+def test_the_benchmarks_two_detectors_find_the_same_boxes(owlvit):
+    extractor = OwlVitExtractor(["dog"], "owl", 64, nms_iou=1.0, precision="float32")
+    asked = open_picture(Path("album/404.png")), ["two dogs", "hat", "a cat", "hat"]
+    ours, theirs = (make(extractor)(*asked) for make in (_by_regions, _by_transformers))
+    np.testing.assert_array_equal(ours, theirs)
