@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
 from groundtell.data.pictures import picture_if_readable
-from groundtell.decoding.grounded import GroundedSentence
-from groundtell.decoding.pointing import Pointed, Pointer
-from groundtell.decoding.prediction import Answers, Pointing
+from groundtell.decoding.grounded import GroundedSentence, GroundedWord
+from groundtell.decoding.prediction import Answers
+from groundtell.decoding.showing import Showing, best_options, gallery_words
 from groundtell.metrics.base import PerImageRecords
 from groundtell.reports.page import Example, picture_url
 from groundtell.settings import Decides, Whole
@@ -22,12 +21,18 @@ _REGIONS_PER_WORD = 5
 
 
 class Gallery(Evaluation):
-    """Keeps the first images of the last evaluated split, those with a picture first."""
+    """Keeps the first images of the last evaluated split, those with a picture first.
+
+    Its own captions have the best boxes that the model has, and a reference has each alignment's.
+
+    Args:
+        images: How many images it keeps.
+        curves: Whether the run's page also shows its learning curves.
+    """
 
     decides = Decides.NOTHING
 
     def __init__(self, images: Whole = 12, curves: bool = True) -> None:
-        """`curves` says whether the run's page also shows its learning curves."""
         super().__init__()
         self.images, self.curves = images, curves
         self.examples: list[Example] = []
@@ -42,13 +47,17 @@ class Gallery(Evaluation):
         if not (places := [b for b, image in enumerate(batch.ids) if image in self._wanted]):
             return
         answers: Answers = outputs["answers"]
-        info, own = self.data.info, self.network.generated_alignment
-        point = Pointer(info)
-        generated = point(self.pointing, answers.generated, batch.regions, answers.sentences.words)
-        given = {
-            name: point(self.pointing, alignment, batch.regions, batch.sentences.words)
-            for name, alignment in answers.given.alignments.items()
-        }
+        info, own, regions = self.data.info, self.network.given_alignment, batch.regions
+        texts = [[info.vocabulary.decode(words)] for words in answers.captions]
+        with torch.no_grad():
+            written = outputs["images"] if "images" in outputs else self.network.encode(regions)
+            options = best_options(self.pointing, info)
+            best = self.grounder(options, written, regions, answers.sentences, texts)
+        generated, given = Showing(info, regions, best, own), {}
+        for name, alignment in answers.given.alignments.items():
+            asked = batch.sentences.words, answers.detected_given, self.grounder.holds_logit(name)
+            pointed = self.grounder.point(self.pointing, alignment, regions, *asked)
+            given[name] = Showing(info, regions, pointed, name)
         for b in places:
             image = outputs["predictions"][b]
             text = next((r.text for r in self.data.references(self.split)[image.image]), "")
@@ -58,26 +67,11 @@ class Gallery(Evaluation):
                 "size": image.size,
                 "boxes": image.boxes.tolist() if info.has_boxes else [],
                 "reference": text,
-                "own": {"generated": own, "given": self.network.given_alignment},
-                "generated": self._words(info.vocabulary.decode(image.words), generated, b),
-                "given": {n: self._words(words, p, b) for n, p in given.items() if aligned},
+                "own": {"generated": own, "given": own},
+                "generated": _words(generated, b, texts[b][0]),
+                "given": {n: _words(s, b, words, text) for n, s in given.items() if aligned},
             }
             self._records.update([image.image], [record])
-
-    def _words(self, words: list[str], pointed: Pointed, b: int) -> list[dict[str, Any]]:
-        regions, boxes, p = (part[b, 0, : len(words)].cpu() for part in pointed)
-        top = p.topk(min(_REGIONS_PER_WORD, p.shape[1]))
-        return [
-            {
-                "word": word,
-                "groundable": self.data.info.is_groundable(word),
-                "box": boxes[t].tolist(),
-                "probability": float(p[t, regions[t]]),
-                "regions": top.indices[t][top.values[t] > 0].tolist(),
-                "weights": torch.round(top.values[t].double(), decimals=3).tolist(),
-            }
-            for t, word in enumerate(words)
-        ]
 
     def finish(self) -> Mapping[str, float]:
         records = self._records.gathered() if self._wanted else {}
@@ -94,15 +88,35 @@ class Gallery(Evaluation):
 
     def _example(self, image: str, record: dict[str, Any], picture: Any) -> Example:
         def sentence(words: list[dict[str, Any]], alignment: str) -> GroundedSentence:
-            pointing = Pointing(list(range(len(words))), [word["probability"] for word in words])
-            where = np.array([word["box"] for word in words]), tuple(record["size"])
-            texts = [word["word"] for word in words]
-            return GroundedSentence.of(texts, pointing, alignment, *where, self.data.info, picture)
+            known = self.data.info.vocabulary
+            grounded = [
+                GroundedWord(
+                    w["word"], w["box"], w["probability"], w["groundable"], w["word"] in known
+                )
+                for w in words
+            ]
+            return GroundedSentence(grounded, alignment, tuple(record["size"]), picture)
 
         own = record["own"]["generated"]
         given = [
             sentence(words, name)
             for name, words in record["given"].items()
-            if name != "prior" or own != "attention"
+            if name != "prior" or self.network.generated_alignment != "attention"
         ]
         return Example(f"{self.split} image {image}", sentence(record["generated"], own), given)
+
+
+def _words(
+    showing: Showing, b: int, words: list[str], text: str | None = None
+) -> list[dict[str, Any]]:
+    """With the weights of each word's likeliest regions."""
+    p = showing.pointed.probabilities[b, 0, : len(words)].cpu()
+    top = p.topk(min(_REGIONS_PER_WORD, p.shape[1]))
+    return [
+        word
+        | {
+            "regions": top.indices[t][top.values[t] > 0].tolist(),
+            "weights": torch.round(top.values[t].double(), decimals=3).tolist(),
+        }
+        for t, word in enumerate(gallery_words(showing.sentence((b, 0), words, text)))
+    ]

@@ -14,8 +14,8 @@ from groundtell.data.batch import Batch
 from groundtell.data.info import Box
 from groundtell.data.pictures import picture_if_readable
 from groundtell.decoding.grounded import GroundedSentence
-from groundtell.decoding.pointing import Pointer
-from groundtell.decoding.prediction import Answers, Pointing
+from groundtell.decoding.prediction import Answers
+from groundtell.decoding.showing import Showing
 from groundtell.settings import Decides, Whole
 
 if TYPE_CHECKING:
@@ -58,12 +58,9 @@ class Samples(Evaluation):
     def _sentence(self, outputs: Mapping[str, Any], batch: Batch, b: int) -> GroundedSentence:
         said: Answers = outputs["answers"]
         info, image = self.data.info, outputs["predictions"][b]
-        pointed = Pointer(info)(self.pointing, said.generated, batch.regions, said.sentences.words)
-        words = info.vocabulary.decode(image.words)
-        chosen = pointed.probabilities.gather(-1, pointed.regions[..., None])[b, 0, : len(words), 0]
-        pointing = Pointing(list(range(len(words))), chosen.tolist())
-        boxes, alignment = pointed.boxes[b, 0].cpu().numpy(), self.network.generated_alignment
-        return GroundedSentence.of(words, pointing, alignment, boxes, image.size, info)
+        pointed = self.grounder.point_generated(self.pointing, said, batch.regions)
+        showing = Showing(info, batch.regions, pointed, self.network.generated_alignment)
+        return showing.sentence((b, 0), info.vocabulary.decode(image.words))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         samples = dict([*(self._pictured | self._others).items()][: self._wanted])
@@ -82,8 +79,10 @@ class Samples(Evaluation):
 
 def with_boxes(sentence: GroundedSentence) -> str:
     """As in `a dog [12, 30, 80, 95] runs`."""
-    shown = sentence.shown()
-    return " ".join(f"{word} {[*map(round, box)]}" if box else word for word, box in shown)
+    return " ".join(
+        " ".join([word, *(str([*map(round, box)]) for box in boxes)])
+        for word, boxes in sentence.shown()
+    )
 
 
 def boxed_image(
@@ -104,8 +103,8 @@ def boxed_image(
                 "class_id": classes.index(word) if classes else 0,
                 "box_caption": word,
             }
-            for word, box in sentence.shown()
-            if box
+            for word, boxes in sentence.shown()
+            for box in boxes
         ]
         boxes[name] = {"box_data": data, "class_labels": dict(enumerate(classes or ["word"]))}
     return wandb.Image(picture, boxes=boxes, caption=caption)

@@ -1,35 +1,46 @@
-"""A trained model, for pictures: `load(path).caption(picture)`."""
+"""Captions and boxes for pictures: `load(path).caption(picture)`, or `load()` for pretrained."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from groundtell.acceleration.devices import named_device
 from groundtell.acceleration.kernels import without_tf32
 from groundtell.data.batch import Sentences
 from groundtell.data.info import NO_LABEL
-from groundtell.data.phrases import find_phrases
-from groundtell.data.pictures import PictureSource, open_picture
-from groundtell.data.regions import ImageRegions, check_boxes, stack_regions
+from groundtell.data.pictures import PictureSource
+from groundtell.data.regions import MAX_REGIONS, ImageRegions, check_boxes, stack_regions
 from groundtell.decoding.captions import generate
-from groundtell.decoding.grounded import GroundedPhrase, GroundedSentence
-from groundtell.decoding.pointing import Pointed, Pointer, PointingOptions
-from groundtell.decoding.prediction import Pointing
-from groundtell.decoding.rarity import rarity
+from groundtell.decoding.grounded import (
+    Asked,
+    GroundedPhrase,
+    GroundedSentence,
+    asked_of,
+    picture_of,
+    require_text,
+)
+from groundtell.decoding.grounder import Grounder
+from groundtell.decoding.pointing import PointingOptions
+from groundtell.decoding.rarity import RareClasses
+from groundtell.decoding.showing import Showing, best_options
 from groundtell.errors import InputError
 from groundtell.extraction import Extractor, from_recipe
 from groundtell.extraction.extractor import Boxes
-from groundtell.metrics.phrases import DEPTHS
+from groundtell.settings import BeamSize
+from groundtell.settings.ranges import require_in_range
 from groundtell.settings.training import Search
 from groundtell.storage.checkpoint import Trained
 from groundtell.storage.ensembles import load_ensemble
+from groundtell.systems import Pretrained, System
 from groundtell.text.words import checked_words, require_spaced
+
+_SENTENCES_AT_ONCE = 64
 
 
 class Model:
@@ -41,12 +52,14 @@ class Model:
         self.trained, self.info = trained, trained.info
         self.device = named_device(device)
         self.network = trained.network.to(self.device)
-        self.pointing = PointingOptions(**trained.config.get("pointing", {}))
+        self.pointing = best_options(
+            PointingOptions(**trained.config.get("pointing", {})), self.info
+        )
         self.rare_bonus = trained.config.get("rare_bonus", 0.0)
-        self._extractor, self._pointer = extractor, Pointer(self.info)
+        self._extractor, self._grounder = extractor, Grounder(self.network, self.info)
         # Typed sentences are not tokenised yet, whatever the corpus's were.
         self.tokenizer = self.info.tokenizer.replace("given", "ptb")
-        self._rarity = rarity(self.info).to(self.device)
+        self._rare_classes = RareClasses(self.info)
         if extractor and (
             reason := trained.mismatch(replace(self.info, extractor=extractor.recipe()))
         ):
@@ -70,7 +83,7 @@ class Model:
     def caption(
         self,
         image: PictureSource | ImageRegions,
-        beam_size: int = 1,
+        beam_size: BeamSize = 1,
         boxes: ArrayLike | None = None,
         **search: Any,
     ) -> GroundedSentence:
@@ -81,8 +94,8 @@ class Model:
     def captions(
         self,
         image: PictureSource | ImageRegions,
-        n_best: int,
-        beam_size: int = 1,
+        n_best: BeamSize,
+        beam_size: BeamSize = 1,
         boxes: ArrayLike | None = None,
         **search: Any,
     ) -> list[GroundedSentence]:
@@ -97,7 +110,7 @@ class Model:
         alignment: str | None = None,
         boxes: ArrayLike | None = None,
     ) -> GroundedSentence:
-        require_spaced([sentence], "sentence")
+        require_spaced([require_text(sentence)], "sentence")
         regions, picture = self.regions(image, boxes)
         return self.ground_all(regions, [sentence], picture, alignment)[0]
 
@@ -110,25 +123,10 @@ class Model:
         boxes: ArrayLike | None = None,
     ) -> list[GroundedPhrase]:
         """Each phrase's ranked boxes. It is read within `sentence`, or else alone."""
-        phrases = [phrases] if isinstance(phrases, str) else list(phrases)
-        words = [checked_words(phrase, self.tokenizer) for phrase in phrases]
-        if sentence is None:
-            sentences, heads = (
-                phrases,
-                [[(p, len(w) - 1)] for p, w in zip(phrases, words, strict=True)],
-            )
-        else:
-            ends = find_phrases(phrases, checked_words(sentence, self.tokenizer), self.tokenizer)
-            if None in ends:
-                raise InputError(
-                    f'The sentence lacks "{phrases[ends.index(None)]}", or has it more often. Copy '
-                    "each phrase from it, once for each of its places."
-                )
-            sentences = [sentence]
-            heads = [[(phrase, end - 1) for phrase, end in zip(phrases, ends, strict=True) if end]]
-        if not phrases:
+        sentences, asked = asked_of(phrases, sentence, self.tokenizer)
+        if not sentences:
             return []
-        found = self.ground_all(self.regions(image, boxes)[0], sentences, None, alignment, heads)
+        found = self.ground_all(self.regions(image, boxes)[0], sentences, None, alignment, asked)
         return [phrase for own in found for phrase in own.phrases]
 
     def regions(
@@ -137,18 +135,11 @@ class Model:
         """An image's regions, which `caption` and `ground` take too, and its picture."""
         if isinstance(image, ImageRegions):
             return image, None
-        extractor, given = self.extractor, None
-        try:
-            picture = open_picture(image)
-        except InputError as error:
-            raise InputError(
-                f"{image}: {error}" if isinstance(image, str | Path) else error
-            ) from None
+        extractor, given, picture = self.extractor, None, picture_of(image)
         if boxes is not None:
             if not extractor.needs_boxes or self.network.needs_labels:
                 raise InputError("This model cannot use bare boxes. Leave boxes out.")
-            corners = np.asarray(boxes, np.float32).reshape(-1, 4)
-            check_boxes(corners, picture.size)
+            check_boxes(corners := _corners(boxes), picture.size)
             given = [Boxes(corners, np.full(len(corners), NO_LABEL), np.ones(len(corners)))]
         return extractor([picture], given)[0], picture
 
@@ -158,30 +149,32 @@ class Model:
         self,
         images: Sequence[ImageRegions],
         pictures: Sequence[Image.Image | None],
-        n_best: int,
-        beam_size: int = 1,
+        n_best: BeamSize,
+        beam_size: BeamSize = 1,
         **search: Any,
     ) -> list[list[GroundedSentence]]:
-        for key, value in (("beam_size", beam_size), ("n_best", n_best)):
-            if value < 1:
-                raise InputError(f"{key}={value} is out of range. Give a whole number from 1.")
+        require_in_range(Model.captions, {"beam_size": beam_size, "n_best": n_best})
         (options := Search.of(search)).check(beam_size)
         images = [self._fitting(image) for image in images]
         regions, longest = (
             stack_regions(images).to(self.device),
             self.trained.config["data"]["max_words"],
         )
-        bonus = self.rare_bonus * self._rarity if self.rare_bonus else None
-        encoded, name = self.network.encode(regions), self.network.generated_alignment
+        weight, name = self.rare_bonus, self.network.given_alignment
+        bonus = self._rare_classes.bonus(weight, self.network, regions) if weight else None
+        encoded = self.network.encode(regions)
         found: list[list[GroundedSentence]] = [[] for _ in images]
         wanted = beam_size, longest, bonus, options, n_best
-        for candidates, sentences, alignment in generate(self.network, encoded, regions, *wanted):
-            pointed = self._pointer(self.pointing, alignment, regions, sentences.words)
+        for candidates, sentences, _ in generate(self.network, encoded, regions, *wanted):
+            texts = [[self.info.vocabulary.decode(c.words) for c in own] for own in candidates]
+            pointed = self._grounder(self.pointing, encoded, regions, sentences, texts)
+            showing = Showing(self.info, regions, pointed, name)
             for b, own in enumerate(candidates):
-                for k, (ids, log_p, score) in enumerate(own):
-                    words = self.info.vocabulary.decode(ids)
-                    sentence = self._sentence(words, pointed, (b, k), name, images[b], pictures[b])
-                    found[b].append(replace(sentence, log_probability=log_p, score=score))
+                for k, (_, log_p, score) in enumerate(own):
+                    sentence = showing.sentence((b, k), texts[b][k])
+                    found[b].append(
+                        replace(sentence, picture=pictures[b], log_probability=log_p, score=score)
+                    )
         return found
 
     @torch.no_grad()
@@ -192,38 +185,31 @@ class Model:
         sentences: Sequence[str],
         picture: Image.Image | None = None,
         alignment: str | None = None,
-        phrases: Sequence[Sequence[tuple[str, int]]] = (),
+        asked: Sequence[Sequence[Asked]] | None = None,
     ) -> list[GroundedSentence]:
-        """`phrases` has each sentence's, with the place of their last word."""
+        """`asked` has each sentence's phrases, by default its noun phrases."""
         if not self.info.has_boxes:
             raise InputError(
                 "The model's features have no boxes to point at. Train on some that do."
             )
         split = [checked_words(sentence, self.tokenizer) for sentence in sentences]
-        image, name = self._fitting(image), alignment or self.network.given_alignment
-        batch = Sentences.of([[self.info.vocabulary.encode(words) for words in split]]).to(
-            self.device
-        )
-        regions = stack_regions([image]).to(self.device)
-        alignments = self.network.read(self.network.encode(regions), batch).alignments
-        if name not in alignments:
-            raise InputError(
-                f"This model has no alignment {name}. Choose from {', '.join(alignments)}."
-            )
-        pointed = self._pointer(self.pointing, alignments[name], regions, batch.words)
-        found = [
-            self._sentence(words, pointed, (0, k), name, image, picture)
-            for k, words in enumerate(split)
-        ]
-        count = min(max(DEPTHS), len(image.features))
-        boxes, p = (part[0].cpu().double() for part in pointed.ranked(regions, count))
-        for k, own in enumerate(phrases):
-            found[k].phrases = [
-                GroundedPhrase(
-                    text, [*map(tuple, boxes[k, t].round(decimals=2).tolist())], p[k, t].tolist()
-                )
-                for text, t in own
-            ]
+        regions = stack_regions([self._fitting(image)]).to(self.device)
+        encoded, name = self.network.encode(regions), alignment or self.network.given_alignment
+        found = []
+        for first in range(0, len(split), _SENTENCES_AT_ONCE):
+            texts = split[first : (last := first + _SENTENCES_AT_ONCE)]
+            batch = Sentences.of([[*map(self.info.vocabulary.encode, texts)]]).to(self.device)
+            phrases = {
+                (0, k, phrase.stop - 1): phrase.text.lower()
+                for k, own in enumerate((asked or ())[first:last])
+                for phrase in own
+            }
+            pointed = self._grounder(self.pointing, encoded, regions, batch, [texts], name, phrases)
+            showing = Showing(self.info, regions, pointed, name)
+            for k, words in enumerate(texts):
+                own = asked[first + k] if asked else None
+                sentence = showing.sentence((0, k), words, sentences[first + k], own)
+                found.append(replace(sentence, picture=picture))
         return found
 
     def _fitting(self, image: ImageRegions) -> ImageRegions:
@@ -250,23 +236,31 @@ class Model:
             )
         return complete
 
-    def _sentence(
-        self,
-        words: list[str],
-        pointed: Pointed,
-        place: tuple[int, int],
-        name: str,
-        image: ImageRegions,
-        picture: Image.Image | None,
-    ) -> GroundedSentence:
-        assert image.size is not None
-        regions, boxes, p = (part[place][: len(words)].cpu() for part in pointed)
-        pointing = Pointing(list(range(len(words))), p.gather(1, regions[:, None])[:, 0].tolist())
-        return GroundedSentence.of(
-            words, pointing, name, boxes.numpy(), image.size, self.info, picture
-        )
+
+def _corners(boxes: ArrayLike) -> NDArray[np.float32]:
+    try:
+        corners = np.asarray(boxes, np.float32).reshape(-1, 4)
+    except (ValueError, TypeError):
+        corners = np.empty((0, 4), np.float32)
+    if not (0 < len(corners) <= MAX_REGIONS and np.isfinite(corners).all()):
+        raise InputError(f"boxes is out of range. Give 1 to {MAX_REGIONS} rows of x1, y1, x2, y2.")
+    return corners
 
 
+class _WithDetector(Pretrained):
+    """A trained model's captions, with a pretrained detector's boxes."""
+
+    writer: Model
+
+    def write(self, pictures: Sequence[Image.Image]) -> list[str]:
+        return [self.writer.caption(picture).text for picture in pictures]
+
+
+@overload
+def load(*, device: str | None = None, **system: Any) -> System: ...
+@overload
+def load(checkpoint: str | Path, *, grounder: str, **others: Any) -> System: ...
+@overload
 def load(
     checkpoint: str | Path,
     extractor: Extractor | None = None,
@@ -274,9 +268,32 @@ def load(
     imports: Iterable[str] | str = (),
     ensemble: Sequence[str | Path] | str | Path = (),
     ensemble_weights: Sequence[float] | None = None,
-) -> Model:
-    """`extractor` is for a model whose features came from a file: the one that made them.
-    `device` is for the captioner and the extractor. `imports` names the modules that define a
-    captioner of one's own. `ensemble` lists more checkpoints that work together with the first."""
+) -> Model: ...
+def load(  # type: ignore[misc]
+    checkpoint: str | Path | None = None,
+    extractor: Extractor | None = None,
+    device: str | None = None,
+    imports: Iterable[str] | str = (),
+    ensemble: Sequence[str | Path] | str | Path = (),
+    ensemble_weights: Sequence[float] | None = None,
+    **system: Any,
+) -> Model | System:
+    """Without a `checkpoint`, the pretrained system, whose settings `system` holds, such as
+    `captioner` and `grounder`. Beside one, `grounder` finds the boxes for that model's captions.
+
+    `extractor` is for a model whose features came from a file: the one that made them. `device` is
+    for every model. `imports` names the modules that define a captioner of one's own. `ensemble`
+    lists more checkpoints that work together with the first."""
+    if checkpoint is None:
+        if extractor or ensemble or ensemble_weights:
+            raise InputError("extractor and ensemble are for a checkpoint. Give one.")
+        return Pretrained(**system).to(device)
+    if unread := sorted(system.keys() - {"grounder", "min_score"}):
+        raise InputError(f"Nothing reads {unread[0]} beside a checkpoint. Leave it out.")
     paths = [checkpoint, *([ensemble] if isinstance(ensemble, str | Path) else ensemble)]
-    return Model(load_ensemble(paths, ensemble_weights, imports), extractor, device)
+    model = Model(load_ensemble(paths, ensemble_weights, imports), extractor, device)
+    if not system:
+        return model
+    joined = _WithDetector(None, **system).to(device)
+    joined.writer = model
+    return joined

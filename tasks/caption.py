@@ -1,23 +1,30 @@
-"""task=caption: describes images, with a box for each word."""
+"""task=caption: describes images, with boxes for the words."""
 
-from typing import Self
+from dataclasses import replace
+from typing import Annotated, Self
 
 from pydantic import model_validator
 
 from groundtell.acceleration.fixed import Kept, fixed_weights
 from groundtell.datamodules.records import Problems
+from groundtell.decoding.grounded import GroundedSentence
 from groundtell.errors import InputError
 from groundtell.settings import BeamSize, PathText, Split
 from groundtell.settings.training import Search
-from groundtell.tasks.inference.images import Source, SourceSettings
+from groundtell.tasks.inference.images import Item, Source, SourceSettings, pictures_of, regions_of
 from groundtell.tasks.inference.results import Results
+from groundtell.tasks.inference.systems import NO_CHECKPOINT
 
 
 class Settings(SourceSettings):
     split: Split | None = "test"
-    beam_size: BeamSize = 1
-    n_best: BeamSize = 1
-    search: Search = Search()
+    """Which of a corpus's images to describe; null for all."""
+    beam_size: Annotated[BeamSize, NO_CHECKPOINT] = 1
+    """Captions that the search keeps at each step; 1 is greedy."""
+    n_best: Annotated[BeamSize, NO_CHECKPOINT] = 1
+    """Captions for each image."""
+    search: Annotated[Search, NO_CHECKPOINT] = Search()
+    """How captions are found, beside beam_size."""
     out: PathText = "runs/caption"
 
     @model_validator(mode="after")
@@ -33,16 +40,35 @@ def run(settings: Settings) -> None:
         keys = [source.corpus.keys[i] for i in source.corpus.images(settings.split)]
         if not keys:
             raise InputError(f"{source.corpus.path}: has no {settings.split} images. Set split=.")
-    kept: Kept | None = {} if len(keys) > 4 * settings.batch_images else None  # where it repays
+    repays = len(keys) > 4 * settings.batch_images and not source.system
+    kept: Kept | None = {} if repays else None
     results = Results(source, "captions.json", dict.fromkeys(keys, settings.n_best))
     with results.claimed("caption"):
         for batch in source.batches(keys):
-            regions, pictures = [item.regions for item in batch], [item.picture for item in batch]
             with fixed_weights(kept):
-                captions = source.model.captions_of_all(
-                    regions, pictures, settings.n_best, settings.beam_size, **dict(settings.search)
-                )
+                captions = _captions(source, batch, settings)
             for item, own in zip(batch, captions, strict=True):
                 for caption in own:
                     results.add(item.key, caption)
         results.save()
+
+
+def _captions(
+    source: Source, batch: list[Item], settings: Settings
+) -> list[list[GroundedSentence]]:
+    model, system = source.model, source.system
+    if model is None:
+        assert system is not None
+        return [[caption] for caption in system.caption_all(pictures_of(batch))]
+    wanted = regions_of(batch), [item.picture for item in batch], settings.n_best
+    written = model.captions_of_all(*wanted, settings.beam_size, **dict(settings.search))
+    if system is None:
+        return written
+    boxed = system.ground_all(pictures_of(batch), [[c.text for c in own] for own in written])
+    return [
+        [
+            replace(new, log_probability=c.log_probability, score=c.score)
+            for c, new in zip(*pair, strict=True)
+        ]
+        for pair in zip(written, boxed, strict=True)
+    ]

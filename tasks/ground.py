@@ -2,25 +2,27 @@
 
 import logging
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from groundtell.data.identity import NameKind
 from groundtell.data.ids import PICTURE_SUFFIXES, image_key, json_id
-from groundtell.datamodules.readers.captions.formats import is_entities, read_captions
+from groundtell.datamodules.readers.captions.formats import is_text_file, read_captions
 from groundtell.datamodules.readers.captions.rows import CaptionOptions, CaptionSettings
-from groundtell.datamodules.readers.containers.rows import is_json, is_parquet
+from groundtell.datamodules.readers.containers.rows import is_json
 from groundtell.datamodules.records import Caption, CaptionedImage, Problems
+from groundtell.decoding.grounded import GroundedSentence, annotated_phrases, asked_of
 from groundtell.errors import InputError, examples
 from groundtell.settings import PathText, Section
 from groundtell.storage.files import existing, read_text, write_json
-from groundtell.tasks.inference.images import Source, SourceSettings
+from groundtell.systems.system import lacks
+from groundtell.tasks.inference.images import Item, Source, SourceSettings, pictures_of
 from groundtell.tasks.inference.results import Results
-from groundtell.text.words import checked_words, require_spaced, word_at
+from groundtell.tasks.inference.systems import NO_CHECKPOINT
+from groundtell.text.words import require_spaced
 
 log = logging.getLogger(__name__)
 _RANKED = "phrases.json"
@@ -28,13 +30,18 @@ _RANKED = "phrases.json"
 
 class MatchBy(Section):
     sentences: NameKind | None = None
+    """The kind of name by which its file means the images, where two fit."""
 
 
 class Settings(SourceSettings, CaptionSettings):
     sentences: PathText | None = None
+    """Any caption file; for one picture, also plain lines."""
     phrases: PathText | None = None
-    alignment: str | None = None
+    """In its place: rows of an image and a phrase; for one picture, also plain lines."""
+    alignment: Annotated[str | None, NO_CHECKPOINT] = None
+    """Which of the model's alignments points; by default its best."""
     match_by: MatchBy = MatchBy()
+    """How a file's images are paired with the pictures."""
     out: PathText = "runs/ground"
 
     @model_validator(mode="after")
@@ -46,6 +53,8 @@ class Settings(SourceSettings, CaptionSettings):
                 "phrases= are read alone. Leave out sentences=, or give only that, as Entities or "
                 "MDETR's JSON, which mark their phrases."
             )
+        if self.checkpoint and self.system:
+            raise InputError("Both checkpoint and system would find the boxes. Leave one out.")
         return self
 
 
@@ -53,6 +62,8 @@ def run(settings: Settings) -> None:
     alone, option = bool(settings.phrases), "phrases" if settings.phrases else "sentences"
     path = existing(getattr(settings, option), option)
     source = Source(settings, Problems(settings.skip_bad, match_by=dict(settings.match_by)))
+    if source.system and not source.system.does("detect"):
+        raise lacks("detect")
     images, first_pixel = _sentences(path, source, settings)
     if not images:
         raise InputError(
@@ -66,16 +77,18 @@ def run(settings: Settings) -> None:
     marked = not alone and any(image.phrases() for image in images.values())
     ranked, unknown = [], dict[str, None]()
     with results.claimed("ground", [_RANKED] if marked else []):
-        for key, regions, picture in chain.from_iterable(source.batches(list(images))):
-            texts = [caption.text for caption in images[key].captions]
-            phrases = _phrases(images[key], source.model.tokenizer, alone)
-            found = source.model.ground_all(regions, texts, picture, settings.alignment, phrases)
-            for k, sentence in enumerate(found):
-                results.add(key, sentence)
-                unknown |= dict.fromkeys(w.word for w in sentence.words if not w.in_vocabulary)
-                if boxes := [np.add(p.boxes, first_pixel).tolist() for p in sentence.phrases]:
-                    image = json_id(source.ids[key])
-                    ranked.append({"image_id": image, "sentence_id": k, "boxes": boxes})
+        for batch in source.batches(list(images)):
+            own = [images[item.key] for item in batch]
+            for item, found in zip(
+                batch, _grounded(source, batch, own, marked, settings), strict=True
+            ):
+                for k, sentence in enumerate(found):
+                    results.add(item.key, sentence)
+                    unknown |= dict.fromkeys(w.word for w in sentence.words if not w.in_vocabulary)
+                    if marked and sentence.phrases:
+                        boxes = [np.add(p.boxes, first_pixel).tolist() for p in sentence.phrases]
+                        image = json_id(source.ids[item.key])
+                        ranked.append({"image_id": image, "sentence_id": k, "boxes": boxes})
         if unknown:
             log.warning(
                 "%d words are outside the vocabulary and read as UNK: %s",
@@ -88,17 +101,31 @@ def run(settings: Settings) -> None:
             print(f"Saved their phrases' boxes, in MDETR's format, to {file}")
 
 
-def _phrases(image: CaptionedImage, tokenizer: str, whole: bool) -> list[list[tuple[str, int]]]:
-    """Each sentence's boxed phrases, or with `whole` itself, and where their last words stand."""
-    lasts = [len(checked_words(c.text, tokenizer)) - 1 for c in image.captions]
-    if whole:
-        return [[(c.text, last)] for c, last in zip(image.captions, lasts, strict=True)]
-    found = [list[tuple[str, int]]() for _ in image.captions]
-    for phrase in image.phrases():
-        tokens = (text := image.captions[phrase.caption].text).split(" ")
-        head = min(word_at(text, phrase.head(tokens), tokenizer), lasts[phrase.caption])
-        found[phrase.caption].append((" ".join(tokens[phrase.start : phrase.stop]), head))
-    return found
+def _grounded(
+    source: Source,
+    batch: list[Item],
+    images: list[CaptionedImage],
+    marked: bool,
+    settings: Settings,
+) -> list[list[GroundedSentence]]:
+    """`marked` says that the file marks its phrases."""
+    tokenizer = source.model.tokenizer if source.model else "ptb"
+    texts, asked = [[caption.text for caption in image.captions] for image in images], None
+    if settings.phrases:
+        asked = [asked_of(own, None, tokenizer)[1] for own in texts]
+    elif marked:
+        pairs = zip(texts, images, strict=True)
+        asked = [annotated_phrases(own, image.phrases(), tokenizer) for own, image in pairs]
+    if source.model is None:
+        assert source.system is not None
+        return source.system.ground_all(pictures_of(batch), texts, asked)
+    return [
+        source.model.ground_all(
+            regions, texts[b], picture, settings.alignment, asked[b] if asked else None
+        )
+        for b, (_, regions, picture) in enumerate(batch)
+        if regions
+    ]
 
 
 def _sentences(
@@ -109,7 +136,7 @@ def _sentences(
     For a single picture, a file that names no image is a sentence a line.
     """
     problems = source.problems
-    if len(source.ids) == 1 and path.is_file() and not (is_entities(path) or is_parquet(path)):
+    if len(source.ids) == 1 and is_text_file(path):
         ((key, name),), text = source.ids.items(), read_text(path)
         if not _names_images(path, text, name):
             plain = CaptionedImage(name)

@@ -216,6 +216,45 @@ def write_data():
     )
 
 
+def word_tokenizer(transformers, *special, **named):
+    """Its words are those of the captions, so that a random model writes nouns."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokens = ["<pad>", "<end>", "<unk>", *special, "A", "a", *CLASSES, *VERBS]
+    words = Tokenizer(models.WordLevel({token: n for n, token in enumerate(tokens)}, "<unk>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    named |= {"pad_token": "<pad>", "eos_token": "<end>", "unk_token": "<unk>"}
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, extra_special_tokens=[*special], **named
+    )
+
+
+def chat_captioner(transformers):
+    """SmolVLM's architecture, and its processor."""
+    special = "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"
+    tokenizer = word_tokenizer(transformers, *special)
+    template = (
+        "{% for message in messages %}{{ message.role }}: {% for part in message.content %}"
+        "{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}<end_of_utterance>"
+        "{% endfor %}{{ 'assistant:' if add_generation_prompt }}"
+    )
+    sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
+    resizer = transformers.Idefics3ImageProcessorPil(**sizes)
+    layers = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    layers |= {"num_hidden_layers": 1, "initializer_range": 1.0}
+    ends = {"pad_token_id": 0, "bos_token_id": None, "eos_token_id": 1}
+    config = transformers.Idefics3Config(
+        vision_config=layers | {"image_size": 32, "patch_size": 8},
+        text_config=layers | ends | {"model_type": "llama", "vocab_size": len(tokenizer)},
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=0,
+    )
+    network = transformers.Idefics3ForConditionalGeneration(config)
+    network.generation_config.update(**ends, suppress_tokens=[0, *range(2, 3 + len(special))])
+    processor = transformers.Idefics3Processor(resizer, tokenizer, 4, chat_template=template)
+    return [network, processor]
+
+
 def write_pretrained(transformers):
     """Into folders with the hub's names, which transformers takes before it asks the hub."""
     letters = [*string.ascii_lowercase, "<", ">"]
@@ -247,9 +286,13 @@ def write_pretrained(transformers):
     )
     gpt2 = transformers.GPT2Config(n_embd=8, n_head=2, n_layer=1, **words)
     models = {
+        "HuggingFaceTB/SmolVLM-256M-Instruct": chat_captioner(transformers),
         "google/owlvit-base-patch32": [
             transformers.OwlViTForObjectDetection(owlvit),
-            transformers.CLIPTokenizer(**vocabulary),
+            transformers.OwlViTProcessor(
+                transformers.OwlViTImageProcessorPil(size={"height": 128, "width": 128}),
+                transformers.CLIPTokenizer(**vocabulary, model_max_length=32),
+            ),
         ],
         "microsoft/resnet-50": [transformers.ResNetModel(transformers.ResNetConfig(**cnn))],
         "facebook/detr-resnet-50": [transformers.DetrForObjectDetection(detr)],

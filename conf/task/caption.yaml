@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 task: caption
-split: test # of a corpus
+split: test
 beam_size: 1
-n_best: 1 # captions for each image
+n_best: 1
 out: runs/caption

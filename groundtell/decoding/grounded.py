@@ -1,41 +1,57 @@
-"""A sentence with a box for each word."""
+"""A sentence with a box for each word, and boxes for its phrases."""
 
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from numpy.typing import NDArray
 from PIL import Image
 
-from groundtell.data.info import Box, CorpusInfo
-from groundtell.decoding.prediction import Pointing
+from groundtell.data.info import Box, Phrase
+from groundtell.data.phrases import find_phrases
+from groundtell.data.pictures import PictureSource, open_picture
 from groundtell.errors import InputError
 from groundtell.reports.drawing import draw_sentence
-from groundtell.text.word_kinds import nouns_in
+from groundtell.text.things import Span, things_among
+from groundtell.text.words import checked_words, split_words, word_at
 
 Shown = Literal["classes", "nouns", "all"] | list[str]
 
 
+class Asked(NamedTuple):
+    """A phrase whose boxes are wanted, and its place among its sentence's words."""
+
+    text: str
+    start: int
+    stop: int
+    is_annotated: bool = False  # then it is in the picture, and gets a box however unlikely
+
+
 class GroundedWord(NamedTuple):
     word: str
-    box: Box | None  # None where the features came without boxes
-    probability: float  # of that region, under the alignment
-    groundable: bool  # it names a class; words such as "the" point somewhere too
+    box: Box | None  # None where the features have no boxes, or a detector gave the word none
+    probability: float  # of that region under the alignment, or a detector's score
+    groundable: bool  # it is a noun that names a class; for a detector, it ends a phrase
     in_vocabulary: bool
 
 
 class GroundedPhrase(NamedTuple):
-    """It points where its last word does."""
+    """Its last word has its first box."""
 
     phrase: str
-    boxes: list[Box]  # up to ten, the best first
+    boxes: list[Box]  # up to ten, the best first; none if it was not found
     probabilities: list[float]
+    instances: list[Box]  # what is drawn: a box for each thing, and so several for a plural
+    span: Span
 
     @property
-    def box(self) -> Box:
-        return self.boxes[0]
+    def found(self) -> bool:
+        return bool(self.boxes)
+
+    @property
+    def box(self) -> Box | None:
+        return self.boxes[0] if self.boxes else None
 
 
 @dataclass
@@ -49,35 +65,13 @@ class GroundedSentence:
     # Of a generated caption. The score is the log-probability after any length penalty.
     log_probability: float | None = None
     score: float | None = None
-    phrases: list[GroundedPhrase] = field(default_factory=list)  # those that were asked for
-    nouns: list[bool] = field(default_factory=list, repr=False)  # for each word, roughly
-
-    @classmethod
-    def of(
-        cls,
-        words: Sequence[str],
-        pointing: Pointing,
-        alignment: str,
-        boxes: NDArray[Any],
-        size: tuple[int, int],
-        info: CorpusInfo,
-        picture: Image.Image | None = None,
-    ) -> "GroundedSentence":
-        grounded = [
-            GroundedWord(
-                word,
-                tuple(round(v, 2) for v in boxes[region].tolist()) if info.has_boxes else None,
-                probability,
-                info.is_groundable(word),
-                word in info.vocabulary,
-            )
-            for word, region, probability in zip(words, *pointing, strict=True)
-        ]
-        return cls(grounded, alignment, size, picture, nouns=nouns_in(words, info))
+    # Those that were asked for, or else its noun phrases.
+    phrases: list[GroundedPhrase] = field(default_factory=list)
+    written: str | None = field(default=None, repr=False)  # with its capitals and punctuation
 
     @property
     def text(self) -> str:
-        return " ".join(word.word for word in self.words)
+        return self.written or " ".join(word.word for word in self.words)
 
     def __str__(self) -> str:
         return self.text
@@ -90,30 +84,89 @@ class GroundedSentence:
             "alignment": self.alignment,
             "size": list(self.size),
             "words": [word._asdict() for word in self.words],
-            **({"phrases": [phrase._asdict() for phrase in self.phrases]} if self.phrases else {}),
+            "phrases": [phrase._asdict() | {"found": phrase.found} for phrase in self.phrases],
         }
 
-    def shown(self, words: Shown = "classes") -> list[tuple[str, Box | None]]:
-        """Each word, with its box if it is to be drawn."""
-        flags = zip_longest(self.words, self.nouns)
-        if words == "nouns":
-            return [(w.word, w.box if w.groundable or noun else None) for w, noun in flags]
-        if isinstance(words, str) and words not in ("classes", "all"):
+    def shown(self, words: Shown = "classes") -> list[tuple[str, list[Box]]]:
+        """Each word, with the boxes that are drawn for it."""
+        if isinstance(words, str) and words not in ("classes", "nouns", "all"):
             raise InputError(f"words={words} is unknown. Give classes, nouns, all or a list.")
-        chosen = (
-            w.groundable if words == "classes" else words == "all" or w.word in words
-            for w in self.words
-        )
-        return [(w.word, w.box if own else None) for w, own in zip(self.words, chosen, strict=True)]
+        heads, shown = {phrase.span[1] - 1: phrase.instances for phrase in self.phrases}, []
+        for at, word in enumerate(self.words):
+            by_kind = {"classes": word.groundable, "nouns": at in heads, "all": True}
+            is_chosen = by_kind[words] if isinstance(words, str) else word.word in words
+            boxes = heads.get(at, [word.box] if word.box else [])
+            shown.append((word.word, boxes if is_chosen else []))
+        return shown
 
     def draw(
         self, words: Shown = "classes", colours: Mapping[str, str] | None = None
     ) -> Image.Image:
         """The picture, or a blank of its shape, with the boxes of the words that name `classes`,
         of the `nouns`, of `all` words, or of a list of them."""
-        return draw_sentence(self.picture, self.size, self.shown(words), colours)
+        unfound = {at for phrase in self.phrases if not phrase.found for at in range(*phrase.span)}
+        return draw_sentence(self.picture, self.size, self.shown(words), colours, unfound)
 
     def _repr_png_(self) -> bytes:
         encoded = io.BytesIO()
         self.draw().save(encoded, "PNG")
         return encoded.getvalue()
+
+
+def things_of(text: str) -> list[Asked]:
+    words = split_words(text)
+    return [Asked(" ".join(words[a:b]), a, b) for a, b in things_among(words, text)]
+
+
+def asked_of(
+    phrases: Sequence[str] | str, sentence: str | None, tokenizer: str
+) -> tuple[list[str], list[list[Asked]]]:
+    """The sentences to read and the phrases in each: `sentence`, or else each phrase alone."""
+    phrases = [*map(require_text, [phrases] if isinstance(phrases, str) else phrases)]
+    lengths = [len(checked_words(phrase, tokenizer)) for phrase in phrases]
+    if sentence is None or not phrases:
+        return phrases, [[Asked(p, 0, n)] for p, n in zip(phrases, lengths, strict=True)]
+    words = checked_words(require_text(sentence), tokenizer)
+    asked, ends = [], find_phrases(phrases, words, tokenizer)
+    for phrase, length, end in zip(phrases, lengths, ends, strict=True):
+        if end is None:
+            raise InputError(
+                f'The sentence lacks "{phrase}", or has it more often. Copy each phrase from it, '
+                "once for each of its places."
+            )
+        asked.append(Asked(phrase, end - length, end))
+    return [sentence], [asked]
+
+
+def annotated_phrases(
+    sentences: Sequence[str], phrases: Sequence[Phrase], tokenizer: str
+) -> list[list[Asked]]:
+    """An image's phrases with ground-truth boxes, by sentence. Their boxes are not read."""
+    found = [list[Asked]() for _ in sentences]
+    for phrase in phrases:
+        tokens = (text := sentences[phrase.caption]).split(" ")
+        last, head = len(checked_words(text, tokenizer)) - 1, phrase.head(tokens)
+        start, end = (min(word_at(text, at, tokenizer), last) for at in (phrase.start, head))
+        words = " ".join(tokens[phrase.start : phrase.stop])
+        found[phrase.caption].append(Asked(words, start, end + 1, is_annotated=True))
+    return found
+
+
+def require_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"A {type(value).__name__} is no sentence or phrase. Give one text.")
+    return value
+
+
+def picture_of(source: PictureSource) -> Image.Image:
+    """For the Python API, where a refusal has to name the file itself."""
+    if not isinstance(source, PictureSource):
+        raise InputError(
+            f"A {type(source).__name__} is no picture. Give a path, a PIL image or a file's bytes."
+        )
+    try:
+        return open_picture(source)
+    except InputError as error:
+        raise InputError(
+            f"{source}: {error}" if isinstance(source, str | Path) else error
+        ) from None

@@ -1,7 +1,7 @@
 """Draws a sentence's boxes on its picture, with the sentence beneath."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import cycle
 
@@ -12,6 +12,7 @@ from groundtell.data.info import Box
 
 SIDE = 520  # the longer side of the drawn picture
 _MARGIN, _LINE = 8, 22
+_UNFOUND = "#888"
 COLOURS = ("#d7191c", "#1a62c9", "#12813a", "#b35900", "#8b2fb8", "#00808c", "#c2187a", "#6b6b00")
 
 
@@ -28,21 +29,23 @@ def word_colours(words: Iterable[str]) -> dict[str, str]:
 def draw_sentence(
     picture: Image.Image | None,
     size: tuple[int, int],
-    words: Sequence[tuple[str, Box | None]],
+    words: Sequence[tuple[str, Sequence[Box]]],
     colours: Mapping[str, str] | None = None,
+    unfound: Collection[int] = (),
 ) -> Image.Image:
-    """The outlines of words that share a box lie inside each other."""
+    """The outlines of words that share a box lie inside each other. The words at the places
+    `unfound` are struck through."""
     scale = SIDE / max(size)
     width, height = (max(1, round(side * scale)) for side in size)
-    boxed = list(dict.fromkeys((word, box) for word, box in words if box is not None))
+    boxed = list(dict.fromkeys((word, box) for word, boxes in words for box in boxes))
     colours = word_colours(word for word, _ in boxed) | dict(colours or {})
 
     page_width, x, y, placed = max(width, SIDE * 2 // 3), float(_MARGIN), height + _MARGIN, []
-    for word, box in words:
+    for word, boxes in words:
         length = _font(16).getlength(word + " ")
         if x + length > page_width and x > _MARGIN:
             x, y = _MARGIN, y + _LINE
-        placed.append(((x, y), word, colours[word] if box else "#222"))
+        placed.append(((x, y), word, colours[word] if boxes else "#222"))
         x += length
 
     page = Image.new("RGB", (page_width, y + _LINE + _MARGIN), "white")
@@ -71,6 +74,8 @@ def draw_sentence(
         taken.append((left, left + length, top))
         canvas.rectangle((left, top, left + length, top + 16), fill=colours[label])
         canvas.text((left + 3, top), label, "white", _font(13))
-    for place, word, colour in placed:
-        canvas.text(place, word, colour, _font(16))
+    for at, ((x, y), word, colour) in enumerate(placed):
+        canvas.text((x, y), word, _UNFOUND if at in unfound else colour, _font(16))
+        if at in unfound:
+            canvas.line((x, y + 11, x + _font(16).getlength(word), y + 11), _UNFOUND)
     return page

@@ -1,12 +1,15 @@
 """Ranges in words. pydantic checks a value, and its JSON schema says what would have been right."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any
 
 from annotated_types import Predicate
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from groundtell.errors import InputError
+from groundtell.settings.parts import settings_of
 
 _NUMBERS = {"integer": "a whole number", "number": "a number"}
 _BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "to"}
@@ -38,6 +41,15 @@ def out_of_range(annotation: Any, value: Any) -> str | None:
     except ValidationError:
         return wording
     return None
+
+
+def require_in_range(part: Any, values: Mapping[str, Any]) -> None:
+    """Gives a Python call the limits that `part`'s signature gives the command line."""
+    settings = settings_of(part)
+    for name, value in values.items():
+        plain = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
+        if name in settings and (allowed := out_of_range(settings[name].annotation, plain)):
+            raise InputError(f"{name}={value} is out of range. Give {allowed}.")
 
 
 @cache

@@ -22,7 +22,7 @@ from groundtell.provenance.rules import changed
 from groundtell.settings import Node
 from groundtell.settings.parts import TARGET_KEYS, import_if_present, locate
 from groundtell.storage import migrations
-from groundtell.storage.exports import WEIGHTS, is_export, read_export
+from groundtell.storage.exports import WEIGHTS, fetched, is_export, is_hub_name, read_export
 from groundtell.storage.files import existing
 
 KEY, VERSION = "groundtell", 3
@@ -47,7 +47,7 @@ class Trained(NamedTuple):
         if own.has_boxes != other.has_boxes:
             return "only one of them has region boxes"
         if own.extractor and other.extractor:  # features from a file do not say what made them
-            keys = own.extractor | other.extractor
+            keys = [key for key in own.extractor | other.extractor if key != "precision"]
             if differing := [k for k in keys if own.extractor.get(k) != other.extractor.get(k)]:
                 return f"its extractor has another {differing[0]}"
         return None
@@ -76,9 +76,14 @@ def header(
     }
 
 
+def located(path: str | Path) -> Path:
+    """What the user gave as `checkpoint`: a path, or the Hub name of an export."""
+    return fetched(Path(path).as_posix()) if is_hub_name(path) else existing(path, "checkpoint")
+
+
 def weights_file(path: str | Path) -> Path:
     """Of a checkpoint, a run folder or an export."""
-    if (path := existing(path, "checkpoint")).is_dir():
+    if (path := located(path)).is_dir():
         return existing(path / (WEIGHTS if is_export(path) else "best.ckpt"), "checkpoint")
     return path
 
@@ -88,7 +93,7 @@ def read_checkpoint(
     remedy: str = "Use the best.ckpt or last.ckpt of a run, or copy the file again",
 ) -> dict[str, Any]:
     """In today's format."""
-    if is_export(path := existing(path, "checkpoint")):
+    if is_export(path := located(path)):
         described, weights = read_export(path)
         named = {f"network.{name}": values for name, values in weights.items()}
         return {KEY: migrations.header(described), "state_dict": named}

@@ -1,7 +1,8 @@
 """Several checkpoints as one model."""
 
+import sys
 from collections.abc import Iterable, Sequence
-from math import inf
+from numbers import Real
 from pathlib import Path
 
 from groundtell.errors import InputError
@@ -16,7 +17,8 @@ def load_ensemble(
 ) -> Trained:
     """The first checkpoint gives the data, the extractor and the pointing options."""
     if weights is not None and (
-        len(weights) != len(paths) or not all(0 < w < inf for w in weights)
+        len(weights) != len(paths)
+        or not all(isinstance(w, Real) and 0 < w <= sys.float_info.max for w in weights)
     ):
         raise InputError(
             f"ensemble_weights={list(weights)} does not fit {len(paths)} checkpoints. Give a "
@@ -37,4 +39,7 @@ def load_ensemble(
     if not others:
         return first
     networks = [member.network for member in members]
-    return first._replace(network=Ensemble(networks, weights or [1.0] * len(paths)).eval())
+    # As shares of the largest, so that their sum cannot overflow, nor a share of it vanish.
+    weights = [1.0] * len(paths) if weights is None else weights
+    shares = [max(weight / max(weights), 1e-300) for weight in weights]
+    return first._replace(network=Ensemble(networks, shares).eval())

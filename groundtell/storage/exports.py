@@ -1,7 +1,9 @@
 """A trained model as a small folder to share: weights, description and a model card."""
 
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import cache, partial
 from json import dumps
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,36 @@ _TRAINED_ON = "groundtell.trained_on"  # among the weights, so that no copy of t
 def is_export(path: Path) -> bool:
     return not (path / "best.ckpt").is_file() and any(
         (path / name).is_file() for name in (WEIGHTS, VOCABULARY)
+    )
+
+
+def is_hub_name(name: str | Path) -> bool:
+    """`owner/name` or `owner/name@revision`. Where `owner` is a folder here, it is a mistyped path,
+    which must not fetch a stranger's model."""
+    found = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", Path(name).as_posix())
+    return bool(found) and not (str(name).endswith(".ckpt") or Path(Path(name).parts[0]).exists())
+
+
+@cache
+def fetched(name: str) -> Path:
+    """An export's folder in the Hub's cache. Its config comes first, as other models are large."""
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = name.partition("@")
+    fetch = partial(snapshot_download, repository, revision=revision or None)
+    try:
+        config = read_json(Path(fetch(allow_patterns=[CONFIG])) / CONFIG)
+        if isinstance(config, dict) and "export" in config:
+            return Path(fetch(allow_patterns=[*FILES]))
+    except Exception as error:  # the Hub's client raises its HTTP library's errors too
+        raise InputError(
+            f"{name}: no such file or folder, and no export on the Hugging Face Hub "
+            f"({str(error).strip().partition(chr(10))[0][:120]}). Check the path given as "
+            "checkpoint, and the network."
+        ) from None
+    raise InputError(
+        f"{name}: is on the Hub, but is no export of groundtell's. Give a pretrained model as "
+        "system.captioner= or system.grounder=."
     )
 
 

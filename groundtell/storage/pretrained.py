@@ -17,6 +17,14 @@ def folder_state(folder: Path) -> list[tuple[str, int, int]]:
     return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
+def model_state(model: str) -> object:
+    """Changes when the model does: the state of its folder, or its commit on the Hub."""
+    if Path(model).is_dir():
+        return folder_state(Path(model))
+    with loading(model) as transformers:
+        return Path(transformers.utils.cached_file(model, "config.json")).parent.name
+
+
 @contextmanager
 def loading(
     model: str, purpose: str = "Extracting features", extra: str = "extract"

@@ -12,7 +12,7 @@ _OF_A_CORPUS = "groundtell.datamodules.corpus_module.CorpusModule"
 
 
 def trained_for(settings: EnsembleSettings) -> Trained:
-    paths = [settings.checkpoint, *(settings.ensemble or ())]
+    paths = [str(settings.checkpoint), *(settings.ensemble or ())]
     return load_ensemble(paths, settings.ensemble_weights, settings.imports)
 
 
@@ -46,10 +46,20 @@ def data_for(trained: Trained, wanted: Node) -> CorpusModule:
     seeded = {"seed", ANY_KEY} & settings_of(locate(node["_target_"])).keys()
     data: CorpusModule = build(node, **{"seed": trained.config.get("seed", 0)} if seeded else {})
     if reason := trained.mismatch(data.info):
+        remedy = "Give data=corpus data.path= a corpus with the same kind of features"
+        if trained.info.extractor:
+            remedy = "Prepare that corpus with extractor.like=CHECKPOINT, for this model's features"
         raise InputError(
-            f"{node.get('path', 'data=demo')}: does not match the checkpoint: {reason}. Give "
-            "data=corpus data.path= a corpus with the same kind of features."
+            f"{node.get('path', 'data=demo')}: does not match the checkpoint: {reason}. {remedy}."
         )
     data.read_as(trained.info)
     data.serve(trained.network.needs_extras)
+    return data
+
+
+def data_without_model(wanted: Node) -> CorpusModule:
+    if not (wanted.get("_target_") or wanted.get("path")):
+        raise InputError("data.path is required. Add data=corpus data.path=FILE.")
+    node = {key: value for key, value in wanted.items() if value is not None}
+    data: CorpusModule = build({"_target_": _OF_A_CORPUS} | node)
     return data

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
 
 import h5py
+from annotated_types import Le
 from PIL import Image
 from tqdm import tqdm
 
@@ -13,55 +15,82 @@ from groundtell.data.identity import Names
 from groundtell.data.pictures import open_picture, picture_if_readable
 from groundtell.data.regions import ImageRegions
 from groundtell.datamodules.corpus import Corpus
-from groundtell.datamodules.prepare.extracting import Extraction, named_pictures
+from groundtell.datamodules.prepare.extracting import Extraction
 from groundtell.datamodules.readers.boxes.detections import read_detections
+from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import CaptionSet, Problems
-from groundtell.errors import InputError
+from groundtell.errors import InputError, examples
 from groundtell.settings import Count, PathText
 from groundtell.storage.files import existing
+from groundtell.systems import System
 from groundtell.tasks.inference.checkpoints import data_for, trained_for
 from groundtell.tasks.inference.extractors import ExtractorSettings
-from groundtell.tasks.settings import Data, EnsembleSettings
+from groundtell.tasks.inference.systems import (
+    NO_CHECKPOINT,
+    SystemSettings,
+    remembering,
+    system_for,
+)
+from groundtell.tasks.settings import Data
 
 log = logging.getLogger(__name__)
+BATCH_IMAGES = 8
 
 
-class SourceSettings(EnsembleSettings):
-    data: Data = {}
-    extractor: ExtractorSettings = ExtractorSettings()
+class SourceSettings(SystemSettings):
     images: PathText | None = None
-    boxes: PathText | None = None
+    """A picture, a folder or archive of them, or a corpus; by default the checkpoint's."""
+    data: Annotated[Data, NO_CHECKPOINT] = {}
+    """The checkpoint's corpus, or the one at data.path."""
+    extractor: Annotated[ExtractorSettings, NO_CHECKPOINT] = ExtractorSettings()
+    """What turns a picture into regions; by default the checkpoint's."""
+    boxes: Annotated[PathText | None, NO_CHECKPOINT] = None
+    """The pictures' boxes, for a model that was trained on given ones."""
     device: str = "auto"
-    batch_images: Count = 8
+    """A CUDA GPU if there is one; or cpu, cuda:1, mps."""
+    batch_images: Annotated[Count, Le(1024)] = BATCH_IMAGES
+    """Pictures that are read at once."""
     draw: Literal[True, False, "nouns", "all"] = True
+    """Whose boxes are drawn; true is the nouns that name a class, or a system's phrases."""
     skip_bad: bool = False
+    """Goes on without a picture or a sentence that cannot be read."""
     out: PathText
+    """The folder for the results."""
 
 
 class Item(NamedTuple):
     key: str
-    regions: ImageRegions
-    picture: Image.Image | None
+    regions: ImageRegions | None  # for a checkpoint
+    picture: Image.Image | None  # for a system, or to draw on
 
 
 class Source:
-    """The checkpoint's model, and the images that the settings name."""
+    """The checkpoint's model, the system or both, and the images that the settings name."""
 
     def __init__(self, settings: SourceSettings, problems: Problems) -> None:
         self.settings, self.problems = settings, problems
-        trained, extractor = trained_for(settings), None
-        if settings.extractor.is_named:
-            extractor = settings.extractor.build(trained.info.label_names, bool(settings.boxes))
-        self.model = Model(trained, extractor, settings.device)
+        self.model: Model | None = None
+        self.system: System | None = None
         self.corpus: Corpus | None = None
+        if not (settings.checkpoint or settings.images):
+            raise InputError("images is required. Add images=, a picture or a folder of them.")
+        if settings.checkpoint:
+            trained, extractor = trained_for(settings), None
+            if settings.extractor.is_named:
+                extractor = settings.extractor.build(trained.info.label_names, bool(settings.boxes))
+            self.model = Model(trained, extractor, settings.device)
+        if settings.has_system:
+            system = system_for(settings).to(settings.device)
+            self.system = remembering(system, settings, Path(settings.out).expanduser())
         path = existing(settings.images, "images") if settings.images else None
-        if path is None or (path.is_file() and h5py.is_hdf5(path)):
-            self._data = data_for(trained, settings.data | ({"path": str(path)} if path else {}))
-            self.corpus = self._data.corpus
-            self.ids = dict(zip(self.corpus.keys, self.corpus.ids, strict=True))
-        else:
+        if path and not (path.is_file() and h5py.is_hdf5(path)):
             self._id_index, self._paths = named_pictures(path, problems)
             self.ids = {key: self._id_index.id(key) for key in self._paths}
+            return
+        if self.model:
+            self._data = data_for(trained, settings.data | ({"path": str(path)} if path else {}))
+        self.corpus = self._data.corpus if self.model else Corpus(str(path))
+        self.ids = dict(zip(self.corpus.keys, self.corpus.ids, strict=True))
 
     def has_known_size(self, key: str) -> bool:
         corpus = self.corpus
@@ -71,27 +100,56 @@ class Source:
         return self.corpus.image_names() if self.corpus else self._id_index.names
 
     def batches(self, keys: Sequence[str]) -> Iterator[list[Item]]:
+        if self.corpus:
+            batches = self._stored(self.corpus, keys)
+        else:
+            batches = self._extracted(self.model, keys) if self.model else self._opened(keys)
         with tqdm(total=len(keys), unit=" images", leave=False, mininterval=1) as bar:
-            for batch in self._stored(self.corpus, keys) if self.corpus else self._extracted(keys):
+            for batch in filter(None, batches):
+                yield batch
                 bar.update(len(batch))
-                if batch:
-                    yield batch
+
+    def _chunks(self, keys: Sequence[str]) -> Iterator[Sequence[str]]:
+        size = self.settings.batch_images
+        return (keys[start : start + size] for start in range(0, len(keys), size))
+
+    def _opened(self, keys: Sequence[str]) -> Iterator[list[Item]]:
+        for chunk in self._chunks(keys):
+            batch = []
+            for key in chunk:
+                with self.problems.at(str(self._paths[key])):
+                    batch.append(Item(key, None, open_picture(self._paths[key])))
+            yield batch
 
     def _stored(self, corpus: Corpus, keys: Sequence[str]) -> Iterator[list[Item]]:
-        def item(key: str) -> Item:
-            name = self.ids[key]
-            picture = picture_if_readable(corpus.picture(name)) if self.settings.draw else None
-            return Item(key, corpus.regions(corpus.positions[name]), picture)
-
-        if self.settings.draw and not all(corpus.has_picture(self.ids[key]) for key in keys):
+        is_shown = self.settings.draw or self.system
+        lacking = [
+            self.ids[key] for key in keys if is_shown and not corpus.has_picture(self.ids[key])
+        ]
+        if lacking and self.system:
+            raise InputError(
+                f"{corpus.path}: has no picture of {len(lacking):,} of the images "
+                f"({examples(lacking)}), and a system reads pictures. Give their folder as images=."
+            )
+        if lacking:
             log.info("Where the corpus has no picture of an image, the boxes are drawn alone.")
-        size = self.settings.batch_images
-        for start in range(0, len(keys), size):
-            yield [item(key) for key in keys[start : start + size]]
+        for chunk in self._chunks(keys):
+            batch = []
+            for key in chunk:
+                with self.problems.at(f"{corpus.path}, image {(name := self.ids[key])}"):
+                    stored = corpus.picture(name) if is_shown else None
+                    picture = (
+                        open_picture(stored)
+                        if stored and self.system
+                        else picture_if_readable(stored)
+                    )
+                    regions = corpus.regions(corpus.positions[name]) if self.model else None
+                    batch.append(Item(key, regions, picture))
+            yield batch
 
-    def _extracted(self, keys: Sequence[str]) -> Iterator[list[Item]]:
+    def _extracted(self, model: Model, keys: Sequence[str]) -> Iterator[list[Item]]:
         settings, boxes = self.settings, None
-        extractor = settings.extractor.with_precision(self.model.extractor)
+        extractor = settings.extractor.with_precision(model.extractor)
         if extractor.needs_boxes:
             if not settings.boxes:
                 raise InputError("This model was trained on given boxes. Add boxes=.")
@@ -101,14 +159,22 @@ class Source:
         elif settings.boxes:
             raise InputError("This model finds its own. Drop boxes=.")
         labels = boxes.label_names if boxes else extractor.label_names()
-        network = self.model.network
-        if (network.needs_labels or network.reads_labels) and labels != self.model.info.label_names:
+        network = model.network
+        if (network.needs_labels or network.reads_labels) and labels != model.info.label_names:
             raise InputError(
                 "This model reads labels, and these are not its own. Use a corpus's images."
             )
         extraction = Extraction(extractor, self.problems, boxes, None, self.settings.batch_images)
         for batch in extraction.batches({key: self._paths[key] for key in keys}):
-            draw = self.settings.draw
+            draw = self.settings.draw or self.system
             yield [
                 Item(k, r, open_picture(self._paths[k]) if draw else None) for k, r in batch.items()
             ]
+
+
+def regions_of(batch: Sequence[Item]) -> list[ImageRegions]:
+    return [item.regions for item in batch if item.regions]
+
+
+def pictures_of(batch: Sequence[Item]) -> list[Image.Image]:
+    return [item.picture for item in batch if item.picture]

@@ -9,7 +9,7 @@ from typing import Any
 
 from groundtell.data.ids import json_id
 from groundtell.decoding.grounded import GroundedSentence
-from groundtell.errors import InputError
+from groundtell.errors import InputError, examples
 from groundtell.storage.files import replacing, write_json
 from groundtell.storage.outputs import Output, claim
 from groundtell.tasks.inference.images import Source
@@ -54,7 +54,19 @@ class Results:
         write_json(self.path, self._entries, indent=1)
         for entry in self._entries[:10]:
             print(f"{entry['image_id']}: {entry['caption']}")
-        print(f"Saved {len(self._entries):,} to {self.path}")
+        phrases = [phrase for entry in self._entries for phrase in entry["phrases"]]
+        if self.source.system and phrases:
+            unfound = [phrase["phrase"] for phrase in phrases if not phrase["found"]]
+            print(
+                f"Not found in their picture: {len(unfound):,} of {len(phrases):,} phrases"
+                + (
+                    f" ({100 * len(unfound) / len(phrases):.1f}%): {examples(unfound)}"
+                    if unfound
+                    else ""
+                )
+            )
+        drawn = f", and drew them in {self.path.with_name('drawn')}" if self._pictures else ""
+        print(f"Saved {len(self._entries):,} to {self.path}{drawn}")
 
 
 def _picture_names(ids: Mapping[str, str], counts: Mapping[str, int]) -> dict[str, list[str]]:

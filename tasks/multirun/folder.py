@@ -11,12 +11,12 @@ from groundtell.storage.outputs import Output, claim
 from groundtell.storage.run_state import FAILURES, failure_file
 
 OF_HYDRA, OF_OPTUNA = "multirun.yaml", "optimization_results.yaml"  # each sweeper writes its own
-_FAILED = f"{FAILURES}/*-seed*.txt"
+_FAILED = [f"{FAILURES}/*-seed*.txt", f"{FAILURES}/*-on-*.txt"]  # of runs, and of evaluations
 
 
 def claimed(root: Path) -> AbstractContextManager[Output]:
     """For a moment only, since several multiruns may share a folder."""
-    return claim(root, "multirun", [RECORD, OF_HYDRA, OF_OPTUNA, _FAILED], wait=True)
+    return claim(root, "multirun", [RECORD, OF_HYDRA, OF_OPTUNA, *_FAILED], wait=True)
 
 
 def note_failure(folder: Path, reason: str) -> None:
@@ -32,7 +32,7 @@ def forget_failure(folder: Path) -> None:
 
 def _failures(root: Path) -> set[tuple[Path, int]]:
     """Each with its time, which tells a new failure from an old one of the same job."""
-    return {(path, path.stat().st_mtime_ns) for path in root.glob(_FAILED)}
+    return {(path, path.stat().st_mtime_ns) for name in _FAILED for path in root.glob(name)}
 
 
 @contextmanager

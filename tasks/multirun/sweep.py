@@ -1,14 +1,15 @@
-"""-m sweep=NAME: trains a table's rows and seeds, and then writes its report."""
+"""-m sweep=NAME: trains or scores a table's rows, and then writes its report."""
 
 from functools import partial
 from pathlib import Path
 
 from groundtell.errors import InputError, nearest
-from groundtell.reports.definition import VERSION, Started, Sweep, read_record, write_record
+from groundtell.reports.definition import VERSION, Row, Started, Sweep, read_record, write_record
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.composing import Composed
 from groundtell.tasks.cli.interpolations import plain
 from groundtell.tasks.multirun import launching
+from groundtell.tasks.multirun.evaluations import EvaluationPlanner, checkpoint_of, evaluates
 from groundtell.tasks.multirun.folder import claimed, failed_jobs_reported
 from groundtell.tasks.multirun.jobs import run_in_multirun
 from groundtell.tasks.multirun.launchers import launcher_class
@@ -35,61 +36,113 @@ def run(composed: Composed) -> None:
     _require_known("rows", choice.rows or [], [row for s in sweeps.values() for row in s.rows])
     _require_known("corpora", [*choice.corpora], [n for s in sweeps.values() for n in s.scenarios])
 
-    planned = _planned(composed, choice, sweeps, earlier, root)
+    chosen = {title: _chosen_rows(sweep, choice) for title, sweep in sweeps.items()}
+    planner = Planner(composed, _for_all_rows(composed, choice), root)
+    planned = {
+        title: _trained_rows(planner, choice, title, sweep, chosen[title], earlier.get(title))
+        for title, sweep in sweeps.items()
+    }
+    evaluations = EvaluationPlanner(composed, root)
+    if not evaluations.images and not any(
+        evaluates(sweeps[t].rows[n]) for t in sweeps for n in chosen[t]
+    ):
+        planner.require_all_read(())  # before the wait for torch
     from groundtell.tasks.multirun.sweep_results import checked_rows  # brings in torch
 
     with claimed(root):
         launching.require_room_for_report(root)
-    started = {
-        title: Started(
-            sweep=sweeps[title],
-            rows=checked_rows(rows),
+    started = {}
+    for title, sweep in sweeps.items():
+        trained = [*zip(checked_rows(planned[title]), planned[title], strict=True)]
+        # On other images it is another table.
+        started[f"{title}-on-{evaluations.images}" if evaluations.images else title] = Started(
+            sweep=sweep,
+            rows=_scored_rows(evaluations, choice, sweep, chosen[title], trained),
             begun_in=earlier[title].begun_in if title in earlier else VERSION,
         )
-        for title, rows in planned.items()
-    }
+    planner.require_all_read(evaluations.read)
+    if not any(own.rows for own in started.values()):
+        raise InputError("No chosen row runs on these corpora. Give other rows= or corpora.")
     by_folder: dict[Path, Settings] = {}
     for job in (job for rows in planned.values() for row in rows for job in row.jobs):
         by_folder.setdefault(job.folder, job)
     # Seed by seed, so that a sweep which is cut short has every row.
     jobs = sorted(by_folder.values(), key=lambda job: job.seed)
-    kind = launcher_class(composed.config.hydra.launcher)
+    kind, scoring = launcher_class(composed.config.hydra.launcher), [*evaluations.jobs.values()]
+    trainers = [job.trainer for job in jobs] or [job.settings.trainer for job in scoring]
+    logger = jobs[0].logger if jobs else plain(composed.config, True, OWN_KEYS)["logger"]
     with failed_jobs_reported(root):
-        with launching.launching(composed, root, [job.trainer for job in jobs]) as context:
+        with launching.launching(composed, root, trainers) as context:
             _record(root, started)
             try:
-                launching.launch(
-                    composed, context, [partial(run_in_multirun, j, kind) for j in jobs]
-                )
+                if jobs:
+                    training = [partial(run_in_multirun, job, kind) for job in jobs]
+                    launching.launch(composed, context, training)
+                if scoring:
+                    launching.launch(composed, context, scoring)
             except RuntimeError:  # the launcher broke down; an interruption waits for no report
-                launching.write_report(runs=str(root), logger=jobs[0].logger)
+                launching.write_report(runs=str(root), logger=logger)
                 raise
-        launching.write_report(runs=str(root), logger=jobs[0].logger)
+        launching.write_report(runs=str(root), logger=logger)
 
 
-def _planned(
-    composed: Composed,
+def _chosen_rows(sweep: Sweep, choice: SweepChoice) -> list[str]:
+    """With those whose checkpoints they score."""
+    names = [name for name in sweep.rows if choice.rows is None or name in choice.rows]
+    scored = {checkpoint_of(sweep.rows[name]) for name in names}
+    return [name for name in sweep.rows if name in names or name in scored]
+
+
+def _trained_rows(
+    planner: Planner,
     choice: SweepChoice,
-    sweeps: dict[str, Sweep],
-    earlier: dict[str, Started],
-    root: Path,
-) -> dict[str, list[PlannedRow]]:
-    planner, planned = Planner(composed, _for_all_rows(composed, choice), root), {}
-    for title, sweep in sweeps.items():
-        given = _listed(composed, "seed")
-        seeds = [*{str(seed): seed for seed in (sweep.seeds if given is None else given)}.values()]
-        if not seeds or choice.rows == []:
-            raise InputError("This sweep has no run. Give at least one row and one seed.")
-        planned[title] = [
-            planner.add(title, sweep, name, seeds, scenario, earlier.get(title))
-            for name in sweep.rows
-            if choice.rows is None or name in choice.rows
-            for scenario in _scenarios(sweep, name, choice.corpora)
-        ]
-    planner.require_all_read()
-    if not any(planned.values()):
-        raise InputError("No chosen row runs on these corpora. Give other rows= or corpora.")
-    return planned
+    title: str,
+    sweep: Sweep,
+    names: list[str],
+    earlier: Started | None,
+) -> list[PlannedRow]:
+    given = _listed(planner.command, "seed")
+    seeds = [*{str(seed): seed for seed in (sweep.seeds if given is None else given)}.values()]
+    if not seeds or choice.rows == []:
+        raise InputError("This sweep has no run. Give at least one row and one seed.")
+    return [
+        planner.add(title, sweep, name, seeds, scenario, earlier)
+        for name in names
+        if not evaluates(sweep.rows[name])
+        for scenario in _scenarios(sweep, name, choice.corpora)
+    ]
+
+
+def _scored_rows(
+    evaluations: EvaluationPlanner,
+    choice: SweepChoice,
+    sweep: Sweep,
+    names: list[str],
+    trained: list[tuple[Row, PlannedRow]],
+) -> list[Row]:
+    """Each with the folders that hold its scores: those of its runs, or of its evaluations."""
+    rows = []
+    for name in names:
+        arguments = sweep.rows[name] if evaluates(sweep.rows[name]) else ""
+        source = checkpoint_of(arguments) if arguments else name
+        runs = [(row, own) for row, own in trained if row.name == source]
+        try:
+            if not (arguments or evaluations.images):
+                rows += [row for row, _ in runs]
+            elif source in sweep.rows:
+                if evaluates(sweep.rows[source]):
+                    raise InputError(f"checkpoint={source} trains nothing. Name a row that does.")
+                for row, own in runs:
+                    rows.append(
+                        evaluations.add(row.model_copy(update={"name": name}), arguments, own)
+                    )
+            else:
+                for scenario in _scenarios(sweep, name, choice.corpora):
+                    row = Row(name=name, scenario=scenario and scenario[0], folders={})
+                    rows.append(evaluations.add(row, arguments, corpus=scenario and scenario[1]))
+        except ValueError as error:
+            raise InputError(f"row {name}: {error}") from None
+    return rows
 
 
 def _listed(composed: Composed, key: str) -> list[object] | None:

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections.abc import Collection
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -156,8 +157,13 @@ class Planner:
         settings = as_begun(settings, begun[0].config, composed) if begun else settings
         return settings.at(self.root / f"{label}-seed{settings.seed}")
 
-    def require_all_read(self) -> None:
+    def require_all_read(self, read_elsewhere: Collection[str]) -> None:
         """Refuses a setting that no row reads."""
-        for key, unread in self._unread.items():
-            if key not in self._read and key in (*self.command.typed, *self.command.in_experiment):
-                raise unread
+        for key in (*self.command.typed, *self.command.in_experiment):
+            if key in self._read or within(key, read_elsewhere):
+                continue
+            if key in self._unread:
+                raise self._unread[key]
+            is_of_a_row = any(setting.key == key for setting in self.settings)
+            if is_of_a_row and not (self._read or self._unread or within(key, ["logger"])):
+                raise InputError(f"Nothing reads {key}: no chosen row trains. Leave it out.")

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from groundtell.provenance.code import code_digests
 from groundtell.provenance.conditions import PHRASES, conditions_of
 from groundtell.provenance.record import Code, Digests, Record, digest, file_digest, record_in
 from groundtell.settings import Decides
-from groundtell.settings.dotted import get
+from groundtell.settings.dotted import get, within
 from groundtell.settings.parts import build, locate
 from groundtell.settings.training import monitors_in
 from groundtell.storage.checkpoint import weights_file
@@ -42,13 +42,17 @@ def _file_digest(path: Path, *_version: int) -> str:
     return Corpus(path).fingerprint if is_corpus(path) else file_digest(path)
 
 
-def named_files(settings: EvaluationSettings, kind: Decides) -> Digests:
-    """The content of each file that a setting of this kind names, if it is there."""
+def named_files(
+    settings: EvaluationSettings, kind: Decides, under: Collection[str] | None = None
+) -> Digests:
+    """The content of each file that a setting of this kind names, if it is there. `under` limits
+    it to some keys."""
     found, identity = {}, settings.identity
     for key, value in identity.settings[kind].items():
         path = Path(os.path.expanduser(str(value)))
         is_there = os.path.exists(path) if key in identity.paths else os.path.isfile(path)
-        if is_there and key in identity.paths | identity.texts:
+        is_wanted = under is None or within(key, under)
+        if is_there and is_wanted and key in identity.paths | identity.texts:
             found[key] = content_digest(weights_file(path) if key == "start_from" else path)
     return found
 

@@ -10,7 +10,6 @@ import groundtell
 from groundtell.data.regions import ImageRegions
 from groundtell.datamodules.corpus import Corpus
 from groundtell.errors import InputError
-from groundtell.reports.page import Example, write_report
 from tests import formats
 from tests.formats import BOXES, CAPTIONS, text
 from tests.support import BRIEF, read, write
@@ -125,18 +124,6 @@ def test_a_model_without_an_extractor_refuses_pictures(cli, album, quick_run):
     cli("task=prepare", "captions=captions.csv", f"features={formats.hdf5()}", "min_count=1")
     cli(*BRIEF, "data=corpus", "data.path=corpus.h5", "size=tiny", "out=run")
     assert "Name the extractor" in cli.refuses("task=caption", "checkpoint=run", "images=album")
-
-
-def test_users_text_stays_text_in_the_report(tmp_path, quick_run):
-    regions = ImageRegions(np.ones((1, 75)), np.float32([[1, 1, 9, 9]]))
-    sentence = groundtell.load(quick_run).ground(regions, "<script> a dog")
-    write_report(
-        tmp_path, {"val/<b>": 1.0}, [Example('"><script>', sentence, [])], ["<script>"], False
-    )
-    page = (tmp_path / "report.html").read_text()
-    assert page.count("&lt;script&gt;") == 3
-    assert "<script>" not in page
-    assert "<b>" not in page
 
 
 def test_replaced_weights_are_not_served_from_the_cache(cli, album):

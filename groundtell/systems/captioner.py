@@ -1,0 +1,131 @@
+"""Any image-to-text model that transformers' Auto classes load."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any, Literal
+
+import torch
+from PIL import Image
+
+from groundtell.errors import InputError
+from groundtell.extraction.extractor import LazyModels
+from groundtell.provenance.code import code_digests
+from groundtell.storage.pretrained import SAFELY, loading, model_state
+
+# For a model that follows instructions. Chosen on development photographs.
+PROMPT, START = "Write a one-sentence caption for this photograph.", "A"
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+@dataclass
+class Captioner(LazyModels):
+    model: str
+    prompt: str | None = None
+    start: str | None = None
+    max_tokens: int = 60
+    beam_size: int = 1
+    split_pictures: bool = False
+    precision: Precision = "auto"
+
+    def recipe(self) -> list[Any]:
+        code = code_digests([Captioner])[__name__], version("transformers")
+        return [asdict(self), model_state(self.model), self.device.type, str(self.dtype), code]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """`auto` is bfloat16 where the device has instructions for it. Elsewhere it is emulated,
+        and many times slower than float32."""
+        if self.precision != "auto":
+            return torch.bfloat16 if self.precision == "bfloat16" else torch.float32
+        if self.device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            has = getattr(torch.cpu, "get_capabilities", dict)()
+            native = self.device.type == "cpu" and has.get("avx512_bf16", False)
+        return torch.bfloat16 if native else torch.float32
+
+    @cached_property
+    def _network(self) -> Any:
+        with loading(self.model, "A pretrained captioner") as transformers:
+            config = transformers.AutoConfig.from_pretrained(self.model, trust_remote_code=False)
+            if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+                raise InputError(
+                    f"{self.model}: is no image-to-text model, but a {config.model_type}. Give "
+                    "system.captioner= one that is."
+                )
+            load = transformers.AutoModelForImageTextToText.from_pretrained
+            return load(self.model, dtype=self.dtype, **SAFELY).eval().to(self.device)
+
+    @cached_property
+    def _readers(self) -> tuple[Any, Any]:
+        """What makes the network's inputs, and its tokeniser."""
+        options = {"trust_remote_code": False}
+        with loading(self.model, "A pretrained captioner") as transformers:
+            processor = transformers.AutoProcessor.from_pretrained(self.model, **options)
+            if isinstance(processor, transformers.ProcessorMixin):
+                tokenizer = processor.tokenizer
+            else:  # an encoder and a decoder that were joined have no processor in common
+                processor = transformers.AutoImageProcessor.from_pretrained(self.model, **options)
+                tokenizer = transformers.AutoTokenizer.from_pretrained(self.model, **options)
+        tokenizer.padding_side = "left"  # so that every answer follows its prompt at once
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        resizer = getattr(processor, "image_processor", processor)
+        if hasattr(resizer, "do_image_splitting") and not self.split_pictures:
+            resizer.do_image_splitting = False
+            if hasattr(resizer, "max_image_size"):  # it would enlarge for the tiles, then shrink
+                resizer.do_resize = False
+        return processor, tokenizer
+
+    def _inputs(self, pictures: Sequence[Image.Image]) -> tuple[Any, str]:
+        """With the words that each caption is begun with."""
+        processor, _ = self._readers
+        if not getattr(processor, "chat_template", None):
+            text = " ".join(filter(None, [self.prompt, self.start]))
+            if text and not hasattr(processor, "tokenizer"):
+                raise InputError(
+                    f"{self.model}: reads no text. Leave out system.prompt and system.start."
+                )
+            texts = {"text": [text] * len(pictures), "padding": True} if text else {}
+            return processor(images=[*pictures], return_tensors="pt", **texts), self.start or ""
+        start = self.start or ("" if self.prompt else START)
+        question = {"type": "text", "text": self.prompt or PROMPT}
+        answer = {"role": "assistant", "content": [{"type": "text", "text": start}]}
+        chats = [
+            [{"role": "user", "content": [{"type": "image", "image": picture}, question]}]
+            + ([answer] if start else [])
+            for picture in pictures
+        ]
+        inputs = processor.apply_chat_template(
+            chats,
+            add_generation_prompt=not start,
+            continue_final_message=bool(start),
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+            processor_kwargs={"padding": True},
+        )
+        return inputs, start
+
+    @torch.inference_mode()
+    def __call__(self, pictures: Sequence[Image.Image]) -> list[str]:
+        network, (_, tokenizer) = self._network, self._readers
+        inputs, start = self._inputs(pictures)
+        prompts = [""] * len(pictures)
+        if "input_ids" in inputs:
+            prompts = tokenizer.batch_decode(inputs["input_ids"], skip_special_tokens=True)
+        tokens = network.generate(
+            **inputs.to(device=self.device, dtype=network.dtype),
+            max_new_tokens=self.max_tokens,
+            max_length=None,
+            num_beams=self.beam_size,
+            num_return_sequences=1,
+            do_sample=False,
+        )
+        texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        # A decoder repeats its prompt, and a model with a text encoder does not.
+        return [
+            " ".join((start + text[len(prompt) :] if text.startswith(prompt) else text).split())
+            for text, prompt in zip(texts, prompts, strict=True)
+        ]

@@ -1,0 +1,65 @@
+"""Keeps a system's answers, so that an interrupted command goes on where it stopped."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from groundtell.systems.system import Detection, Half, System
+
+FILE = "answers.cache"
+
+
+class Remembering(System):
+    """An answer is found again only for the same pixels, phrases and recipe. The file has an
+    answer on each line, and only ever grows."""
+
+    def __init__(self, system: System, folder: Path, described: Any) -> None:
+        """`described` has the system's settings and code, for a half that gives no recipe."""
+        self.system, self.path = system, folder / FILE
+        self._recipe = cache(lambda half: system.recipe(half) or described)
+        self._known: dict[str, Any] = {}
+        for line in self.path.read_bytes().splitlines() if self.path.is_file() else ():
+            with suppress(ValueError, TypeError):  # a kill may have cut a line short
+                self._known.update([json.loads(line)])
+
+    def does(self, half: Half) -> bool:
+        return self.system.does(half)
+
+    def model(self, half: Half) -> str | None:
+        return self.system.model(half)
+
+    def write(self, pictures: Sequence[Image.Image]) -> list[str]:
+        keys = [self._key("write", picture) for picture in pictures]
+        return self._answers(keys, lambda new: self.system.write([pictures[b] for b in new]))
+
+    def detect(
+        self, pictures: Sequence[Image.Image], phrases: Sequence[Sequence[str]]
+    ) -> list[list[Detection]]:
+        keys = [self._key("detect", *pair) for pair in zip(pictures, phrases, strict=True)]
+        found = self._answers(
+            keys,
+            lambda new: self.system.detect([pictures[b] for b in new], [phrases[b] for b in new]),
+        )
+        return [[Detection(*answer) for answer in own] for own in found]
+
+    def _key(self, half: Half, picture: Image.Image, phrases: Sequence[str] = ()) -> str:
+        asked = json.dumps([half, self._recipe(half), picture.size, phrases], default=str)
+        return hashlib.sha256(asked.encode() + picture.tobytes()).hexdigest()[:32]
+
+    def _answers(self, keys: list[str], compute: Callable[[list[int]], Sequence[Any]]) -> list[Any]:
+        if new := [b for b, key in enumerate(keys) if key not in self._known]:
+            lines = [
+                json.dumps([keys[b], answer], default=lambda array: array.tolist())
+                for b, answer in zip(new, compute(new), strict=True)
+            ]
+            self._known.update(map(json.loads, lines))
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a", encoding="ascii") as file:
+                file.write("".join(f"\n{line}" for line in lines))
+        return [self._known[key] for key in keys]

@@ -1,0 +1,37 @@
+"""`images=` of task=evaluate, which narrows a split to the images that have a picture there."""
+
+import logging
+
+from groundtell.datamodules.corpus_module import CorpusModule
+from groundtell.datamodules.readers.pictures import named_pictures
+from groundtell.datamodules.records import Problems
+from groundtell.errors import InputError, examples
+from groundtell.storage.files import existing
+
+log = logging.getLogger(__name__)
+
+
+def narrow(data: CorpusModule, split: str, images: str) -> None:
+    corpus, problems, path = data.corpus, Problems(for_scoring=True), existing(images, "images")
+    id_index, files = named_pictures(path, problems)
+    wanted = {corpus.keys[image]: corpus.ids[image] for image in corpus.images(split)}
+    pairs = problems.join(corpus.image_names(), id_index.names, path, "images", [wanted]).pairs
+    pictures = {wanted[pairs[key]]: file for key, file in files.items() if pairs.get(key) in wanted}
+    if not pictures:
+        raise InputError(
+            f"{path}: has none of the {split} images of {corpus.path}. Its pictures are "
+            f"{examples(map(id_index.id, files))}, and those are {examples(wanted.values())}. "
+            "Check images= and split=."
+        )
+    log.info("%s has %s of the %s %s images.", path, len(pictures), len(wanted), split)
+    data.narrow(split, pictures)
+
+
+def require_pictures(data: CorpusModule, split: str) -> None:
+    images = data.references(split)
+    if lacking := [image for image in images if not data.has_picture(image)]:
+        raise InputError(
+            f"{data.corpus.path}: has no picture of {len(lacking):,} of its {len(images):,} "
+            f"{split} images ({examples(lacking)}), and a system reads pictures. Add images=, a "
+            "folder with those that are to be scored."
+        )
