@@ -23,6 +23,7 @@ bench:
   evaluated_images: 2500
   reported_images: 50000
   explored_images: 5000
+  captioned_images: 16
   epoch_seconds: 15
   beam_size: 3
   gvd_cvae:

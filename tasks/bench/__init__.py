@@ -32,6 +32,7 @@ from groundtell.storage.outputs import claim
 from groundtell.tasks.bench.evaluation import bench_evaluation
 from groundtell.tasks.bench.pictures import bench_pictures
 from groundtell.tasks.bench.prepare import bench_prepare, bench_small_images
+from groundtell.tasks.bench.pretrained import bench_pretrained
 from groundtell.tasks.bench.report import bench_report
 from groundtell.tasks.bench.runs import bench_epoch
 from groundtell.tasks.settings import TaskSettings
@@ -57,6 +58,7 @@ class _Bench(Section):
             "evaluation",
             "report",
             "pictures",
+            "pretrained",
         ]
     ]
     """What to measure. Add pictures, with the checkpoint and images below."""
@@ -80,6 +82,8 @@ class _Bench(Section):
     """Images of the report whose memory is measured."""
     explored_images: Annotated[int, Ge(20)]
     """Images of the report whose explorer is timed."""
+    captioned_images: Count
+    """Pictures that the pretrained system is timed on."""
     checkpoint: PathText | None
     """For the part `pictures`: the model that captions them."""
     images: PathText | None
@@ -99,6 +103,8 @@ class _Bench(Section):
             raise InputError("bench.device=cuda, but torch finds no GPU. Use bench.device=cpu.")
         if "pictures" in self.parts and not (self.checkpoint and self.images):
             raise InputError("The part `pictures` needs bench.checkpoint= and bench.images=.")
+        if "pretrained" in self.parts and not self.images:
+            raise InputError("The part `pretrained` needs bench.images=.")
         return self
 
 
@@ -178,6 +184,10 @@ def _measure_parts(settings: Settings, timer: StepTimer, scratch: Path) -> dict[
         images = existing(str(bench.images), "bench.images")
         log.info("Timing task=caption")
         results |= bench_pictures(scratch, checkpoint, images, baseline)
+    if "pretrained" in bench.parts:
+        log.info("Timing the pretrained system")
+        images = existing(str(bench.images), "bench.images")
+        results |= bench_pretrained(images, bench.captioned_images, timer.device, bench.repeats)
     if "scoring" in bench.parts:
         log.info("Timing the caption scorers")
         try:
