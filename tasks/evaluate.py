@@ -267,7 +267,8 @@ class Evaluation:
         system = remembering(system.to(trainer.strategy.root_device), settings, folder)
         galleries = [c for c in trainer.callbacks if isinstance(c, Gallery)]  # type: ignore[attr-defined]
         sizes = data.eval_batch_images, max((gallery.images for gallery in galleries), default=0)
-        scored = SystemEvaluation(system, data, split, folder, captions, *sizes).scores(settings)
+        evaluation = SystemEvaluation(system, data, split, folder, captions, *sizes)
+        scored = evaluation.scores(settings, settings.images)
         scores = {f"{split}/{name}": value for name, value in scored.scores.items()}
         described, about = scored.described, self._about_system(system)
         final.report(folder, scores, described, about, self.record, [], galleries, data, [split])

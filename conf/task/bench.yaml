@@ -13,6 +13,7 @@ bench:
   parts: [gvd_cvae, updown, transformer, scoring, prepare, evaluation, report]
   checkpoint: null
   images: null
+  corpus: null
   measures: [step, epoch, decoding]
   trace: false
   device: auto
@@ -23,6 +24,7 @@ bench:
   evaluated_images: 2500
   reported_images: 50000
   explored_images: 5000
+  extracted_images: 50
   captioned_images: 16
   epoch_seconds: 15
   beam_size: 3

@@ -160,7 +160,7 @@ def require_text(value: object) -> str:
 
 def picture_of(source: PictureSource) -> Image.Image:
     """For the Python API, where a refusal has to name the file itself."""
-    if not isinstance(source, PictureSource):
+    if not isinstance(source, str | Path | bytes | Image.Image | io.IOBase):
         raise InputError(
             f"A {type(source).__name__} is no picture. Give a path, a PIL image or a file's bytes."
         )

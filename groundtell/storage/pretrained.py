@@ -21,21 +21,15 @@ def model_state(model: str) -> object:
     """Changes when the model does: the state of its folder, or its commit on the Hub."""
     if Path(model).is_dir():
         return folder_state(Path(model))
-    with loading(model) as transformers:
+    with loading(model, "The system") as transformers:
         return Path(transformers.utils.cached_file(model, "config.json")).parent.name
 
 
 @contextmanager
-def loading(
-    model: str, purpose: str = "Extracting features", extra: str = "extract"
-) -> Iterator[Any]:
+def loading(model: str, purpose: str = "Extracting features") -> Iterator[Any]:
     """Yields the transformers module, and explains what goes wrong while `model` loads."""
-    try:
-        import transformers
-    except ImportError:
-        raise InputError(
-            f'{purpose} needs transformers. In groundtell\'s folder, run pip install ".[{extra}]".'
-        ) from None
+    import transformers  # slow to import, and most commands do without it
+
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -44,9 +38,14 @@ def loading(
     except InputError:
         raise
     except (OSError, ValueError, ImportError, RuntimeError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        remedy = (
+            "Give a Hugging Face name or a folder with safetensors weights, and check the network"
+        )
+        if isinstance(error, ImportError):
+            remedy = "Install the package that it asks for"
         raise InputError(
-            f"{model}: the model cannot be loaded ({str(error).strip().splitlines()[0]}). Give a "
-            "Hugging Face name or a folder with safetensors weights, and check the network."
+            f"{model}: the model cannot be loaded ({reason}). {purpose} needs it. {remedy}."
         ) from None
     finally:
         transformers.logging.set_verbosity(verbosity)

@@ -48,7 +48,7 @@ class Captioner(LazyModels):
 
     @cached_property
     def _network(self) -> Any:
-        with loading(self.model, "A pretrained captioner") as transformers:
+        with loading(self.model, "Writing captions") as transformers:
             config = transformers.AutoConfig.from_pretrained(self.model, trust_remote_code=False)
             if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
                 raise InputError(
@@ -62,7 +62,7 @@ class Captioner(LazyModels):
     def _readers(self) -> tuple[Any, Any]:
         """What makes the network's inputs, and its tokeniser."""
         options = {"trust_remote_code": False}
-        with loading(self.model, "A pretrained captioner") as transformers:
+        with loading(self.model, "Writing captions") as transformers:
             processor = transformers.AutoProcessor.from_pretrained(self.model, **options)
             if isinstance(processor, transformers.ProcessorMixin):
                 tokenizer = processor.tokenizer

@@ -19,7 +19,7 @@ from groundtell.extraction.text_encoder import prompt
 from groundtell.storage.pretrained import SAFELY, loading
 from groundtell.systems.boxes import Candidates
 
-_PURPOSE = "A pretrained detector"
+_PURPOSE = "Finding boxes"
 _PHRASES_AT_ONCE = 12  # Grounding DINO reads at most 256 tokens
 _LONGEST_PHRASE = 8  # words, counted from its end
 

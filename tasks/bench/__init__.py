@@ -13,6 +13,7 @@ from annotated_types import Ge
 from pydantic import model_validator
 
 from groundtell.acceleration import compile_kernels, has_bfloat16, keep_freed_memory, tune_gpu
+from groundtell.acceleration.cpus import flush_subnormals
 from groundtell.bench.decoding import bench_decoding, literal_validation_seconds
 from groundtell.bench.scoring import bench_scoring
 from groundtell.bench.steps import StepTimer, bench_gvd_cvae, bench_transformer, bench_updown
@@ -30,11 +31,13 @@ from groundtell.settings import AutoSwitch, BeamSize, Count, NotNegative, PathTe
 from groundtell.storage.files import existing, watched, write_json, write_text
 from groundtell.storage.outputs import claim
 from groundtell.tasks.bench.evaluation import bench_evaluation
+from groundtell.tasks.bench.extraction import bench_extraction
 from groundtell.tasks.bench.pictures import bench_pictures
 from groundtell.tasks.bench.prepare import bench_prepare, bench_small_images
 from groundtell.tasks.bench.pretrained import bench_pretrained
 from groundtell.tasks.bench.report import bench_report
 from groundtell.tasks.bench.runs import bench_epoch
+from groundtell.tasks.bench.score import bench_score_command
 from groundtell.tasks.settings import TaskSettings
 
 log = logging.getLogger(__name__)
@@ -54,14 +57,16 @@ class _Bench(Section):
             "updown",
             "transformer",
             "scoring",
+            "score",
             "prepare",
             "evaluation",
             "report",
             "pictures",
+            "extraction",
             "pretrained",
         ]
     ]
-    """What to measure. Add pictures, with the checkpoint and images below."""
+    """What to measure. The last three are left out by default, as they need files."""
     measures: list[Literal["step", "epoch", "decoding"]]
     """For each model family; epoch includes validation."""
     trace: bool
@@ -87,7 +92,11 @@ class _Bench(Section):
     checkpoint: PathText | None
     """For the part `pictures`: the model that captions them."""
     images: PathText | None
-    """For the part `pictures`: a folder of them."""
+    """For the parts `pictures` and `pretrained`: a folder of pictures."""
+    corpus: PathText | None
+    """For the part `extraction`: one from pictures, with boxed phrases."""
+    extracted_images: Count
+    """The most pictures that the part `extraction` takes."""
     epoch_seconds: NotNegative
     """An epoch has about so many seconds of steps, from 3 to 100 batches."""
     beam_size: BeamSize
@@ -103,6 +112,8 @@ class _Bench(Section):
             raise InputError("bench.device=cuda, but torch finds no GPU. Use bench.device=cpu.")
         if "pictures" in self.parts and not (self.checkpoint and self.images):
             raise InputError("The part `pictures` needs bench.checkpoint= and bench.images=.")
+        if "extraction" in self.parts and not self.corpus:
+            raise InputError("The part `extraction` needs bench.corpus=.")
         if "pretrained" in self.parts and not self.images:
             raise InputError("The part `pretrained` needs bench.images=.")
         return self
@@ -118,7 +129,7 @@ class Settings(TaskSettings):
     cuda_graphs: AutoSwitch
     """Replays recorded training steps."""
     baseline: PathText | None
-    """Another checkout, whose task=prepare and task=caption are timed too."""
+    """Another checkout, whose task=prepare, task=caption and task=score are timed too."""
     bench: _Bench
     """What is measured, and on how much made-up data."""
 
@@ -157,6 +168,7 @@ def run(settings: Settings) -> None:
         tune_gpu(settings.gpu_tuning, device)
         compile_kernels(tuned if settings.compile == "auto" else settings.compile)
         keep_freed_memory()
+        flush_subnormals()
         torch.manual_seed(0)
         # Here, as the random corpora may not fit the temporary folder. They stay off the list.
         with (
@@ -171,7 +183,7 @@ def run(settings: Settings) -> None:
         write_json(
             folder / "bench.json", results | about | {"config": bench.model_dump()}, indent=2
         )
-        write_text(folder / "bench.txt", table := f"Random data on {hardware}\n{_table(results)}\n")
+        write_text(folder / "bench.txt", table := f"Measured on {hardware}\n{_table(results)}\n")
     print(f"{table}Saved: {folder / 'bench.json'}")
 
 
@@ -184,6 +196,10 @@ def _measure_parts(settings: Settings, timer: StepTimer, scratch: Path) -> dict[
         images = existing(str(bench.images), "bench.images")
         log.info("Timing task=caption")
         results |= bench_pictures(scratch, checkpoint, images, baseline)
+    if "extraction" in bench.parts:
+        corpus = existing(str(bench.corpus), "bench.corpus")
+        log.info("Timing extraction")
+        results |= bench_extraction(corpus, bench.extracted_images, timer.device)
     if "pretrained" in bench.parts:
         log.info("Timing the pretrained system")
         images = existing(str(bench.images), "bench.images")
@@ -194,6 +210,9 @@ def _measure_parts(settings: Settings, timer: StepTimer, scratch: Path) -> dict[
             results |= bench_scoring(bench.scored_images)
         except ScorerUnavailable as reason:
             log.warning("speedup/scoring is missing: %s", reason)
+    if "score" in bench.parts:
+        log.info("Timing task=score")
+        results |= bench_score_command(scratch, bench.scored_images, bench.repeats, baseline)
     if "prepare" in bench.parts:
         log.info("Timing task=prepare")
         results |= bench_prepare(scratch, bench.updown.workload, bench.prepared_images)

@@ -78,7 +78,7 @@ class SystemEvaluation:
         self._gallery: list[dict[str, Any]] = []
         self._has_boxes = False
 
-    def scores(self, settings: ScorerSettings) -> Scored:
+    def scores(self, settings: ScorerSettings, images: str | None) -> Scored:
         """Writes the answers, and all that lies behind the scores."""
         path = self.folder / f"answers_{self.split}.jsonl"
         with replacing(path) as partial, partial.open("w", encoding="ascii") as file:
@@ -88,6 +88,8 @@ class SystemEvaluation:
             write_json(self.folder / f"captions_{self.split}.json", entries)
         keys = {"predictions": str(path), "references": str(self.data.corpus.path)}
         keys |= {"box_format": "xyxy", "box_scale": "pixels"} if self._has_boxes else {}
+        if images and settings.scoring.get("clipscore", "never") != "never":
+            keys["images"] = images
         scorers = {"scorer": settings.scorer, "scoring": settings.scoring}
         scored = score.scored_file(
             score.Settings.of(keys | scorers | {"split": self.split, "partial": True})

@@ -11,7 +11,7 @@ from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.metrics.score import Score, find
 from groundtell.provenance.code import code_digests
-from groundtell.provenance.conditions import PHRASES, conditions_of
+from groundtell.provenance.conditions import PHRASES, clip_conditions, conditions_of
 from groundtell.provenance.record import Code, Digests, Record, digest, file_digest, record_in
 from groundtell.settings import Decides
 from groundtell.settings.dotted import get, within
@@ -62,7 +62,9 @@ def conditions(
 ) -> dict[str, Digests]:
     own_files = named_files(settings, Decides.SCORES)
     return {
-        split: conditions_of(data, split, settings.scorer) | own_files
+        split: conditions_of(data, split, settings.scorer)
+        | clip_conditions(settings.scoring)
+        | own_files
         for split in splits
         if data.has(split)
     }

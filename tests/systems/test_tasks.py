@@ -121,7 +121,7 @@ def test_a_sweep_sets_systems_beside_trained_rows_on_the_same_images(cli):
     assert not Path("table/ours-seed1").exists()
 
     sweep += (folder_of("two", [42, 43]), "system.max_tokens=4")
-    table = cli(*sweep)
+    table = cli(*sweep).replace("\\", "")
     assert "theirs [pretrained]" in table and "mixed [pretrained]" in table
     written = [read(f"table/{row}-on-two-seed2/captions_test.json") for row in rows]
     whole = read("table/ours-seed2/captions_test.json")
