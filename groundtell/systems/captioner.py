@@ -111,7 +111,15 @@ class Captioner(LazyModels):
     @torch.inference_mode()
     def __call__(self, pictures: Sequence[Image.Image]) -> list[str]:
         network, (_, tokenizer) = self._network, self._readers
-        inputs, start = self._inputs(pictures)
+        try:
+            inputs, start = self._inputs(pictures)
+        except InputError:
+            raise
+        except ValueError as error:  # such as a prompt with one of its special tokens
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"{self.model}: refuses its input ({reason}). Check system.prompt."
+            ) from None
         prompts = [""] * len(pictures)
         if "input_ids" in inputs:
             prompts = tokenizer.batch_decode(inputs["input_ids"], skip_special_tokens=True)

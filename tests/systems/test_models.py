@@ -64,6 +64,7 @@ def test_a_captioner_without_a_chat_template():
     words = LAYERS | ends | {"vocab_size": 13, "encoder_hidden_size": 16}
     config = transformers.BlipConfig(text_config=words, vision_config=EYES)
     network = transformers.BlipForConditionalGeneration(config).eval()
+    network.text_decoder.cls.predictions.bias.data[:5] = -9  # so that it writes words
     resizer = transformers.BlipImageProcessorPil(**SQUARE)
     processor = transformers.BlipProcessor(resizer, bert_tokenizer())
     for start in (None, "a red"):

@@ -41,7 +41,7 @@ def test_one_command_draws_captions_and_python_gives_the_same(cli):
     assert "images is required" in cli.refuses("task=caption")
     assert "it is for a checkpoint" in cli.refuses("task=caption", images, "n_best=2")
     ground = ("task=ground", "images=dog.jpg", "sentences=lines.txt")
-    assert "does not write the captions" in cli.refuses(*ground, "system.prompt=Say, what")
+    assert "does not write the captions" in cli.refuses(*ground, "system.prompt=Say what")
     cli(*ground, "system.min_score=0")
     ((entry),) = read("runs/ground/groundings.json")
     assert [(p["phrase"], p["found"]) for p in entry["phrases"]] == [
