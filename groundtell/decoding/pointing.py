@@ -8,10 +8,8 @@ from torch import Tensor
 
 from groundtell.acceleration import without_autocast
 from groundtell.data.batch import Regions
-from groundtell.data.info import CorpusInfo
 from groundtell.decoding.detector import Detected
 from groundtell.networks.evidence import tempered
-from groundtell.text.word_kinds import is_plural
 
 # These three were chosen on validation data.
 UNION_SHARE = 0.25  # of the likeliest region's probability
@@ -91,25 +89,6 @@ VARIANTS = {
     "expected_iou": PointingOptions(True, True),
     "refined": PointingOptions(True, True, True, True),
 }
-
-
-class Pointer:
-    """Applies pointing options to the sentences of one vocabulary."""
-
-    def __init__(self, info: CorpusInfo) -> None:
-        self._plural = torch.tensor([is_plural(word) for word in info.words])
-
-    def __call__(
-        self,
-        options: PointingOptions,
-        log_alignment: Tensor,
-        regions: Regions,
-        words: Tensor,
-        detected: Detected | None = None,
-        holds_logit: bool = False,
-    ) -> Pointed:
-        plural = self._plural.to(words.device)[words]
-        return options.choose(log_alignment, regions, plural, detected, holds_logit)
 
 
 def _areas(boxes: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from groundtell.networks.transformer import TransformerBody
 from groundtell.storage.pretrained import SAFELY, loading
 from groundtell.text.vocabulary import END, UNK
 
-_NEED = "model.language_model", "language"
+_NEED = "model.language_model"
 # What our layers take for granted.
 _GPT2 = {
     "model_type": "gpt2",
@@ -29,7 +29,7 @@ SHAPE = ("hidden_size", "heads", "feed_forward_size", "decoder_layers", "style")
 
 def decoder_shape(name: str) -> dict[str, Any]:
     """The `SHAPE` settings of a `TransformerBody` that can take this model's weights."""
-    with loading(name, *_NEED) as transformers:
+    with loading(name, _NEED) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if odd := [key for key, value in _GPT2.items() if getattr(config, key, None) != value]:
             raise ValueError(f"its {odd[0]} is not GPT-2's")
@@ -41,7 +41,7 @@ def decoder_shape(name: str) -> dict[str, Any]:
 @torch.no_grad()
 def start_from_language_model(network: TransformerBody[Any], name: str, info: CorpusInfo) -> None:
     """The cross-attention's output starts at zero, so the decoder is at first that model."""
-    with loading(name, *_NEED) as transformers:
+    with loading(name, _NEED) as transformers:
         source = transformers.GPT2Model.from_pretrained(name, **SAFELY)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     spelled = tokenizer([f" {word}" for word in info.words], add_special_tokens=False).input_ids

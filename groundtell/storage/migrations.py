@@ -53,6 +53,7 @@ _HEADERS = {
     "report.csv": "sweep,table,split,",
     "captions.csv": "image,by,caption",
     "misses.csv": "sweep,row,by,",
+    "caption_statistics.csv": "row,captions,words,",
 }
 _CARD_PARAGRAPH = re.compile(
     r"# \S+|## Scores|(A grounded image|To caption pictures|No scores|On its own corpus).*\."

@@ -1,6 +1,6 @@
 """Rough English parts of speech for a vocabulary, from word lists in the place of a tagger."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from enum import IntEnum
 
 from groundtell.data.info import CorpusInfo
@@ -45,20 +45,6 @@ def word_kinds(info: CorpusInfo) -> list[Kind]:
     kinds = [_kind(word, info.noun_names) for word in info.words]
     kinds[END], kinds[UNK] = Kind.FUNCTION, Kind.MODIFIER
     return kinds
-
-
-def nouns_in(words: Sequence[str], info: CorpusInfo) -> list[bool]:
-    """The words that name a class or a label, and the last word of any other run of words that a
-    determiner opens."""
-    kinds = [_kind(word, info.noun_names) for word in words]
-    nouns, opened = [kind == Kind.NOUN for kind in kinds], False
-    for at, (word, kind) in enumerate(zip(words, kinds, strict=True)):
-        if opened and kinds[at - 1] == Kind.DETERMINER and is_plural(word):
-            nouns[at] = True
-        opened = kind == Kind.DETERMINER or (opened and kind >= Kind.MODIFIER)
-        last = at + 1 == len(words) or kinds[at + 1] < Kind.MODIFIER
-        nouns[at] |= opened and kind == Kind.MODIFIER and last
-    return nouns
 
 
 def possible_nouns(info: CorpusInfo) -> list[str]:

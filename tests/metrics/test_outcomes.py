@@ -6,7 +6,8 @@ import torch
 
 from groundtell.data.batch import Batch, Regions, Sentences
 from groundtell.data.info import Annotation, Reference
-from groundtell.decoding.pointing import VARIANTS, Pointer
+from groundtell.decoding.grounder import Grounder
+from groundtell.decoding.pointing import VARIANTS
 from groundtell.metrics.boxes.annotated import AnnotatedWords
 from groundtell.metrics.boxes.baselines import TrainingFreeBaselines
 from groundtell.metrics.boxes.outcomes import Generated, Outcomes
@@ -149,7 +150,7 @@ def test_a_batch_of_words_gets_the_boxes_that_each_word_does(seed):
         excluded[b, k, word.word] |= ~literal.candidates(labels[b], word, INFO.label_names)
     assert torch.equal(logits, torch.from_numpy(np.where(excluded, -np.inf, 0)).float())
 
-    alignment, point = torch.randn(logits.shape), Pointer(INFO)
+    alignment, point = torch.randn(logits.shape), Grounder(network("updown"), INFO).point
     few = [words.packed(values)[:, None] for values in (alignment, batch.sentences.words)]
     for options in VARIANTS.values():
         every = point(options, alignment, regions, batch.sentences.words).boxes
