@@ -14,7 +14,7 @@ from groundtell.metrics.boxes.outcomes import Generated, Outcomes
 from groundtell.metrics.grounding import BoxAccuracy, GroundingF1
 from tests.metrics import literal_grounding as literal
 from tests.ranks import on_processes
-from tests.support import INFO
+from tests.support import INFO, network
 
 BOXES = np.array([[0, 0, 9, 9], [0, 0, 9, 12], [20, 0, 29, 9], [3, 3, 3, 3], [0, 0, 49, 49]], "f4")
 IDS, CAPTIONS, WORDS, REGIONS = "abcdefghi", 3, 4, 4
