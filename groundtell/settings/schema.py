@@ -44,6 +44,13 @@ class Schema:
             if under is None or key.name in under:
                 yield from self._leaves(key)
 
+    def offered(self, under: Collection[str] | None = None) -> Iterator[Key]:
+        """As `keys`, but an empty node gives way to the keys that its part would take."""
+        for key in self.keys(under):
+            marks = key.setting.marked(TakenBy) if key.setting and not key.idle else []
+            parts = [locate(m.part) for m in marks if key.value == {} and isinstance(m.part, str)]
+            yield from self._children(key, {}, settings_of(parts[0]), None) if parts else [key]
+
     def _children(
         self,
         parent: Key,

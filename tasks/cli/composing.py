@@ -178,7 +178,7 @@ def _is_path(name: str, values: Node) -> bool | None:
     schema = Schema(values, settings_class(values["task"]))
     repeats = [key for key in referrers(values).get(name, []) if get(values, key) == f"${{{name}}}"]
     for names in ([name], repeats):  # a key that no part takes is what the keys that repeat it are
-        keys = schema.keys({own.partition(".")[0] for own in names})
+        keys = schema.offered({own.partition(".")[0] for own in names})
         if taken := [key for key in keys if key.setting and key.name in names]:
             return any(key.is_marked(Mark.PATH) for key in taken)
     return None

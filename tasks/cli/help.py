@@ -50,7 +50,7 @@ def paragraphs(composed: Composed) -> list[Paragraph]:
     root = settings_of(settings)
     nodes = {name: s.default for name, s in root.items() if isinstance(s.default, dict)}
     values = resolved(composed.config, {})
-    keys = list(Schema(nodes | values, settings).keys())
+    keys = list(Schema(nodes | values, settings).offered())
     # A task's own fields come before those that it shares with other tasks.
     order = [name for base in settings.__mro__ for name in inspect.get_annotations(base)]
     keys.sort(key=lambda key: (not _is_required(key), _place(key.name.partition(".")[0], order)))

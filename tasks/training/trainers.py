@@ -13,7 +13,7 @@ from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from groundtell.acceleration import has_bfloat16, keep_freed_memory
-from groundtell.acceleration.cpus import keep_to_share
+from groundtell.acceleration.cpus import flush_subnormals, keep_to_share
 from groundtell.callbacks.progress import Progress
 from groundtell.callbacks.resuming import AtomicCheckpointIO
 from groundtell.callbacks.selection import BestCheckpoint
@@ -129,6 +129,7 @@ def make_trainer(settings: EvaluationSettings, folder: Path, validates: bool = T
         logging.getLogger(name).setLevel(logging.WARNING)
     keep_freed_memory()
     keep_to_share()
+    flush_subnormals()
     options = dict(settings.trainer)
     if options.get("precision") == "auto":
         fastest = automatic_precision(options.get("accelerator", "auto"))

@@ -3,9 +3,12 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from groundtell.settings.descriptions import description
 from groundtell.settings.parts import ANY_KEY, locate, settings_of
 from groundtell.tasks.cli.composing import Composer
+from groundtell.tasks.cli.help import paragraphs
 from tests.support import ROOT
 
 PART = '''
@@ -39,7 +42,8 @@ def test_a_task_shows_its_own_keys_and_first_those_that_it_needs(cli):
     keys = re.findall(r"^  ([\w.]+)=(\S*)", text, re.M)
     assert keys[:2] == [("out", "(required)"), ("checkpoint", "(required)")]
     assert {key for key, _ in keys[2:]} == {"imports", "from_config"}
-    assert "size" not in re.findall(r"^  ([\w.]+)", cli("task=caption", "--help"), re.M)
+    keys = re.findall(r"^  ([\w.]+)", cli("task=caption", "--help"), re.M)
+    assert "system.captioner" in keys and "size" not in keys
 
 
 def test_a_users_part_is_described_by_its_docstrings(cli, monkeypatch):
@@ -61,3 +65,10 @@ def test_every_key_of_a_model_is_described():
     keys = [(m, *setting) for m in modules for setting in settings_of(locate(m)).items()]
     assert len(modules) > 10
     assert [(m, key) for m, key, own in keys if key != ANY_KEY and not description(key, own)] == []
+
+
+@pytest.mark.parametrize("task", sorted(path.stem for path in ROOT.glob("conf/task/*.yaml")))
+def test_every_key_of_a_task_is_described(task):
+    others = ("losses=cluster_perceptual", "scheduler=warm_up") if task == "train" else ()
+    shown = paragraphs(Composer().compose(f"task={task}", *others))
+    assert [key.name for _, keys in shown for key in keys if not key.description] == []

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from groundtell.tasks.cli.composing import Composer
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -102,6 +104,11 @@ def test_presets_hold_the_published_settings(arguments, expected, cli):
 def test_a_path_needs_only_the_shells_quoting(name, cli, quick_run):
     cli("task=export", f"checkpoint={quick_run}", f"out={name}")
     assert [path.name for path in Path().iterdir()] == [name]
+
+
+def test_a_text_in_an_empty_node_may_hold_a_comma():
+    composed = Composer().compose("task=caption", "system.prompt=Say what you see, briefly")
+    assert composed.config.system.prompt == "Say what you see, briefly"
 
 
 @pytest.mark.parametrize("place", ["typed", "experiment", "from_config", "sweep"])
