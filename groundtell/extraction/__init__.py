@@ -1,4 +1,4 @@
-"""Region features from pictures. Running an extractor needs the `extract` extra."""
+"""Region features from pictures."""
 
 from collections.abc import Mapping
 from typing import Any
