@@ -49,7 +49,7 @@ class Gallery(Evaluation):
         answers: Answers = outputs["answers"]
         info, own, regions = self.data.info, self.network.given_alignment, batch.regions
         texts = [[info.vocabulary.decode(words)] for words in answers.captions]
-        with torch.no_grad():
+        with torch.no_grad(), self.trainer.precision_plugin.forward_context():
             written = outputs["images"] if "images" in outputs else self.network.encode(regions)
             options = best_options(self.pointing, info)
             best = self.grounder(options, written, regions, answers.sentences, texts)

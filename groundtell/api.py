@@ -56,7 +56,11 @@ class Model:
             PointingOptions(**trained.config.get("pointing", {})), self.info
         )
         self.rare_bonus = trained.config.get("rare_bonus", 0.0)
-        self._extractor, self._grounder = extractor, Grounder(self.network, self.info)
+        self._extractor = extractor
+        self._grounders = {  # by whether the regions have logits
+            has: Grounder(self.network, replace(self.info, has_logits=has and self.info.has_logits))
+            for has in (True, False)
+        }
         # Typed sentences are not tokenised yet, whatever the corpus's were.
         self.tokenizer = self.info.tokenizer.replace("given", "ptb")
         self._rare_classes = RareClasses(self.info)
@@ -165,9 +169,13 @@ class Model:
         encoded = self.network.encode(regions)
         found: list[list[GroundedSentence]] = [[] for _ in images]
         wanted = beam_size, longest, bonus, options, n_best
-        for candidates, sentences, _ in generate(self.network, encoded, regions, *wanted):
+        views, grounder = generate(self.network, encoded, regions, *wanted), self._grounder(images)
+        for candidates, sentences, in_view in views:
             texts = [[self.info.vocabulary.decode(c.words) for c in own] for own in candidates]
-            pointed = self._grounder(self.pointing, encoded, regions, sentences, texts)
+            if len(views) > 1:  # each caption is of a part of the image, and points within it
+                pointed = grounder.point(self.pointing, in_view, regions, sentences.words)
+            else:
+                pointed = grounder(self.pointing, encoded, regions, sentences, texts)
             showing = Showing(self.info, regions, pointed, name)
             for b, own in enumerate(candidates):
                 for k, (_, log_p, score) in enumerate(own):
@@ -195,7 +203,7 @@ class Model:
         split = [checked_words(sentence, self.tokenizer) for sentence in sentences]
         regions = stack_regions([self._fitting(image)]).to(self.device)
         encoded, name = self.network.encode(regions), alignment or self.network.given_alignment
-        found = []
+        grounder, found = self._grounder([image]), []
         for first in range(0, len(split), _SENTENCES_AT_ONCE):
             texts = split[first : (last := first + _SENTENCES_AT_ONCE)]
             batch = Sentences.of([[*map(self.info.vocabulary.encode, texts)]]).to(self.device)
@@ -204,13 +212,16 @@ class Model:
                 for k, own in enumerate((asked or ())[first:last])
                 for phrase in own
             }
-            pointed = self._grounder(self.pointing, encoded, regions, batch, [texts], name, phrases)
+            pointed = grounder(self.pointing, encoded, regions, batch, [texts], name, phrases)
             showing = Showing(self.info, regions, pointed, name)
             for k, words in enumerate(texts):
                 own = asked[first + k] if asked else None
                 sentence = showing.sentence((0, k), words, sentences[first + k], own)
                 found.append(replace(sentence, picture=picture))
         return found
+
+    def _grounder(self, images: Sequence[ImageRegions]) -> Grounder:
+        return self._grounders[all(image.logit_terms is not None for image in images)]
 
     def _fitting(self, image: ImageRegions) -> ImageRegions:
         image.check()
@@ -227,6 +238,7 @@ class Model:
             feature_size=complete.features.shape[1],
             overview_size=len(complete.overview),
             has_boxes=self.info.has_boxes and image.boxes is not None,
+            has_logits=image.logit_terms is not None,
             label_names=[] if image.labels is None else self.info.label_names,
         )
         if reason := self.trained.mismatch(described):

@@ -69,8 +69,8 @@ def _tables():
     _table("boxes.csv", "image caption phrase x1 y1 x2 y2", boxes)
     _text("synonyms.txt", ["person, man, woman", "dog"])
     _text("lines.txt", ["a dog with a ball"])
-    for name in ("classes.txt", "object_names.txt"):
-        _text(name, CLASSES)
+    _text("classes.txt", CLASSES)
+    np.save("object_names_1600-0-20.npy", ["background", *CLASSES])
     for split in ("train", "val", "test"):
         _text(f"splits/{split}.txt", [image for image in SPLITS if SPLITS[image] == split])
 

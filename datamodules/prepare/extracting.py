@@ -19,7 +19,6 @@ from groundtell.data.regions import ImageRegions, check_boxes
 from groundtell.data.sizes import require_same_size
 from groundtell.datamodules.packed_files import PictureFile, file_state
 from groundtell.datamodules.readers.boxes.detections import Detections
-from groundtell.datamodules.readers.pictures import named_pictures  # noqa: F401
 from groundtell.datamodules.records import FeatureRow, Problems
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import Boxes, Extractor

@@ -46,6 +46,8 @@ class Trained(NamedTuple):
             return "its region and image features are {} wide, the model's {}".format(*widths)
         if own.has_boxes != other.has_boxes:
             return "only one of them has region boxes"
+        if own.has_logits and not other.has_logits and self.network.evidence_parts():
+            return "it has no logit shifts and scales (with text_encoder= or offsets)"
         if own.extractor and other.extractor:  # features from a file do not say what made them
             keys = [key for key in own.extractor | other.extractor if key != "precision"]
             if differing := [k for k in keys if own.extractor.get(k) != other.extractor.get(k)]:

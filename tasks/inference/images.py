@@ -104,7 +104,7 @@ class Source:
             batches = self._stored(self.corpus, keys)
         else:
             batches = self._extracted(self.model, keys) if self.model else self._opened(keys)
-        with tqdm(total=len(keys), unit=" images", leave=False, mininterval=1) as bar:
+        with tqdm(total=len(keys), unit=" images", leave=False, mininterval=1, disable=None) as bar:
             for batch in filter(None, batches):
                 yield batch
                 bar.update(len(batch))

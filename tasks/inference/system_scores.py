@@ -114,7 +114,9 @@ class SystemEvaluation:
         images = [*self.data.references(self.split)]
         if self.captions is not None:
             images = [image for image in images if image in self.captions]
-        with tqdm(total=len(images), unit=" images", leave=False, mininterval=1) as bar:
+        with tqdm(
+            total=len(images), unit=" images", leave=False, mininterval=1, disable=None
+        ) as bar:
             for start in range(0, len(images), self.batch_images):
                 yield from self._answers(batch := images[start : start + self.batch_images])
                 bar.update(len(batch))

@@ -25,7 +25,6 @@ from groundtell.datamodules.readers.captions.rows import (
 )
 from groundtell.datamodules.readers.captions.scan import read_scan_captions, scan_files
 from groundtell.datamodules.readers.captions.table import read_caption_sheets, read_caption_table
-from groundtell.datamodules.readers.containers.archives import holds_files
 from groundtell.datamodules.readers.containers.collections import is_collection
 from groundtell.datamodules.readers.containers.columns import record
 from groundtell.datamodules.readers.containers.rows import (
@@ -44,10 +43,6 @@ log = logging.getLogger(__name__)
 
 def is_text_file(path: Path) -> bool:
     return not (is_collection(path) or is_workbook(path))
-
-
-def is_entities(path: Path) -> bool:
-    return holds_files(path) and not (is_bundle(path) or scan_files(path, captions=True))
 
 
 def read_captions(
