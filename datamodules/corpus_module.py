@@ -6,7 +6,6 @@ import multiprocessing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -30,6 +29,7 @@ from groundtell.datamodules.batches import (
     evaluation_batches,
 )
 from groundtell.datamodules.corpus import Corpus
+from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.packed_references import PACKED_ABOVE, PackedReferences
 from groundtell.datamodules.workers import leave_signals_to_the_run
 from groundtell.errors import InputError
@@ -94,7 +94,7 @@ class CorpusModule(LightningDataModule):
         self.annotated = False  # whether training batches carry the annotated boxes
         self.divided = True  # whether processes divide each training batch among them
         self.extras: Sequence[str] = ()  # the per-image inputs that batches carry
-        self.pictures: Mapping[str, Path] = {}  # files by image, which go before the corpus's own
+        self.pictures: Mapping[str, PictureFile] = {}  # by image; they go before the corpus's own
         self._loaded: dict[Any, Any] = {}
         self._references: dict[str, Mapping[str, list[Reference]]] = {}
 
@@ -138,7 +138,7 @@ class CorpusModule(LightningDataModule):
     def phrases(self) -> Mapping[str, list[Phrase]] | None:
         return self.corpus.phrases()
 
-    def narrow(self, split: str, pictures: Mapping[str, Path]) -> None:
+    def narrow(self, split: str, pictures: Mapping[str, PictureFile]) -> None:
         """Leaves out the split's images that are not among `pictures`."""
         others = [i for i in self.corpus.images(split) if self.corpus.ids[i] not in pictures]
         self.corpus.splits[others], self.pictures = -1, pictures

@@ -241,7 +241,7 @@ class Evaluation:
             if self.system:
                 self._score_system(self.system, trainer, folder)
             else:
-                own = {"record": self.record, "name": self.settings.name}
+                own: Node = {"record": self.record, "name": self.settings.name}
                 final.evaluate_and_report(trainer, self._module(), self.data, [self.split], **own)
             if writes:
                 write_config(

@@ -42,7 +42,7 @@ class Captioner(LazyModels):
         if self.device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            has = getattr(torch.cpu, "get_capabilities", dict)()
+            has = getattr(torch.cpu, "get_capabilities", dict)()  # type: ignore[var-annotated]
             native = self.device.type == "cpu" and has.get("avx512_bf16", False)
         return torch.bfloat16 if native else torch.float32
 

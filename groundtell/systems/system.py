@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from groundtell.data.info import Box
@@ -126,13 +127,14 @@ def _sentence(
     phrases = []
     for (phrase, start, stop, is_annotated), answer in answers:
         shown = answer if answer.found or is_annotated else Detection([], [])
-        boxes, instances = (
-            [tuple(round(float(value), 2) for value in box) for box in own]
-            for own in (shown.boxes, shown.instances or shown.boxes[:1])
-        )
+        boxes, instances = map(_rounded, (shown.boxes, shown.instances or shown.boxes[:1]))
         scores = [float(score) for score in shown.scores]
         phrases.append(own := GroundedPhrase(phrase, boxes, scores, instances, (start, stop)))
         words[stop - 1] = GroundedWord(words[stop - 1].word, own.box, (*scores, 0.0)[0], True, True)
     return GroundedSentence(
         words, "detector", picture.size, picture, phrases=phrases, written=composed(text)
     )
+
+
+def _rounded(boxes: Sequence[Box]) -> list[Box]:
+    return [*map(tuple, np.asarray(boxes, float).round(2).tolist())]

@@ -5,8 +5,9 @@ import logging
 import shlex
 import traceback
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from omegaconf import OmegaConf
 
@@ -40,7 +41,8 @@ def checkpoint_of(row: str) -> str | None:
     return next((w.text for w in map(Argument.of, shlex.split(row)) if w.key == "checkpoint"), None)
 
 
-class Job(NamedTuple):
+@dataclass
+class Job:
     settings: Any  # task=evaluate's, whose module brings in torch
     folder: Path
     run: Path | None  # that which it scores, if the sweep trains it
@@ -108,7 +110,9 @@ class EvaluationPlanner:
                 OmegaConf.update(composed.config, "seed", job.seed, force_add=True)
                 composed.config.checkpoint = escaped(run) + "${seed}"
             folder = self.root / (f"{name}-seed{job.seed}" if job else name)
-            self.jobs[folder] = Job(settings := validated(composed), folder, job and job.folder)
+            self.jobs[folder] = Job(
+                settings := validated(composed), folder, job.folder if job else None
+            )
             self._check(settings, data)
             folders[job.seed if job else 0] = folder.name
         synthetic = row.synthetic or "demo_seed" in data
