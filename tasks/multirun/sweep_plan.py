@@ -159,11 +159,9 @@ class Planner:
 
     def require_all_read(self, read_elsewhere: Collection[str]) -> None:
         """Refuses a setting that no row reads."""
-        for key in (*self.command.typed, *self.command.in_experiment):
-            if key in self._read or within(key, read_elsewhere):
-                continue
-            if key in self._unread:
-                raise self._unread[key]
-            is_of_a_row = any(setting.key == key for setting in self.settings)
-            if is_of_a_row and not (self._read or self._unread or within(key, ["logger"])):
-                raise InputError(f"Nothing reads {key}: no chosen row trains. Leave it out.")
+        if not (self._read or self._unread):  # no chosen row trains, but a typo is still one
+            self._composed(self.settings, 1)
+        given = {*self.command.typed, *self.command.in_experiment} - self._read
+        for key, unread in self._unread.items():
+            if key in given and not within(key, read_elsewhere):
+                raise unread
