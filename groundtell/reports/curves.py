@@ -15,7 +15,7 @@ from groundtell.reports.runs import Run
 
 _NO_LOSS_TERMS = ("train/beta", "train/reward", "train/lr", "train/updates_at_")
 _FAR_SMALLER = 20  # than the total loss, beside which a term would look flat
-_TERMS = {"loss": "total, as weighted", "cider": "CIDEr", "kl": "KL", "beta": "β"}
+_TERMS = {"loss": "total", "ceiling": "oracle", "cider": "CIDEr", "kl": "KL", "beta": "β"}
 _MARKERS = "os^D"
 _OF_SWEEPS = {
     "Validation CIDEr": "val/cider",
@@ -71,6 +71,11 @@ def _run_panels(run: Run) -> Iterator[_Panel]:
                 yield _Panel(title + stage, history, names)
 
 
+def _label(name: str) -> str:
+    label = _TERMS.get(last := name.rpartition("/")[2], last.replace("_", " "))
+    return f"baseline: {label}" if name in _BOX_RULES and last != "ceiling" else label
+
+
 def run_curves(run: Run, synthetic: bool) -> Panels | None:
     if not (found := [*_run_panels(run)]):
         return None
@@ -78,10 +83,11 @@ def run_curves(run: Run, synthetic: bool) -> Panels | None:
     for title, history, names in found:
         axes, entries = panels.add(title, _updates(synthetic)), dict[str, Artist]()
         for name in names:
+            if (same := [own for own in names if history[own] == history[name]])[0] != name:
+                continue  # it would hide the first
             updates, values = zip(*sorted(history[name].items()), strict=True)
-            label = _TERMS.get(last := name.rpartition("/")[2], last.replace("_", " "))
+            label = " = ".join(map(_label, same))
             if name in _BOX_RULES:  # it does not change during training
-                label = "oracle" if label == "ceiling" else f"baseline: {label}"
                 entries[label] = axes.axhline(values[-1], c=f"C{len(entries)}", ls="--", lw=1)
                 continue
             style: dict[str, Any] = {"marker": "."} if name.startswith("val/") else {}

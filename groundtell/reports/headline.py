@@ -71,7 +71,7 @@ def headline(run: Run, split: str) -> tuple[list[Shown], list[Shown]]:
         name
         for name in names
         if name in cells
-        and not any(name.endswith(other) and cells[name] == cells[other] for other in first)
+        and not any(other in name and cells[name] == cells[other] for other in first)
     ]
     shown = {name: _shown(run, name, split, cells) for name in (*first, *others)}
     return [shown[name] for name in first], [shown[name] for name in others]

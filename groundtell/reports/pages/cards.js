@@ -1,7 +1,8 @@
 // Draws an image with its references and each row's answer. Text only ever becomes a text node.
 
 const COLOURS = ["#d7191c", "#1a62c9", "#12813a", "#b35900", "#8b2fb8", "#00808c", "#c2187a", "#6b6b00"];
-const TAG_HEIGHT = 15; // pixels
+// In pixels. Tags are laid out for a narrow frame, and so have room in any.
+const [TAG_HEIGHT, LETTER_WIDTH, NARROW_FRAME, TALLEST_FRAME] = [15, 7, 170, 320];
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -24,14 +25,31 @@ function sizeOf(image, shown) {
   return [2, 3].map((side) => Math.max(1, ...boxes.map((box) => box[side])) + 1);
 }
 
-// A mark has `boxes`, and a `colour` with a `tag`, or else it is the ground truth.
+// A word's tag above its first box, or further down where another tag stands there.
+function tags(marks, [width, height]) {
+  const [scale, taken] = [NARROW_FRAME / width, []];
+  return marks.filter(({ tag, boxes }) => tag && boxes.length).map(({ boxes: [x, y], colour, tag }) => {
+    const length = LETTER_WIDTH * (tag.length + 1);
+    const left = Math.max(0, Math.min(x * scale, NARROW_FRAME - length));
+    let [top, steps] = [Math.max(0, y * scale - TAG_HEIGHT), 0];
+    const covers = (other) => left < other.right && other.left < left + length && Math.abs(top - other.top) < TAG_HEIGHT;
+    for (; taken.some(covers); steps++) top += TAG_HEIGHT;
+    taken.push({ left, right: left + length, top });
+    const made = element("span", "tag", tag);
+    made.style.left = `max(0px, min(${percent(x, width)}, 100% - ${length}px))`;
+    made.style.top = `calc(max(${percent(y, height)} - ${TAG_HEIGHT}px, 0px) + ${steps * TAG_HEIGHT}px)`;
+    made.style.background = colour;
+    return made;
+  });
+}
+
+// A mark has `boxes`, and a `colour` and perhaps a `tag`, or else it is the ground truth.
 function frame(image, [width, height], marks) {
-  const made = element("div", "frame");
-  made.style.aspectRatio = width / height;
+  const [made, drawn] = [element("div", "frame"), []];
+  Object.assign(made.style, { aspectRatio: width / height, maxWidth: `${(TALLEST_FRAME * width) / height}px` });
   if (pictures.has(image.id)) {
     made.append(Object.assign(new Image(), { src: pictures.get(image.id).url, alt: `Image ${image.id}` }));
   } else if (!marks.some((mark) => mark.boxes.length)) return "";
-  const [tags, drawn] = [[], []];
   for (const { boxes, colour, tag } of marks) {
     for (const [x1, y1, x2, y2] of boxesOf(boxes)) {
       const box = element("div", colour ? "box" : "box truth");
@@ -44,17 +62,8 @@ function frame(image, [width, height], marks) {
       drawn.push(corners);
       made.append(box);
     }
-    if (!tag || !boxes.length) continue;
-    // Tags whose boxes begin at nearly the same corner stand beneath each other.
-    const [x, y, x2] = boxes;
-    const near = tags.filter((other) => Math.abs(other.x - x) < width / 5 && Math.abs(other.y - y) < height / 10);
-    const label = element("span", "tag", tag);
-    label.style[x < 0.75 * width ? "left" : "right"] = percent(x < 0.75 * width ? x : width - x2, width);
-    label.style.top = `calc(max(${percent(y, height)} - ${TAG_HEIGHT}px, 0px) + ${near.length * TAG_HEIGHT}px)`;
-    label.style.background = colour;
-    tags.push({ x, y, label });
   }
-  made.append(...tags.map(({ label }) => label));
+  made.append(...tags(marks, [width, height]));
   return made;
 }
 
@@ -82,7 +91,7 @@ function boxedCaption({ text, boxed }, colours) {
 function scoresLine(row, image, names = ["cider", "iou"]) {
   const values = names.filter((name) => measures.has(name)).map((name) => {
     const { label, digits, of } = measures.get(name);
-    return of(row, image) === undefined ? "" : `${label} ${of(row, image).toFixed(digits)}`;
+    return of(row, image) === undefined ? "" : `${label}\u00a0${of(row, image).toFixed(digits)}`;
   });
   return element("div", "quiet", values.filter(Boolean).join(" · "));
 }
@@ -106,6 +115,9 @@ function panel(row, image, size, colours, place) {
   return element("figure", "", label, frame(image, size, marks), ...lines);
 }
 
+// Tokens as they follow other text. Punctuation gets no space before it.
+const spaced = (tokens) => tokens.map((token) => (/^[.,;:!?]+$/.test(token) ? token : ` ${token}`)).join("");
+
 function reference(image, number, row, choose) {
   const [tokens, answers, line] = [image.references[number].split(" "), row?.answers(image), element("li")];
   let done = 0;
@@ -122,10 +134,10 @@ function reference(image, number, row, choose) {
       choose(place);
     };
     button.dataset.place = place;
-    line.append(`${tokens.slice(done, start).join(" ")} `, button, " ");
+    line.append(spaced(tokens.slice(done, start)), " ", button);
     done = Math.max(done, stop);
   });
-  line.append(tokens.slice(done).join(" "));
+  line.append(spaced(tokens.slice(done)));
   return line;
 }
 
@@ -137,6 +149,7 @@ function imageLink(image) {
 // If there is a `row`, its hits colour the references' phrases. The phrase at `place` is chosen at first.
 function card(image, shown, row, place, remark = "") {
   const [panels, size] = [element("div", "panels"), sizeOf(image, shown)];
+  panels.style.setProperty("--panels", shown.length);
   const show = (chosen) => {
     place = chosen;
     const colours = new Map();

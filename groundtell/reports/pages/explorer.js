@@ -12,7 +12,7 @@ function fillControls() {
   for (const row of rows) for (const name of ["row", "other"]) add(name, row.label, row.label);
   for (const [name, { label }] of measures) add("sort", name, label);
   for (const [name, { label }] of rows.length > 1 ? measures : []) {
-    add("sort", DIFFERENCE + name, `${label}: row minus other`);
+    add("sort", DIFFERENCE + name, `${label} difference`);
   }
   const counts = new Map();
   for (const name of images.flatMap((image) => image.phrases.map(classOf))) {

@@ -60,7 +60,7 @@ if (rows.some((row) => row.judged)) {
     const answers = row.answers(image);
     return answers && answers.reduce((sum, [, iou]) => sum + iou, 0) / answers.length;
   };
-  measures.set("iou", { label: "Phrases' IoU", digits: 2, of: meanIou });
+  measures.set("iou", { label: "Phrase IoU", digits: 2, of: meanIou });
 }
 measures.set("length", {
   label: "Words",
