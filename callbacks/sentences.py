@@ -48,7 +48,9 @@ class SentenceRecorder(Evaluation):
     def _with_references(self) -> Iterator[CaptionedImage]:
         """Each image once."""
         own, seen = self.data.references(self.split), set[str]()
-        others = getattr(self.data, "scoring_references", lambda _: {})(self.split)
+        others: Mapping[str, list[str]] = {}
+        if hasattr(self.data, "scoring_references"):
+            others = self.data.scoring_references(self.split)
         for images in self._batches.of_every_process():
             for image in (image for image in images if image.image not in seen):
                 seen.add(image.image)

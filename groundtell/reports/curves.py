@@ -1,5 +1,6 @@
 """Learning curves. A dashed line is always a baseline's."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from groundtell.reports.figures import History, read_history
 from groundtell.reports.panels import Panels
 from groundtell.reports.runs import Run
 
-_NO_LOSS_TERMS = ("train/beta", "train/reward", "train/lr", "train/updates_at_")
+_NO_LOSS_TERMS = re.compile(r"train/(beta|reward|lr([-/].*)?|updates_at_.*)")
 _FAR_SMALLER = 20  # than the total loss, beside which a term would look flat
 _TERMS = {"loss": "total", "ceiling": "oracle", "cider": "CIDEr", "kl": "KL", "beta": "β"}
 _MARKERS = "os^D"
@@ -37,7 +38,7 @@ def _updates(synthetic: bool) -> str:
 
 def _loss_panels(history: History) -> dict[str, list[str]]:
     """Every term that was logged, whoever wrote it."""
-    terms = [n for n in history if n.startswith("train/") and not n.startswith(_NO_LOSS_TERMS)]
+    terms = [n for n in history if n.startswith("train/") and not _NO_LOSS_TERMS.fullmatch(n)]
     sizes = {name: median(map(abs, history[name].values())) for name in terms}
     apart = [name for name in terms if sizes[name] * _FAR_SMALLER < max(sizes.values())]
     together = sorted((n for n in terms if n not in apart), key=lambda n: n != "train/loss")

@@ -49,7 +49,11 @@ class Explorer:
     def __init__(self, rows: Mapping[str, Run], split: str, sources: Sources) -> None:
         """The first row that has them gives the references."""
         self._split, self._sources = split, sources
-        self._rows = {label: run for label, run in rows.items() if run.images(split)}
+        self._rows = {
+            label: run
+            for label, run in rows.items()
+            if run.images(split) or run.has_sentences(split)
+        }
         judged = [run for run in self._rows.values() if run.has_phrases(split)]
         self._judged = [
             run for run in judged if scored_alike([judged[0], run], split, FIRST_MERGED)
@@ -92,21 +96,23 @@ class Explorer:
 
     def _described_images(self) -> _Records:
         """From the source that tells most, down to the one that tells least."""
-        for image in self._judged[0].judged(self._split) if self._judged else ():
-            phrases = [[*p.phrase[:3], p.name, _flat(p.phrase.boxes)] for p in image.phrases]
-            yield image.image, image.size, image.captions, phrases
-        for run in self._rows.values():
-            if not self._listed.keys() >= (images := run.images(self._split) or frozenset()):
-                own = (image for image in run.sentences(self._split) if image.references)
-                yield from ((image.image, image.size, image.references, []) for image in own)
-                annotated = (
-                    run.detail(f"references_{self._split}") if images - {*self._listed} else None
-                )
-                for entry in annotated["annotations"] if annotated else ():
+        split, bare = self._split, dict[str, tuple[int, int] | None]()
+        for judged in self._judged[0].judged(split) if self._judged else ():
+            phrases = [[*p.phrase[:3], p.name, _flat(p.phrase.boxes)] for p in judged.phrases]
+            yield judged.image, judged.size, judged.captions, phrases
+        for number, run in enumerate(self._rows.values()):
+            scored = run.images(split) or frozenset()
+            for image in run.sentences(split) if not number or scored - {*self._listed} else ():
+                if image.references:
+                    yield image.image, image.size, image.references, []
+                else:
+                    bare.setdefault(image.image, image.size)
+            if lacking := scored - {*self._listed}:
+                bare |= dict.fromkeys(sorted(lacking - bare.keys()))
+                for entry in (run.detail(f"references_{split}") or {}).get("annotations", ()):
                     texts = [" ".join(caption["tokens"]) for caption in entry["captions"]]
                     yield str(entry["image_id"]), None, texts, []
-        for run in self._rows.values():
-            yield from ((image, None, [], []) for image in sorted(run.images(self._split) or ()))
+        yield from ((image, size, [], []) for image, size in bare.items())
 
     def _pictures(self) -> _Records:
         for image in self._listed:

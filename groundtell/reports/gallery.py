@@ -53,8 +53,8 @@ def run_scenes(run: Run, split: str) -> list[Scene]:
 
 def scenes(rows: Mapping[str, Run], split: str, panels: Sequence[Panel]) -> list[Scene]:
     """Without `panels`, the first few rows have one each."""
-    has_regions = ((n, run) for n, run in rows.items() if not (run.about and run.about.pretrained))
-    galleries = {name: own for name, run in has_regions if (own := _entries(run, split))}
+    ours = ((name, run) for name, run in rows.items() if not run.is_foreign)
+    galleries = {name: own for name, run in ours if (own := _entries(run, split))}
     panels = [panel for panel in panels if panel.row in galleries]
     panels = panels or [Panel(label=n, row=n, alignment="") for n in galleries][:_DEFAULT_PANELS]
 

@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
@@ -59,7 +60,7 @@ class Panels:
             places.append(("Legend", extent.transformed(self.figure.transFigure.inverted())))
         plots = []
         for title, place in places:
-            left, bottom, right, top = place.extents.clip(0, 1) * (*whole.size, *whole.size)
+            left, bottom, right, top = np.clip(place.extents, 0, 1) * (*whole.size, *whole.size)
             part = whole.crop((left, whole.height - top, right, whole.height - bottom))
             part.save(encoded := io.BytesIO(), "PNG")
             plots.append(Plot(title, encoded.getvalue()))

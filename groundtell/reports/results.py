@@ -137,7 +137,7 @@ def cautions(results: Sequence[Result], split: str, labelled: bool) -> list[str]
         notes.append(f"{remark.removesuffix('.')} ({whose}).")
     if any(cell.best for result in results for cell in result.cells):
         notes.append("Bold marks a column's best, and all that are within noise of it.")
-    trained = [r for r in rows if not any(run.scored_split for run in r.runs)]
+    trained = [r for r in rows if not any(run.is_foreign for run in r.runs)]
     if len(rows) > 1 and any(max(cell.seeds for cell in r.cells) == 1 for r in trained):
         notes.append("For a row of one seed that noise is of the images alone: seeds add more.")
     if len({row.scenario for row in rows}) > 1:

@@ -26,15 +26,17 @@ def write_run_report(
     """`notes` are the evaluation's, such as why a score is absent. `maps` is t-SNE's PNG."""
     title = run.about and run.about.name or run.folder.name
     rows, curves = {title: run}, run_curves(run, synthetic) if with_curves else None
+    # A test split without references has captions to show, and no scores.
+    scored = split if any(key.startswith(f"{split}/") for key in run.scores) else "val"
     write_page(
         run.folder,
         "run.html",
         title=title,
         run=run,
-        split=split,
-        split_name=SPLIT_NAMES[split],
+        split=scored,
+        split_name=SPLIT_NAMES[scored],
         synthetic=synthetic,
-        headline=headline(run, split),
+        headline=headline(run, scored),
         groups=grouped_scores(run),
         notes=notes,
         curves=curves.save(run.folder, "curves") if curves else [],

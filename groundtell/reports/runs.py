@@ -71,6 +71,12 @@ class Run:
         """Only a folder of task=score has one."""
         return self.about.scored_split if self.about else None
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is of a system that was trained elsewhere."""
+        about = self.about
+        return bool(about and (about.scored_split or (about.pretrained and not about.weights)))
+
     def marks(self, split: str) -> list[str]:
         return remarks.marks(self.record, self._with_coverage, split)
 
@@ -138,6 +144,9 @@ class Run:
             texts = [*map(letters, image.captions)]
             image.phrases.sort(key=lambda p: (texts[p.phrase.caption], *p.phrase[:3]))
             yield image
+
+    def has_sentences(self, split: str) -> bool:
+        return next(self.sentences(split), None) is not None
 
     def sentences(self, split: str) -> Iterator[CaptionedImage]:
         """Where the run did not keep these, its files for the official scorers tell most."""

@@ -12,10 +12,11 @@ from groundtell.reports.differences import Differences, as_typed
 from groundtell.reports.panels import Panels
 from groundtell.reports.results import Result, Results
 from groundtell.reports.runs import Run
-from groundtell.settings.dotted import get, has
+from groundtell.settings.dotted import get
 
 _LEAST_VALUES = 3  # for a plot that nobody asked for
-_MOST_SERIES, _LOGARITHMIC_FROM = 8, 30
+_MOST_SERIES, _SETTINGS_IN_A_LABEL = 8, 2
+_LOGARITHMIC_FROM = 30  # the largest value, as a multiple of the smallest
 
 
 def _is_number(value: object) -> bool:
@@ -35,11 +36,6 @@ def _value(run: Run, key: str) -> Any:
     return run.record.chosen.get(key, get(run.config, key))
 
 
-def _lines_with(table: Results, key: str) -> list[Result]:
-    runs = ((line, line.finished[0]) for line in table.systems)
-    return [line for line, run in runs if has(run.config, key) and _value(run, key) is not None]
-
-
 def _series(lines: Sequence[Result], key: str, others: Collection[str]) -> dict[str, list[Result]]:
     """Lines are joined only if they differ in `key` alone."""
 
@@ -51,14 +47,15 @@ def _series(lines: Sequence[Result], key: str, others: Collection[str]) -> dict[
     for line in lines:
         names = [line.scenario or "", *(setting(line, name) for name in varied)]
         found[" ".join(filter(None, names))].append(line)
-    return found
+    is_brief = len(varied) <= _SETTINGS_IN_A_LABEL
+    return {name if is_brief else own[0].marked: own for name, own in found.items()}
 
 
 def setting_plot(
     table: Results, key: str, others: Collection[str], synthetic: bool
 ) -> Panels | None:
     """A panel for each column. `others` are all the keys in which rows differ."""
-    lines = _lines_with(table, key)
+    lines = [line for line in table.systems if _value(line.finished[0], key) is not None]
     columns = [at for at, _ in enumerate(table.columns) if any(n.cells[at].seeds for n in lines)]
     xs = {line: _value(line.finished[0], key) for line in lines}
     if not (numeric := all(map(_is_number, xs.values()))):

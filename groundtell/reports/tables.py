@@ -44,9 +44,12 @@ class SweepResults:
     ) -> None:
         """`runs` go by the rows' folders. `columns` names the metrics of a table
         that takes the place of the sweep's own."""
-        self.name, self.sweep, order = name, started.sweep, [*started.sweep.rows]
-        # The record has them in the order in which they were begun.
-        self.rows = sorted(started.rows, key=lambda row: order.index(row.name))
+        self.name, self.sweep = name, started.sweep
+        # The record has the rows as they were begun, which `rows=` changes.
+        names, scenarios = [*self.sweep.rows], [None, *self.sweep.scenarios]
+        self.rows = sorted(
+            started.rows, key=lambda row: (names.index(row.name), scenarios.index(row.scenario))
+        )
         self.bootstrap, self.ours = bootstrap, ours and not columns
         self.runs = {
             (row.name, row.scenario): [runs[folder] for folder in row.folders.values()]
@@ -287,8 +290,8 @@ def _conditions_shown(rows: Sequence[Result]) -> dict[Run, set[str]]:
 
 
 def _with_regions(rows: Sequence[Result]) -> set[Run]:
-    """The first run of each row that is no other system's predictions."""
-    return {row.finished[0] for row in rows if not row.finished[0].scored_split}
+    """The first run of each row that is a model of groundtell's."""
+    return {row.finished[0] for row in rows if not row.finished[0].is_foreign}
 
 
 def _agreeing(rows: Sequence[Result], keys: Sequence[str]) -> list[tuple[list[Run], list[str]]]:
