@@ -6,33 +6,42 @@ from typing import Any
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
 from groundtell.decoding.prediction import Answers
+from groundtell.decoding.showing import Showing, best_options
 from groundtell.metrics.processes import Records
 from groundtell.reports.sentences import BoxedText, CaptionedImage, sentences_file, write_sentences
 from groundtell.settings import Decides
 
 
+def best_shown(evaluation: Evaluation, outputs: Mapping[str, Any], batch: Batch) -> Showing:
+    """A step's generated captions, with the best boxes that the model has."""
+    said: Answers = outputs["answers"]
+    network, info, regions = evaluation.network, evaluation.data.info, batch.regions
+    images = outputs["images"] if "images" in outputs else network.encode(regions)
+    texts = [[info.vocabulary.decode(words)] for words in said.captions]
+    options = best_options(evaluation.pointing, info)
+    best = evaluation.grounder(options, images, regions, said.sentences, texts)
+    return Showing(info, regions, best, network.given_alignment)
+
+
 class SentenceRecorder(Evaluation):
-    """The boxes are those that F1 scores: of the words that name a class."""
+    """It boxes the noun phrases, as task=caption does."""
 
     decides = Decides.NOTHING
 
     def start(self) -> None:
         if self.final:
             self._batches = Records[list[CaptionedImage]]("the captions' boxes")
-            info = self.data.info
-            self._is_boxed = [own and info.has_boxes for own in info.groundable_words()]
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         if not self.final:
             return
-        said: Answers = outputs["answers"]
-        pointed = self.grounder.point_generated(self.pointing, said, batch.regions)
-        boxes, images = pointed.boxes[:, 0].cpu().double().round(decimals=1).tolist(), []
-        for image, own in zip(outputs["predictions"], boxes, strict=True):
-            words = self.data.info.vocabulary.decode(image.words)
-            places = [t for t, word in enumerate(image.words) if self._is_boxed[word]]
-            boxed = [BoxedText(words[t], [own[t]]) for t in places]
-            images.append(CaptionedImage(image.image, image.size, [], " ".join(words), boxed))
+        showing, images = best_shown(self, outputs, batch), []
+        for b, (image, words) in enumerate(
+            zip(batch.ids, outputs["answers"].captions, strict=True)
+        ):
+            said = showing.sentence((b, 0), self.data.info.vocabulary.decode(words))
+            boxed = [BoxedText(phrase.phrase, phrase.instances) for phrase in said.phrases]
+            images.append(CaptionedImage(image, said.size, [], said.text, boxed))
         self._batches.append(images)
 
     def finish(self) -> Mapping[str, float]:

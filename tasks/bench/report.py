@@ -73,6 +73,7 @@ def _clicks(folder: Path, browser: str) -> dict[str, float]:
 
     with sync_playwright() as playwright:
         page, waits = playwright.chromium.launch(executable_path=browser).new_page(), []
+        page.set_default_timeout(0)  # a slow page is a result, and no failure
         start = time.perf_counter()
         page.goto((folder / "report.html").as_uri())
         opening = time.perf_counter() - start
