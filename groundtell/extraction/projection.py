@@ -24,7 +24,8 @@ def projector(projection: Projection | None) -> Callable[[Array], Array]:
     """The function from embeddings [M, D] to features [M, F]."""
     if not projection:
         return lambda embeddings: embeddings
-    mean, matrix = np.float32(projection["mean"]), np.float32(projection["matrix"])
+    mean = np.array(projection["mean"], np.float32)
+    matrix = np.array(projection["matrix"], np.float32)
 
     def project(embeddings: Array) -> Array:
         if embeddings.shape[1] != len(matrix):

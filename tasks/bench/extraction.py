@@ -1,7 +1,7 @@
 """Extraction beside transformers' own zero-shot detection, on the same pictures and phrases."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from groundtell.bench.measuring import now
+from groundtell.data.info import Phrase
 from groundtell.data.pictures import open_picture
 from groundtell.datamodules.corpus import Corpus
 from groundtell.errors import InputError
@@ -27,7 +28,8 @@ _Finder = Callable[[Image.Image, list[str]], Array]  # the best box [N, 4] for e
 def bench_extraction(path: Path, count: int, device: torch.device) -> dict[str, float]:
     """The two take turns on up to `count` pictures with boxed phrases, none of the test split."""
     corpus = Corpus(path)
-    phrases, texts = corpus.phrases() or {}, corpus.texts()
+    phrases: Mapping[str, list[Phrase]] = corpus.phrases() or {}
+    texts = corpus.texts()
     ids = (corpus.ids[image] for split in ("val", "train") for image in corpus.images(split))
     chosen = list(islice((i for i in ids if phrases.get(i) and corpus.has_picture(i)), count))
     if not chosen or corpus.info.extractor.get("kind") != OwlVitExtractor.kind:

@@ -304,7 +304,7 @@ def test_a_model_reads_other_pictures_that_were_prepared_like_its_own(cli, owlvi
     evaluate = "task=evaluate", "checkpoint=run", "data=corpus", "data.path=new.h5", "out=scored"
     cli(*other, "extractor.model=owl", "extractor.resolution=64")
     assert Corpus("new.h5").info.extractor["projection"] is None
-    assert "does not match the checkpoint" in cli.refuses(*evaluate)
+    assert "extractor.like=" in cli.refuses(*evaluate)
     cli(*other, "extractor.like=run")
     assert Corpus("new.h5").info.extractor == Corpus("corpus.h5").info.extractor
     cli(*evaluate)
