@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from groundtell.callbacks.evaluation import Evaluation
+from groundtell.callbacks.sentences import best_shown
 from groundtell.data.batch import Batch
 from groundtell.data.pictures import picture_if_readable
 from groundtell.decoding.grounded import GroundedSentence, GroundedWord
 from groundtell.decoding.prediction import Answers
-from groundtell.decoding.showing import Showing, best_options, gallery_words
+from groundtell.decoding.showing import Showing, gallery_words
 from groundtell.metrics.base import PerImageRecords
 from groundtell.reports.page import Example, picture_url
 from groundtell.settings import Decides, Whole
@@ -50,10 +51,7 @@ class Gallery(Evaluation):
         info, own, regions = self.data.info, self.network.given_alignment, batch.regions
         texts = [[info.vocabulary.decode(words)] for words in answers.captions]
         with torch.no_grad(), self.trainer.precision_plugin.forward_context():
-            written = outputs["images"] if "images" in outputs else self.network.encode(regions)
-            options = best_options(self.pointing, info)
-            best = self.grounder(options, written, regions, answers.sentences, texts)
-        generated, given = Showing(info, regions, best, own), {}
+            generated, given = best_shown(self, outputs, batch), {}
         for name, alignment in answers.given.alignments.items():
             asked = batch.sentences.words, answers.detected_given, self.grounder.holds_logit(name)
             pointed = self.grounder.point(self.pointing, alignment, regions, *asked)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from groundtell.decoding.grounded import (
 )
 from groundtell.decoding.showing import gallery_words
 from groundtell.errors import InputError
+from groundtell.metrics.phrases import FIRST_MERGED
 from groundtell.metrics.score import Score, percent
 from groundtell.reports.page import picture_url
 from groundtell.storage.files import replacing, write_json
@@ -42,6 +43,7 @@ UNFOUND = Score(
     resampling="ratio",
     note="of the captions' noun phrases, by the detector",
 )
+_HEADLINES = ("cider", "f1_all", "f1_loc", "box_acc", FIRST_MERGED, UNFOUND.name)
 _SAME_SHAPE = 0.02  # by which a resized picture's ratio of sides may differ
 
 
@@ -97,7 +99,10 @@ class SystemEvaluation:
         if counts := {i: self._unfound[i] for i in scored.ids if i in self._unfound}:
             scored.ratios.set([*counts], {UNFOUND.name: np.array([*counts.values()]).T})
             scored.scores |= scored.ratios.scores()
-        scored.described.append(UNFOUND)
+        places = {name: place for place, name in enumerate(_HEADLINES, 1)}
+        scored.described = [
+            replace(own, headline=places.get(own.name, 0)) for own in (*scored.described, UNFOUND)
+        ]
         # A run keeps these two tables among its details, and task=score beside them.
         details = {"per_image": scored.per_image, "per_class": scored.per_class}
         scored.per_image, scored.per_class = {}, {}

@@ -1,14 +1,18 @@
 """Systems in task=caption, task=ground, task=evaluate and sweeps."""
 
+import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 import groundtell
 from groundtell.errors import InputError
 from groundtell.reports.drawing import COLOURS
+from groundtell.tasks.bench import pretrained as bench
 from tests import stand_ins
 from tests.conftest import call_main
 from tests.stand_ins import BOXES, HELD_OUT
@@ -89,7 +93,7 @@ def test_a_system_is_scored_on_the_pictures_that_are_given(cli):
     assert "none of the test images" in cli.refuses(*EVALUATE, OWN, folder_of("other", [101]))
     images = folder_of("two", [42, 43, 101])
     Image.open("photos/43.jpg").resize((128, 96)).save("two/43.jpg")
-    cli(*EVALUATE, OWN, images, "out=own")
+    assert re.search(r"Phrases not found +33.3", cli(*EVALUATE, OWN, images, "out=own"))
     scores = read("own/metrics.json")
     assert scores["test/phrase/merged/recall1"] == scores["test/box_acc"] == 100
     assert scores["test/unfound_phrases"] == pytest.approx(100 / 3)
@@ -112,6 +116,7 @@ def test_a_system_is_scored_on_the_pictures_that_are_given(cli):
     assert "neither cropped nor turned" in cli.refuses(*EVALUATE, OWN, images, "out=turned")
 
 
+@pytest.mark.exhaustive
 def test_a_sweep_sets_systems_beside_trained_rows_on_the_same_images(cli):
     cli(*PREPARE)
     rows = {"ours": "model=butd", "mixed": "checkpoint=ours system=pretrained"}
@@ -131,10 +136,8 @@ def test_a_sweep_sets_systems_beside_trained_rows_on_the_same_images(cli):
     }
     assert cli(*sweep, "rows=theirs").count("Finished already") == 1
 
-    cli("task=caption", "checkpoint=table/ours-seed1", "images=corpus.h5", "draw=false")
     mixed = ("task=caption", "checkpoint=table/ours-seed1", "system=pretrained")
     assert "a system reads pictures" in cli.refuses(*mixed)
-    assert "captions come from elsewhere" in cli.refuses(*mixed, "system.captioner=other")
 
 
 def test_an_export_is_fetched_by_its_hub_name(cli, quick_run, monkeypatch):
@@ -156,3 +159,24 @@ def test_an_export_is_fetched_by_its_hub_name(cli, quick_run, monkeypatch):
         groundtell.load("someone/other")
     assert "no export on the Hugging" in cli.refuses("task=caption", "checkpoint=someone/absent")
     assert "Hugging" not in cli.refuses("task=caption", "checkpoint=photos/absent")
+
+
+def test_a_checkpoints_captions_get_the_detectors_boxes(cli, quick_run):
+    command = ("task=caption", f"checkpoint={quick_run}", "draw=false")
+    cli(*command, "out=alone")
+    cli(*command, "system.grounder=google/owlvit-base-patch32", "out=mixed")
+    alone, mixed = read("alone/captions.json"), read("mixed/captions.json")
+    assert [(e["caption"], e["score"]) for e in alone] == [
+        (e["caption"], e["score"]) for e in mixed
+    ]
+    assert {entry["alignment"] for entry in mixed} == {"detector"} != {alone[0]["alignment"]}
+    assert "captions come from elsewhere" in cli.refuses(*command, "system.captioner=other")
+
+
+def test_the_benchmark_sets_the_system_beside_plain_calls(monkeypatch):
+    """In this process, as a new one for each turn would import torch again."""
+    monkeypatch.setattr(bench, "ProcessPoolExecutor", lambda *_, **__: ThreadPoolExecutor(1))
+    found = bench.bench_pretrained(Path("photos"), 1, torch.device("cpu"), 1)
+    plain, ours = found["seconds/pretrained/plain"], found["seconds/pretrained"]
+    assert found["speedup/pretrained"] == plain / ours
+    assert found["same_captions_percent/pretrained"] == 100
