@@ -33,6 +33,7 @@ from groundtell.errors import InputError
 from groundtell.extraction import Extractor, from_recipe
 from groundtell.extraction.extractor import Boxes
 from groundtell.settings import BeamSize
+from groundtell.settings.dotted import get
 from groundtell.settings.ranges import require_in_range
 from groundtell.settings.training import Search
 from groundtell.storage.checkpoint import Trained
@@ -158,6 +159,8 @@ class Model:
         **search: Any,
     ) -> list[list[GroundedSentence]]:
         require_in_range(Model.captions, {"beam_size": beam_size, "n_best": n_best})
+        if search.get("no_repeat_ngram") is None:
+            search["no_repeat_ngram"] = get(self.trained.config, "search.no_repeat_ngram", 0)
         (options := Search.of(search)).check(beam_size)
         images = [self._fitting(image) for image in images]
         regions, longest = (

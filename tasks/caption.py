@@ -10,7 +10,7 @@ from groundtell.datamodules.records import Problems
 from groundtell.decoding.grounded import GroundedSentence
 from groundtell.errors import InputError
 from groundtell.settings import BeamSize, PathText, Split
-from groundtell.settings.training import Search
+from groundtell.settings.training import CheckpointSearch
 from groundtell.tasks.inference.images import Item, Source, SourceSettings, pictures_of, regions_of
 from groundtell.tasks.inference.results import Results
 from groundtell.tasks.inference.systems import NO_CHECKPOINT
@@ -23,7 +23,7 @@ class Settings(SourceSettings):
     """Captions that the search keeps at each step; 1 is greedy."""
     n_best: Annotated[BeamSize, NO_CHECKPOINT] = 1
     """Captions for each image."""
-    search: Annotated[Search, NO_CHECKPOINT] = Search()
+    search: Annotated[CheckpointSearch, NO_CHECKPOINT] = CheckpointSearch()
     """How captions are found, beside beam_size."""
     out: PathText = "runs/caption"
 

@@ -39,7 +39,7 @@ from groundtell.settings import (
 )
 from groundtell.settings.dotted import get
 from groundtell.settings.parts import locate
-from groundtell.settings.training import Decoding, Pointing, Search
+from groundtell.settings.training import CheckpointSearch, Decoding, Pointing
 from groundtell.storage.checkpoint import Trained, located, weights_file
 from groundtell.storage.exports import is_hub_name
 from groundtell.storage.outputs import claim
@@ -83,7 +83,9 @@ class Settings(EvaluationSettings, SystemSettings, Decoding):
     """Its column of captions; by default found by its name."""
     beam_size: Annotated[BeamSize, NO_CHECKPOINT] = 1
     """Captions that the search keeps at each step; 1 is greedy."""
-    search: Scoring[Annotated[Search, NO_CHECKPOINT]] = Field(default_factory=Search)
+    search: Scoring[Annotated[CheckpointSearch, NO_CHECKPOINT]] = Field(
+        default_factory=CheckpointSearch
+    )
     pointing: Scoring[Annotated[Pointing, _BY_A_SYSTEM]] = Field(default_factory=Pointing)
     """How an alignment becomes a box; null takes the checkpoint's."""
     rare_bonus: Scoring[Annotated[NotNegative | None, NO_CHECKPOINT]] = 0.0
@@ -301,6 +303,8 @@ def _left_to_checkpoint(settings: Settings, trained: Trained) -> Node:
     for name, value in settings.pointing:
         if value is None:
             found[f"pointing.{name}"] = get(trained.config, f"pointing.{name}", False)
+    if settings.search.no_repeat_ngram is None:
+        found["search.no_repeat_ngram"] = get(trained.config, "search.no_repeat_ngram", 0)
     if settings.rare_bonus is None:
         found["rare_bonus"] = trained.config.get("rare_bonus", 0.0)
     for name, node in trained.config.get("metrics", {}).items():

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 
 import groundtell
 from groundtell.datamodules.corpus import Corpus
 from groundtell.errors import InputError
+from tests.support import SCORED, read
 
 
 @pytest.fixture(scope="module")
@@ -50,3 +52,19 @@ def test_many_phrases_get_the_boxes_that_each_gets_alone(model, corpus):
 def test_only_nouns_are_drawn(model, corpus):
     sentence = model.ground(Corpus(corpus).regions(0), "A man stands riding a brightly lit okapi")
     assert [word for word, boxes in sentence.shown("nouns") if boxes] == ["man", "okapi"]
+
+
+def test_a_checkpoints_rule_against_repeats_holds_unless_another_is_given(cli, quick_run):
+    stored = torch.load(quick_run / "best.ckpt", weights_only=True)
+    stored["groundtell"]["config"]["search"]["no_repeat_ngram"] = 1
+    torch.save(stored, "strict.ckpt")
+
+    def repeats(path):
+        captions = [entry["caption"].split() for entry in read(path)]
+        return any(len(set(words)) < len(words) for words in captions)
+
+    cli("task=evaluate", "checkpoint=strict.ckpt", *SCORED, "out=scored")
+    assert not repeats("scored/captions_test.json")
+    for given, expected in (((), False), (("search.no_repeat_ngram=0",), True)):
+        cli("task=caption", "checkpoint=strict.ckpt", "draw=false", *given)
+        assert repeats("runs/caption/captions.json") == expected

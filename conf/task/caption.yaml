@@ -7,5 +7,7 @@ defaults:
 task: caption
 split: test
 beam_size: 1
+search:
+  no_repeat_ngram: null
 n_best: 1
 out: runs/caption

@@ -22,6 +22,8 @@ prediction_column: null
 cache: null
 name: null
 beam_size: 1
+search:
+  no_repeat_ngram: null
 pointing:
   box_prior: null
   expected_iou: null

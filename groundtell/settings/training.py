@@ -152,6 +152,13 @@ class Search(Section, extra="forbid"):
             )
 
 
+class CheckpointSearch(Search):
+    """For a model that is trained already."""
+
+    no_repeat_ngram: Whole | None = 0  # type: ignore[assignment]
+    """No run of so many words may come twice; null takes the checkpoint's."""
+
+
 class Decoding(Section):
     beam_size: BeamSize = 1
     """Prefixes kept in search. Validation uses it, so it chooses the checkpoint."""

@@ -12,6 +12,7 @@ from PIL import Image
 import groundtell
 from groundtell.errors import InputError
 from groundtell.reports.drawing import COLOURS
+from groundtell.systems.captioner import Captioner
 from groundtell.tasks.bench import pretrained as bench
 from tests import stand_ins
 from tests.conftest import call_main
@@ -176,6 +177,7 @@ def test_a_checkpoints_captions_get_the_detectors_boxes(cli, quick_run):
 def test_the_benchmark_sets_the_system_beside_plain_calls(monkeypatch):
     """In this process, as a new one for each turn would import torch again."""
     monkeypatch.setattr(bench, "ProcessPoolExecutor", lambda *_, **__: ThreadPoolExecutor(1))
+    monkeypatch.setattr(Captioner, "dtype", torch.float32)  # as the stand-in is stored
     found = bench.bench_pretrained(Path("photos"), 1, torch.device("cpu"), 1)
     plain, ours = found["seconds/pretrained/plain"], found["seconds/pretrained"]
     assert found["speedup/pretrained"] == plain / ours
