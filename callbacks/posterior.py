@@ -61,7 +61,7 @@ class PosteriorHealth(Evaluation):
         if warning and self.final and not self.notes:
             self.note(warning)
         elif warning and not self.final and not self._warned and self.trainer.is_global_zero:
-            log.warning("Epoch %d: %s", self.trainer.current_epoch, warning)
+            log.warning("Epoch %d: %s", self.trainer.current_epoch + 1, warning)
         self._warned = bool(warning)
         return means
 
