@@ -35,7 +35,7 @@ def _label(run: Run, name: str) -> str:
     if parent and (score.name != name or score.label in ("", parent.label)):
         return f"{_label(run, above)}: {built_in.RULES.get(last, last.replace('_', ' '))}"
     if score.label:
-        return score.label
+        return f"{score.label}, without options" if name.startswith("plain/") else score.label
     words = name.replace("_", " ").replace("/", ", ")
     return words[0].upper() + words[1:]
 

@@ -37,6 +37,7 @@ class Panels:
         axes.set_xlabel(xlabel, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.93")
+        axes.set_axisbelow(True)
         return axes
 
     def legend(self, entries: dict[str, Artist], of_all: bool = False) -> None:

@@ -59,7 +59,7 @@ def setting_plot(
     columns = [at for at, _ in enumerate(table.columns) if any(n.cells[at].seeds for n in lines)]
     xs = {line: _value(line.finished[0], key) for line in lines}
     if not (numeric := all(map(_is_number, xs.values()))):
-        xs = {line: as_typed(value) for line, value in xs.items()}
+        xs = {line: as_typed(value).replace("$", r"\$") for line, value in xs.items()}
     if not columns or len(set(xs.values())) < 2:
         return None
     series = _series(sorted(lines, key=xs.__getitem__), key, others)
@@ -86,6 +86,7 @@ def setting_plot(
             entries["best training-free baseline"] = level
         if numeric and 0 < _LOGARITHMIC_FROM * min(xs.values()) <= max(xs.values()):
             axes.set_xscale("log")
+        axes.set_xmargin(0.05 if numeric else 0.3)
     if any(line.cells[at].interval for line in lines for at in columns):
         (bar,) = axes.plot([], [], "|", color="0.3", ms=9)
         entries[f"{LEVEL}% bootstrap interval"] = bar

@@ -67,23 +67,31 @@ function frame(image, [width, height], marks) {
   return made;
 }
 
+// Where `words` first begin and end among a text's matched `tokens`, from the character `from` on.
+function placeOf(words, tokens, from) {
+  const fits = (at) => words.every((word, n) => tokens[at + n]?.[0].toLowerCase() === word);
+  const first = words.length ? tokens.findIndex(({ index }, at) => index >= from && fits(at)) : -1;
+  if (first < 0) return [];
+  const last = tokens[first + words.length - 1];
+  return [tokens[first].index, last.index + last[0].length];
+}
+
 // The caption with each boxed part in its colour, and the marks of those parts. A noun has one
 // colour in all of an image's panels.
 function boxedCaption({ text, boxed }, colours) {
-  const [parts, marks] = [[], []];
+  const [parts, marks, tokens] = [[], [], [...text.matchAll(WORD)]];
   let done = 0;
   for (const [words, boxes] of boxed) {
     const tag = wordsOf(words).at(-1) ?? words;
     if (boxes.length && !colours.has(tag)) colours.set(tag, COLOURS[colours.size % COLOURS.length]);
     marks.push({ boxes, colour: colours.get(tag), tag });
-    const pattern = wordPattern(words, "g");
-    const found = pattern && Object.assign(pattern, { lastIndex: done }).exec(text);
-    if (!found) continue;
-    const part = element(boxes.length ? "b" : "span", boxes.length ? "" : "unfound", found[0]);
+    const [start, stop] = placeOf(wordsOf(words), tokens, done);
+    if (start === undefined) continue;
+    const part = element(boxes.length ? "b" : "span", boxes.length ? "" : "unfound", text.slice(start, stop));
     if (boxes.length) part.style.color = colours.get(tag);
     else part.title = "No box was found for these words";
-    parts.push(text.slice(done, found.index), part);
-    done = pattern.lastIndex;
+    parts.push(text.slice(done, start), part);
+    done = stop;
   }
   return { parts: [...parts, text.slice(done)], marks };
 }

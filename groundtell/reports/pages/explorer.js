@@ -2,6 +2,7 @@
 
 const IMAGES_PER_PAGE = 12;
 const ROWS_AT_FIRST = 6;
+const { format: counted } = new Intl.NumberFormat("en");
 const form = document.getElementById("controls");
 const fields = [...form.querySelectorAll("select, input[type=search]")];
 const ticks = rows.map((row) => Object.assign(element("input"), { type: "checkbox", value: row.label }));
@@ -24,7 +25,7 @@ function fillControls() {
   const has = { rows: rows.length > 1, phrases: counts.size > 0 };
   for (const part of document.querySelectorAll("[data-needs]")) if (!has[part.dataset.needs]) part.hidden = true;
   if (pictures.size < images.length) {
-    const share = `${pictures.size.toLocaleString("en")} of the ${images.length.toLocaleString("en")}`;
+    const share = `${counted(pictures.size)} of the ${counted(images.length)}`;
     document.getElementById("pictures-held").textContent =
       `This page holds pictures of ${share} images; task=report takes pictures= and max_pictures=.`;
   }
@@ -71,8 +72,8 @@ function sortRemark(view, image) {
   const value = view.sort ? sortValue(view, image) : NaN;
   if (!Number.isFinite(value)) return "";
   const { label, digits } = measures.get(view.sort.replace(DIFFERENCE, ""));
-  const sign = view.sort.startsWith(DIFFERENCE) && value > 0 ? "+" : "";
-  return ` · ${label} ${sign}${value.toFixed(digits)}`;
+  const kind = view.sort.startsWith(DIFFERENCE) ? ` difference ${value > 0 ? "+" : ""}` : " ";
+  return ` · ${label}${kind}${value.toFixed(digits)}`;
 }
 
 let page = 1;
@@ -94,7 +95,7 @@ function render() {
       .slice((page - 1) * IMAGES_PER_PAGE, page * IMAGES_PER_PAGE)
       .map((image) => card(image, view.shown, view.row, tellingPhrase(view, image), sortRemark(view, image))),
   );
-  const [some, all] = [found, images].map((own) => own.length.toLocaleString("en"));
+  const [some, all] = [found, images].map((own) => counted(own.length));
   const kind = about.split ? `${about.split} images` : "images";
   document.getElementById("count").textContent = `${some} of ${all} ${kind} · page ${page} of ${pages}`;
   for (const button of document.querySelectorAll("[data-step]")) {

@@ -42,10 +42,10 @@ const APART = "[^\\p{L}\\p{M}\\p{N}]";
 const wordsOf = (text) => text.toLowerCase().match(WORD) ?? [];
 
 // Matches these whole words in any case, whatever stands between them.
-function wordPattern(text, flags = "") {
+function wordPattern(text) {
   const words = wordsOf(text);
   if (!words.length) return null;
-  return new RegExp(`(?<=^|${APART})${words.join(`${APART}+`)}(?=$|${APART})`, `iu${flags}`);
+  return new RegExp(`(?<=^|${APART})${words.join(`${APART}+`)}(?=$|${APART})`, "iu");
 }
 
 // What images can be sorted by. A value is undefined where a row has none.
