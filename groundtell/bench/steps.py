@@ -167,7 +167,7 @@ def _evidence_percent(workload: Workload, sizes: Mapping[str, Any], timer: StepT
     settings = {"clipped_words": "groundable", "latent_words": "groundable", **sizes}
 
     def step(weight: float) -> Callable[[], None]:
-        weights = {"decoder_evidence": weight, "posterior_evidence": weight}
+        weights: dict[str, Any] = {"decoder_evidence": weight, "posterior_evidence": weight}
         network = GvdCvae(replace(info, has_logits=True), estimator="exact", **weights, **settings)
         for table in (table for part in network.evidence_parts() for table in part.buffers()):
             table.normal_(std=workload.feature_size**-0.5)
