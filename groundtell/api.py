@@ -64,7 +64,7 @@ class Model:
         }
         # Typed sentences are not tokenised yet, whatever the corpus's were.
         self.tokenizer = self.info.tokenizer.replace("given", "ptb")
-        self._rare_classes = RareClasses(self.info)
+        self._rare_classes = RareClasses(self.info).to(self.device)
         if extractor and (
             reason := trained.mismatch(replace(self.info, extractor=extractor.recipe()))
         ):

@@ -55,7 +55,8 @@ class EvaluatedModule(LightningModule):
 
     def on_validation_start(self) -> None:
         self._derived, self._data = {}, corpus_data(self.trainer)
-        vars(self).pop("grounder", None)
+        for name in ("grounder", "rare_classes"):  # the corpus or the device may be another now
+            vars(self).pop(name, None)
         if self._data and self.stage != "fit" and (detector := self.grounder.detector):
             split = "val" if self.stage == "validate" else self._data.test_split
             texts = map(self._data.corpus.written_words, self._data.corpus.images(split))
@@ -115,7 +116,7 @@ class EvaluatedModule(LightningModule):
 
     @cached_property
     def rare_classes(self) -> RareClasses:
-        return RareClasses(self._info or self.grounder.info)
+        return RareClasses(self._info or self.grounder.info).to(self.device)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         """Returns the encoded `images`, the `answers` as tensors and as `predictions`, and `under`,

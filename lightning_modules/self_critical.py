@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from groundtell.data.batch import Batch, Sentences
+from groundtell.decoding.rarity import RareClasses
 from groundtell.lightning_modules.trained import TrainedModule
 from groundtell.metrics.text.cider_reward import CiderReward
 from groundtell.networks.captioner import Encoded
@@ -25,6 +26,7 @@ class SelfCriticalModule(TrainedModule):
         self.options = self.recipe.self_critical
         self.learning_rate = self.options.lr
         self.cider, self.classes = CiderReward(training), ClassReward(self.info)
+        self.favoured = RareClasses(self.info)
 
     def schedule(self) -> Node:
         return {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 1.0}
@@ -35,7 +37,7 @@ class SelfCriticalModule(TrainedModule):
     def loss_terms(self, images: Encoded, batch: Batch) -> dict[str, Tensor]:
         network, baseline = self.network, None
         weight = self.options.rare_bonus
-        bonus = self.rare_classes.bonus(weight, network, batch.regions) if weight else None
+        bonus = self.favoured.bonus(weight, network, batch.regions) if weight else None
         if self.options.baseline == "greedy":
             with torch.no_grad():
                 undropped = network.eval().encode(batch.regions)

@@ -99,5 +99,9 @@ def _areas(boxes: Tensor) -> Tensor:
 def overlaps(first: Tensor, second: Tensor) -> Tensor:
     """IoU of every pair: [B, N, 4], [B, M, 4] → [B, N, M]."""
     a, b = first[:, :, None], second[:, None]
-    shared = _areas(torch.cat([a[..., :2].maximum(b[..., :2]), a[..., 2:].minimum(b[..., 2:])], -1))
+    width, height = (  # apart, as torch is slow along an axis of two
+        (a[..., high].minimum(b[..., high]) - a[..., low].maximum(b[..., low]) + 1).clamp_min(0)
+        for low, high in ((0, 2), (1, 3))
+    )
+    shared = width * height
     return shared / (_areas(a) + _areas(b) - shared)

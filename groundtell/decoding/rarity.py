@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from groundtell.data.batch import Regions
 from groundtell.data.info import CorpusInfo
@@ -23,14 +23,16 @@ def rarity(info: CorpusInfo) -> Tensor:
     return (ranks / _COMMON_WORDS).clamp_min(1).log() * torch.tensor(info.groundable_words())
 
 
-class RareClasses:
+class RareClasses(nn.Module):
+    _rarity: Tensor
+
     def __init__(self, info: CorpusInfo) -> None:
-        self._rarity = rarity(info)
+        super().__init__()
+        self.register_buffer("_rarity", rarity(info), persistent=False)
 
     def bonus(self, weight: float, network: Captioner[Any], regions: Regions) -> Tensor:
         """weight · rarity, [V]. For a network that holds the detector's logits it is [B, 1, V]: it
         grows with a word's `presence`, so a rare class is named only where it is seen."""
-        self._rarity = self._rarity.to(regions.mask.device)
         evidence = next((part for part in network.evidence_parts() if part.has_logits), None)
         if evidence is None:
             return weight * self._rarity

@@ -16,10 +16,12 @@ Flags = NDArray[np.bool_]
 
 def shared_area(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.float64]:
     """A side is max - min, where box accuracy adds a pixel."""
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
-        first[..., :2], second[..., :2]
+    width, height = (  # apart, as NumPy is slow along an axis of two
+        np.minimum(first[..., high], second[..., high])
+        - np.maximum(first[..., low], second[..., low])
+        for low, high in ((0, 2), (1, 3))
     )
-    return np.asarray(sides.clip(min=0).prod(-1))
+    return np.asarray(width.clip(min=0) * height.clip(min=0))
 
 
 def overlap(first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:

@@ -32,6 +32,7 @@ from groundtell.storage.files import existing, watched, write_json, write_text
 from groundtell.storage.outputs import claim
 from groundtell.tasks.bench.evaluation import bench_evaluation
 from groundtell.tasks.bench.extraction import bench_extraction
+from groundtell.tasks.bench.final import bench_final_scoring
 from groundtell.tasks.bench.pictures import bench_pictures
 from groundtell.tasks.bench.prepare import bench_prepare, bench_small_images
 from groundtell.tasks.bench.pretrained import bench_pretrained
@@ -58,6 +59,7 @@ class _Bench(Section):
             "transformer",
             "scoring",
             "score",
+            "final",
             "prepare",
             "evaluation",
             "report",
@@ -94,7 +96,7 @@ class _Bench(Section):
     images: PathText | None
     """For the parts `pictures` and `pretrained`: a folder of pictures."""
     corpus: PathText | None
-    """For the part `extraction`: one from pictures, with boxed phrases."""
+    """For the part `extraction`, one from pictures with boxed phrases; for `final`, any."""
     extracted_images: Count
     """The most pictures that the part `extraction` takes."""
     epoch_seconds: NotNegative
@@ -129,7 +131,7 @@ class Settings(TaskSettings):
     cuda_graphs: AutoSwitch
     """Replays recorded training steps."""
     baseline: PathText | None
-    """Another checkout, whose task=prepare, task=caption and task=score are timed too."""
+    """Another checkout, whose whole commands are timed too."""
     bench: _Bench
     """What is measured, and on how much made-up data."""
 
@@ -213,6 +215,10 @@ def _measure_parts(settings: Settings, timer: StepTimer, scratch: Path) -> dict[
     if "score" in bench.parts:
         log.info("Timing task=score")
         results |= bench_score_command(scratch, bench.scored_images, bench.repeats, baseline)
+    if "final" in bench.parts:
+        log.info("Timing a run's final scoring")
+        given = existing(bench.corpus, "bench.corpus") if bench.corpus else None
+        results |= bench_final_scoring(scratch, given, bench.repeats, baseline)
     if "prepare" in bench.parts:
         log.info("Timing task=prepare")
         results |= bench_prepare(scratch, bench.updown.workload, bench.prepared_images)

@@ -1,5 +1,6 @@
 """task=bench at tiny sizes. tests/test_docs.py runs its part `pictures`."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -7,8 +8,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from groundtell.acceleration.linear import FLOP_FORMULAS, linear
+from groundtell.tasks.bench import final
 from tests.reports.conftest import BROWSER
-from tests.support import ROOT, needs_java, read
+from tests.support import BRIEF, ROOT, needs_java, read
 
 TINY = ["task=bench", "size=tiny", "bench.repeats=1", "bench.epoch_seconds=0", "out=bench"]
 TINY += [f"bench.{kind}_images=30" for kind in ("scored", "prepared", "small")]
@@ -85,6 +87,14 @@ def test_a_reports_memory_and_its_explorers_clicks_are_measured(cli):
 @pytest.mark.exhaustive
 def test_the_timed_scorers_agree(cli):
     assert measured(cli, "scoring")["largest_difference/scoring"] < 1e-9
+
+
+@pytest.mark.exhaustive
+def test_final_scoring_is_timed_from_the_last_checkpoint(cli, corpus, monkeypatch):
+    monkeypatch.setattr(final, "_RUN", [*BRIEF, "size=tiny", "logger=csv"])
+    start = time.perf_counter()
+    found = measured(cli, "final", f"bench.corpus={corpus}")
+    assert 0 < found["seconds/final_scoring"] < time.perf_counter() - start
 
 
 @pytest.mark.parametrize(
