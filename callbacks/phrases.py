@@ -17,12 +17,12 @@ from groundtell.decoding.pointing import VARIANTS, PointingOptions
 from groundtell.decoding.prediction import Answers
 from groundtell.metrics import built_in
 from groundtell.metrics.boxes.baselines import ORACLE, TrainingFreeBaselines
-from groundtell.metrics.boxes.misses import Judge, JudgedImage, judged_file, write_judged
+from groundtell.metrics.boxes.misses import Judge, JudgedImage, judged_file
 from groundtell.metrics.phrases import DEPTHS, FIRST_MERGED, Flags, TruePhrases
 from groundtell.metrics.processes import Records
 from groundtell.metrics.ratios import Ratios
 from groundtell.networks.evidence import likeliest_by
-from groundtell.storage.streamed import stream_json
+from groundtell.storage.streamed import stream_json, write_records
 from groundtell.text.lemmas import ClassMatcher
 from groundtell.text.words import word_at
 
@@ -154,7 +154,7 @@ class PhraseEvaluation(Evaluation):
                     answered.append((image, ranked.astype(np.float64) + first_pixel))
         if seen and self.folder:
             ratios.write(self.folder, self.split)
-            write_judged(judged_file(self.folder, self.split), (image for image, _ in answered))
+            write_records(judged_file(self.folder, self.split), (image for image, _ in answered))
             entries = (entry for pair in answered for entry in _as_mdetr(*pair))
             stream_json(self.folder / f"phrases_{self.split}.json", entries)
         self._phrases = None

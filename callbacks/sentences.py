@@ -8,8 +8,9 @@ from groundtell.data.batch import Batch
 from groundtell.decoding.prediction import Answers
 from groundtell.decoding.showing import Showing, best_options
 from groundtell.metrics.processes import Records
-from groundtell.reports.sentences import BoxedText, CaptionedImage, sentences_file, write_sentences
+from groundtell.reports.sentences import BoxedText, CaptionedImage, sentences_file
 from groundtell.settings import Decides
+from groundtell.storage.streamed import write_records
 
 
 def best_shown(evaluation: Evaluation, outputs: Mapping[str, Any], batch: Batch) -> Showing:
@@ -50,7 +51,7 @@ class SentenceRecorder(Evaluation):
             for image in self._with_references():  # every process takes part in this
                 gathered.append(image)
             if self.folder:
-                write_sentences(sentences_file(self.folder, self.split), gathered)
+                write_records(sentences_file(self.folder, self.split), gathered)
             del self._batches
         return {}
 

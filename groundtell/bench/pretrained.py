@@ -44,8 +44,8 @@ class _PlainGrounder(OwlVitGrounder):
 
 
 class Plain(Pretrained):
-    """With the same picture sizes, prompts and choice of boxes. Each model has the precision that
-    transformers loads it in, unless the processor would have to emulate that."""
+    """With the same picture sizes, prompts, search and choice of boxes. Each model has the
+    precision that transformers loads it in, unless the processor would have to emulate that."""
 
     @cached_property
     def grounder(self) -> _PlainGrounder:
@@ -70,7 +70,10 @@ class Plain(Pretrained):
             whole = {"do_image_splitting": False, "do_resize": False}
             inputs = processor(text=text, images=[picture], return_tensors="pt", **whole)
             tokens = network.generate(
-                **inputs.to(self.device), max_new_tokens=self.captioner.max_tokens, do_sample=False
+                **inputs.to(self.device),
+                max_new_tokens=self.captioner.max_tokens,
+                num_beams=self.captioner.beam_size,
+                do_sample=False,
             )
             answer = tokens[0, inputs["input_ids"].shape[1] - 1 :]  # from the start's one token
             captions.append(processor.decode(answer, skip_special_tokens=True).strip())

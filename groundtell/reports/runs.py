@@ -9,7 +9,7 @@ from typing import Any
 from groundtell.data.ids import json_id
 from groundtell.errors import InputError
 from groundtell.metrics import built_in
-from groundtell.metrics.boxes.misses import JudgedImage, judged_file, read_judged
+from groundtell.metrics.boxes.misses import JudgedImage, judged_file
 from groundtell.metrics.boxes.trials import Trials, read_trials
 from groundtell.metrics.score import Score, find, read_descriptions
 from groundtell.provenance.record import Record
@@ -19,7 +19,6 @@ from groundtell.reports.sentences import (
     BoxedText,
     CaptionedImage,
     letters,
-    read_sentences,
     sentences_file,
 )
 from groundtell.reports.traces import Traces, read_traces
@@ -27,6 +26,7 @@ from groundtell.settings import Node
 from groundtell.storage.files import read_json, read_text
 from groundtell.storage.run_folder import stored_config
 from groundtell.storage.run_state import failure_file, has_scores
+from groundtell.storage.streamed import read_records
 
 
 class Run:
@@ -139,7 +139,9 @@ class Run:
     def judged(self, split: str) -> Iterator[JudgedImage]:
         """An image's phrases come in one order, in whichever its references were listed."""
         for image in (
-            read_judged(judged_file(self.folder, split)) if self.has_phrases(split) else ()
+            read_records(judged_file(self.folder, split), JudgedImage)
+            if self.has_phrases(split)
+            else ()
         ):
             texts = [*map(letters, image.captions)]
             image.phrases.sort(key=lambda p: (texts[p.phrase.caption], *p.phrase[:3]))
@@ -151,7 +153,7 @@ class Run:
     def sentences(self, split: str) -> Iterator[CaptionedImage]:
         """Where the run did not keep these, its files for the official scorers tell most."""
         if (path := sentences_file(self.folder, split)).is_file():
-            yield from read_sentences(path)
+            yield from read_records(path, CaptionedImage)
             return
         if self.scored_split or not (path := self.folder / f"captions_{split}.json").is_file():
             return

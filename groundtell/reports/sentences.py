@@ -1,16 +1,11 @@
 """The file that has what a system wrote for each image, beside what people wrote."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
-
 from groundtell.data.info import Box
-from groundtell.errors import InputError
-from groundtell.storage.files import reading, replacing
 
 
 class BoxedText(NamedTuple):
@@ -33,18 +28,3 @@ def letters(text: str) -> str:
 
 def sentences_file(folder: Path, split: str) -> Path:
     return folder / "details" / f"sentences_{split}.jsonl"
-
-
-def write_sentences(path: Path, images: Iterable[CaptionedImage]) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="ascii") as file:
-        file.writelines(json.dumps(image) + "\n" for image in images)
-
-
-def read_sentences(path: Path) -> Iterator[CaptionedImage]:
-    kind = TypeAdapter(CaptionedImage)
-    with reading(path) as file:
-        for number, line in enumerate(file, 1):
-            try:
-                yield kind.validate_json(line)
-            except ValidationError:
-                raise InputError(f"{path}, line {number}: damaged. Delete the file.") from None

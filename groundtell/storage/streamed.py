@@ -1,11 +1,14 @@
-"""Writing a large document without holding it."""
+"""Writing and reading a large document without holding it."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from groundtell.storage.files import replacing
+from pydantic import TypeAdapter, ValidationError
+
+from groundtell.errors import InputError
+from groundtell.storage.files import reading, replacing
 
 T = TypeVar("T")
 _encode = json.JSONEncoder(allow_nan=False).encode
@@ -51,3 +54,19 @@ def stream_json(path: Path, value: Any) -> None:
     with replacing(path) as partial, partial.open("w", encoding="ascii", newline="") as file:
         file.writelines(_pieces(value))
         file.write("\n")
+
+
+def write_records(path: Path, records: Iterable[object]) -> None:
+    """As JSON lines."""
+    with replacing(path) as partial, partial.open("w", encoding="ascii") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def read_records(path: Path, kind: type[T]) -> Iterator[T]:
+    adapter = TypeAdapter(kind)
+    with reading(path) as file:
+        for number, line in enumerate(file, 1):
+            try:
+                yield adapter.validate_json(line)
+            except ValidationError:
+                raise InputError(f"{path}, line {number}: damaged. Delete the file.") from None

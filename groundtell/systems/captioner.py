@@ -25,7 +25,7 @@ class Captioner(LazyModels):
     prompt: str | None = None
     start: str | None = None
     max_tokens: int = 60
-    beam_size: int = 1
+    beam_size: int = 3
     split_pictures: bool = False
     precision: Precision = "auto"
 

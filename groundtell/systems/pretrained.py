@@ -53,7 +53,7 @@ class Pretrained(System):
         prompt: Annotated[PathText | None, _NOT_WRITING] = None,
         start: Annotated[PathText | None, _NOT_WRITING] = None,
         max_tokens: Annotated[Count, Le(1000), _NOT_WRITING] = 60,
-        beam_size: Annotated[BeamSize, Le(16), _NOT_WRITING] = 1,
+        beam_size: Annotated[BeamSize, Le(16), _NOT_WRITING] = 3,
         split_pictures: Annotated[bool, _NOT_WRITING] = False,
         precision: Annotated[Precision, _NOT_WRITING] = "auto",
         min_score: Annotated[Share | None, _NO_BOXES] = None,

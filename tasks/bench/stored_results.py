@@ -14,7 +14,6 @@ from groundtell.metrics.boxes.misses import (
     JudgedImage,
     JudgedPhrase,
     judged_file,
-    write_judged,
 )
 from groundtell.metrics.boxes.trials import write_trial_arrays
 from groundtell.metrics.phrases import DEPTHS, HIT_IOU, overlap
@@ -22,9 +21,10 @@ from groundtell.metrics.score import write_descriptions
 from groundtell.provenance.conditions import BOXES, CAPTIONS, IMAGES, PHRASES
 from groundtell.provenance.record import Record
 from groundtell.reports.about import About
-from groundtell.reports.sentences import BoxedText, CaptionedImage, sentences_file, write_sentences
+from groundtell.reports.sentences import BoxedText, CaptionedImage, sentences_file
 from groundtell.storage.files import write_json
 from groundtell.storage.run_folder import write_config
+from groundtell.storage.streamed import write_records
 
 SIZE = 500, 375
 _SPLIT, _REFERENCES, _PHRASES = "test", 5, 3
@@ -63,9 +63,9 @@ def write_random_results(folder: Path, images: int, seed: int) -> None:
     answers = (truth.boxes + random.normal(0, 14, truth.boxes.shape)).round(1)
     hits = overlap(answers, truth.boxes) >= HIT_IOU
     outcomes = np.where(hits, 0, random.integers(2, len(OUTCOMES), size=hits.shape))
-    write_judged(judged_file(folder, _SPLIT), _judged(ids, truth, answers, outcomes))
+    write_records(judged_file(folder, _SPLIT), _judged(ids, truth, answers, outcomes))
     said = _Sentences(random, images, 1)
-    write_sentences(sentences_file(folder, _SPLIT), _captioned(ids, truth, said))
+    write_records(sentences_file(folder, _SPLIT), _captioned(ids, truth, said))
 
     scores = _write_caption_scores(folder, ids, random) | _write_trials(folder, ids, truth, hits)
     conditions = dict.fromkeys((IMAGES, CAPTIONS, BOXES, PHRASES), str(images))

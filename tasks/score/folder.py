@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from groundtell.data.info import SPLITS
-from groundtell.metrics.boxes.misses import judged_file, write_judged
+from groundtell.metrics.boxes.misses import judged_file
 from groundtell.metrics.boxes.trials import write_trials
 from groundtell.metrics.score import percent, write_descriptions
-from groundtell.reports.sentences import CaptionedImage, sentences_file, write_sentences
+from groundtell.reports.sentences import CaptionedImage, sentences_file
 from groundtell.storage.files import write_json
+from groundtell.storage.streamed import write_records
 from groundtell.tasks.score.results import Scored
 
 _DETAILS = ("bleu_counts_{}.json", "trials_{}.npz", "ratios_{}.npz")
@@ -36,9 +37,9 @@ def write_details(folder: Path, split: str, scored: Scored) -> None:
     if scored.ratios.scores():
         scored.ratios.write(folder, split)
     if scored.judged:
-        write_judged(judged_file(folder, split), scored.judged)
+        write_records(judged_file(folder, split), scored.judged)
     if scored.captions:
-        write_sentences(sentences_file(folder, split), _captioned(scored))
+        write_records(sentences_file(folder, split), _captioned(scored))
     write_descriptions(folder, scored.described)
 
 

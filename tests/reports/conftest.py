@@ -3,7 +3,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from groundtell.reports.sentences import BoxedText, read_sentences, sentences_file, write_sentences
+from groundtell.reports.sentences import BoxedText, CaptionedImage, sentences_file
+from groundtell.storage.streamed import read_records, write_records
 from tests.conftest import call_main
 from tests.support import on, read, write
 
@@ -33,11 +34,11 @@ def report(corpus, tmp_path_factory):
             entry["reference"] = entry["generated"][0]["word"] = text
         entries[-1]["picture"] = None
         write(path, entries)
-        images = [*read_sentences(path := sentences_file(path.parent.parent, "test"))]
+        images = [*read_records(path := sentences_file(path.parent.parent, "test"), CaptionedImage)]
         for at, text in enumerate(HOSTILE):
             boxed = [BoxedText(text, [(1, 1, 9, 9)])]
             images[at] = images[at]._replace(caption=text, boxed=boxed)
-        write_sentences(path, images)
+        write_records(path, images)
     assert call_main("task=report", f"runs={root}", "logger=csv") == 0
     return root
 

@@ -11,7 +11,8 @@ from PIL import Image
 
 from groundtell.datamodules.corpus import Corpus
 from groundtell.metrics.phrases import overlap
-from groundtell.reports.sentences import read_sentences, sentences_file, write_sentences
+from groundtell.reports.sentences import CaptionedImage, sentences_file
+from groundtell.storage.streamed import read_records, write_records
 from groundtell.tasks.bench.stored_results import write_random_results
 from tests.conftest import call_main
 from tests.reports.conftest import HOSTILE
@@ -51,10 +52,10 @@ def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("explored")
     for seed, (row, texts) in enumerate(zip(ROWS, (["A dog."], ["a dog"]), strict=True), 1):
         write_random_results(root / row, len(IMAGES), seed)
-        images = [*read_sentences(path := sentences_file(root / row, "test"))]
+        images = [*read_records(path := sentences_file(root / row, "test"), CaptionedImage)]
         for at, text in enumerate([*texts, REPEATING]):
             images[at] = images[at]._replace(caption=text)
-        write_sentences(path, images)
+        write_records(path, images)
     (root / "pictures").mkdir()
     for image in PICTURED:
         Image.new("RGB", (50, 40)).save(root / f"pictures/{image}.png")
@@ -236,7 +237,7 @@ def test_a_runs_page_opens_with_scores_beside_their_baseline(opened, quick_run):
 
 def test_the_captions_that_training_has_are_found(opened, report, corpus):
     trained = {c.text for own in Corpus(corpus).references("train").values() for c in own}
-    images = read_sentences(sentences_file(report / "soft-seed1", "test"))
+    images = read_records(sentences_file(report / "soft-seed1", "test"), CaptionedImage)
     copied = [image.image for image in images if image.caption in trained]
     with opened(report) as page:
         assert shown(page, caption="copied") == copied != []

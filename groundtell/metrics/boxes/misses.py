@@ -1,18 +1,14 @@
 """Why a phrase's first box missed its merged ground-truth box, and the file that records it."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
 
 from groundtell.data.info import Box, Phrase, Reference
-from groundtell.errors import InputError
 from groundtell.metrics.phrases import HIT_IOU, Flags, TruePhrases, overlap, shared_area
-from groundtell.storage.files import reading, replacing
 from groundtell.text.lemmas import ClassMatcher, lemma
 
 Miss = Literal[
@@ -95,18 +91,3 @@ class Judge:
 
 def judged_file(folder: Path, split: str) -> Path:
     return folder / "details" / f"phrases_{split}.jsonl"
-
-
-def write_judged(path: Path, images: Iterable[JudgedImage]) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="ascii") as file:
-        file.writelines(json.dumps(image) + "\n" for image in images)
-
-
-def read_judged(path: Path) -> Iterator[JudgedImage]:
-    kind = TypeAdapter(JudgedImage)
-    with reading(path) as file:
-        for number, line in enumerate(file, 1):
-            try:
-                yield kind.validate_json(line)
-            except ValidationError:
-                raise InputError(f"{path}, line {number}: damaged. Delete the file.") from None

@@ -8,7 +8,8 @@ import pytest
 import groundtell
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.demo.module import write_demo_corpus
-from groundtell.metrics.boxes.misses import judged_file, read_judged
+from groundtell.metrics.boxes.misses import JudgedImage, judged_file
+from groundtell.storage.streamed import read_records
 from tests.support import NO_JAVA, read, write
 
 SENTENCES = (
@@ -87,7 +88,7 @@ def test_a_systems_boxes_are_read_by_the_stated_convention(keys, box, cli, entit
     command = ("task=score", "predictions=p.jsonl", entities, "mode=given", "out=scored")
     assert "box_format=" in cli.refuses(*command)
     assert "3 phrases have no box" in cli(*command, *keys.split())
-    (image,) = read_judged(judged_file(Path("scored"), "test"))
+    (image,) = read_records(judged_file(Path("scored"), "test"), JudgedImage)
     assert [p.outcome for p in image.phrases] == ["no_box"] * 3 + ["hit"]
     assert image.phrases[-1].box == (30, 50, 50, 60)
     if box[0] > 1:
@@ -110,7 +111,7 @@ def test_a_phrase_that_stands_twice_needs_its_place(cli, entities):
     assert "p.json, entry 1: the place of the phrase" in cli.refuses(*command)
     write("p.json", [row | {"phrases": [phrase | {"start": 19}]}])
     cli(*command, "out=scored")
-    (image,) = read_judged(judged_file(Path("scored"), "test"))
+    (image,) = read_records(judged_file(Path("scored"), "test"), JudgedImage)
     assert [p.outcome for p in image.phrases[2:]] == ["no_box", "hit"]
 
 

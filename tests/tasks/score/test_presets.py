@@ -16,7 +16,8 @@ from groundtell.datamodules.readers.presets.florence import Florence2
 from groundtell.datamodules.readers.presets.kosmos import Kosmos2
 from groundtell.datamodules.readers.presets.qwen import Resized
 from groundtell.errors import InputError
-from groundtell.reports.sentences import read_sentences, sentences_file
+from groundtell.reports.sentences import CaptionedImage, sentences_file
+from groundtell.storage.streamed import read_records
 from groundtell.tasks.score import scored_file
 from groundtell.tasks.score.settings import Settings
 from tests.support import read, write
@@ -278,7 +279,7 @@ def test_a_users_preset_plugs_in_as_ours_do(cli, references, monkeypatch):
     assert "my_presets" in Path("scored/config.yaml").read_text().partition("provenance")[2]
     write("p.json", [{"image_id": 7, "caption": inline(kosmos)}])
     cli(*SCORE, "preset=kosmos2", "preset.prompts=[A brown]")
-    (image,) = read_sentences(sentences_file(Path("scored"), "test"))
+    (image,) = read_records(sentences_file(Path("scored"), "test"), CaptionedImage)
     assert image.caption == "dog plays with a ball." and image.boxed[0].text == "a ball"
 
 

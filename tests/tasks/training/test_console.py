@@ -9,7 +9,8 @@ from statistics import fmean
 import pytest
 
 from groundtell.callbacks import progress
-from groundtell.reports.sentences import read_sentences, sentences_file
+from groundtell.reports.sentences import CaptionedImage, sentences_file
+from groundtell.storage.streamed import read_records
 from tests.helpers import SABOTAGE
 from tests.support import logged, on
 
@@ -26,7 +27,9 @@ def test_redirected_output_is_plain_lines_with_the_loss_scores_and_samples(cli, 
     assert float(loss) == pytest.approx(fmean(logged("run", "train/loss")), abs=1e-3)
     assert float(cider) == pytest.approx(logged("run", "val/cider")[0], abs=0.051)
 
-    scored = {own.image: own for own in read_sentences(sentences_file(Path("run"), "val"))}
+    scored = {
+        own.image: own for own in read_records(sentences_file(Path("run"), "val"), CaptionedImage)
+    }
     samples = re.findall(r"^  image (\S+): (.*)", output, re.M)
     assert len(samples) == 3
     for image, text in samples:
