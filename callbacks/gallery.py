@@ -50,8 +50,7 @@ class Gallery(Evaluation):
         answers: Answers = outputs["answers"]
         info, own, regions = self.data.info, self.network.given_alignment, batch.regions
         texts = [[info.vocabulary.decode(words)] for words in answers.captions]
-        with torch.no_grad(), self.trainer.precision_plugin.forward_context():
-            generated, given = best_shown(self, outputs, batch), {}
+        generated, given = best_shown(self, outputs, batch), {}
         for name, alignment in answers.given.alignments.items():
             asked = batch.sentences.words, answers.detected_given, self.grounder.holds_logit(name)
             pointed = self.grounder.point(self.pointing, alignment, regions, *asked)

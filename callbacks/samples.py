@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
@@ -10,12 +11,11 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.loggers import WandbLogger
 
 from groundtell.callbacks.evaluation import Evaluation
+from groundtell.callbacks.sentences import best_shown
 from groundtell.data.batch import Batch
 from groundtell.data.info import Box
 from groundtell.data.pictures import picture_if_readable
 from groundtell.decoding.grounded import GroundedSentence
-from groundtell.decoding.prediction import Answers
-from groundtell.decoding.showing import Showing
 from groundtell.settings import Decides, Whole
 
 if TYPE_CHECKING:
@@ -48,19 +48,14 @@ class Samples(Evaluation):
         self._others: dict[str, GroundedSentence] = {}
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
+        showing = cache(lambda: best_shown(self, outputs, batch))
         for b, image in enumerate(batch.ids):
             if len(self._pictured) == self._wanted:
                 return
             kept = self._pictured if self.data.has_picture(image) else self._others
             if len(kept) < self._wanted:
-                kept[image] = self._sentence(outputs, batch, b)
-
-    def _sentence(self, outputs: Mapping[str, Any], batch: Batch, b: int) -> GroundedSentence:
-        said: Answers = outputs["answers"]
-        info, image = self.data.info, outputs["predictions"][b]
-        pointed = self.grounder.point_generated(self.pointing, said, batch.regions)
-        showing = Showing(info, batch.regions, pointed, self.network.generated_alignment)
-        return showing.sentence((b, 0), info.vocabulary.decode(image.words))
+                words = self.data.info.vocabulary.decode(outputs["predictions"][b].words)
+                kept[image] = showing().sentence((b, 0), words)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         samples = dict([*(self._pictured | self._others).items()][: self._wanted])

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
+
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
 from groundtell.decoding.prediction import Answers
@@ -14,13 +16,15 @@ from groundtell.storage.streamed import write_records
 
 
 def best_shown(evaluation: Evaluation, outputs: Mapping[str, Any], batch: Batch) -> Showing:
-    """A step's generated captions, with the best boxes that the model has."""
+    """A step's generated captions, with the best boxes that the model has. During a fit the
+    detector is asked for single words, which needs no text encoder."""
     said: Answers = outputs["answers"]
     network, info, regions = evaluation.network, evaluation.data.info, batch.regions
-    images = outputs["images"] if "images" in outputs else network.encode(regions)
-    texts = [[info.vocabulary.decode(words)] for words in said.captions]
+    texts = [[info.vocabulary.decode(words)] for words in said.captions if evaluation.final]
     options = best_options(evaluation.pointing, info)
-    best = evaluation.grounder(options, images, regions, said.sentences, texts)
+    with torch.no_grad(), evaluation.trainer.precision_plugin.forward_context():  # as in the step
+        images = outputs["images"] if "images" in outputs else network.encode(regions)
+        best = evaluation.grounder(options, images, regions, said.sentences, texts)
     return Showing(info, regions, best, network.given_alignment)
 
 

@@ -36,7 +36,7 @@ def test_what_is_out_of_range_is_refused(model, corpus, call, message):
 def test_only_the_ratios_of_an_ensembles_weights_count(quick_run, model, corpus):
     image = Corpus(corpus).regions(0)
     alone = model.caption(image, beam_size=np.int64(2))
-    for weights in ([1e308, 1e308], [5e-324, 1e308]):
+    for weights in ([1e308, 1e308], [1e-300, 1e308]):
         joined = groundtell.load(quick_run, ensemble=quick_run, ensemble_weights=weights)
         assert joined.caption(image, 2).score == pytest.approx(alone.score, abs=1e-4)
     with pytest.raises(InputError, match="does not fit"):

@@ -72,7 +72,7 @@ def test_a_captioner_without_a_chat_template():
             saved(network, processor), start=start, precision="float32", max_tokens=4
         )
         inputs = processor(images=photos()[0], text=start, return_tensors="pt")
-        tokens = network.generate(**inputs, max_new_tokens=4)[0]
+        tokens = network.generate(**inputs, max_new_tokens=4, num_beams=3)[0]
         assert system.write(photos())[0] == processor.decode(tokens, skip_special_tokens=True) != ""
 
 
@@ -85,7 +85,9 @@ def test_a_joined_encoder_and_decoder():
     network = transformers.VisionEncoderDecoderModel(config).eval()
     network.generation_config.update(decoder_start_token_id=4, pad_token_id=0, eos_token_id=1)
     resizer = transformers.ViTImageProcessorPil(**SQUARE)
-    tokens = network.generate(**resizer(photos(), return_tensors="pt"), max_new_tokens=3)
+    tokens = network.generate(
+        **resizer(photos(), return_tensors="pt"), max_new_tokens=3, num_beams=3
+    )
     system = Pretrained(saved(network, resizer, tokenizer), precision="float32", max_tokens=3)
     assert system.write(photos()) == tokenizer.batch_decode(tokens, skip_special_tokens=True)
     with pytest.raises(InputError, match="reads no text"):
