@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-import simplemma
-
 from groundtell.text.words import composed
 
 # GVD's class list holds CoreNLP's lemma of this word, which is not English.
@@ -13,6 +11,8 @@ _CORENLP_LEMMAS = {"graffitus": "graffiti"}
 
 @lru_cache(maxsize=200_000)
 def lemma(word: str) -> str:
+    import simplemma  # slow to import, and scoring captions does without it
+
     word = composed(word).lower()
     word = _CORENLP_LEMMAS.get(word, word)
     return simplemma.lemmatize(word, lang="en").lower() if word.strip() else word

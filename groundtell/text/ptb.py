@@ -10,7 +10,7 @@ that lexer does not know, such as Kannada, Odia, Sinhala and Malayalam.
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 # The official list names the bracket tokens too, but in capitals, after lower-casing: they stay.
 DROPPED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";", ""])
@@ -144,7 +144,6 @@ _RULES: list[tuple[str, str, Callable[[str], str]]] = [
         _symbol,
     ),
 ]
-_LEXER = [(re.compile(f"({token}){after}"), write) for token, after, write in _RULES]
 _IS_LETTER = re.compile(_LETTER).match
 _JOINERS, _ANY_LETTER = "\u200c\u200d", "\u0915"
 _LAST_ALPHABET = "\u058f"  # Latin, Greek, Cyrillic and Armenian come before it
@@ -153,6 +152,16 @@ _STYLED = re.compile("[\u20d0-\u20ff\ufe00-\ufe0f\U0001d400-\U0001d7ff\U000e0100
 _FUSED = frozenset(["cannot", "gonna", "wanna", "gotta", "lemme", "gimme"])
 _FRACTION = re.compile(r"(?<![\w.,:/-])(\d{1,4})[ \xa0](?=\d{1,4}[/⁄]\d)")
 _CHUNK = re.compile(r"(?:\S|(?<=\d)\xa0(?=\d{1,4}[/⁄]\d))+")
+
+
+@cache
+def _lexer(only_ascii: bool) -> list[tuple[re.Pattern[str], Callable[[str], str]]]:
+    """Unicode's letters are slow to compile, and most captions have no use for them."""
+    letters = "A-Za-z" if only_ascii else _LETTERS
+    return [
+        (re.compile(f"({token}){after}".replace(_LETTERS, letters)), write)
+        for token, after, write in _RULES
+    ]
 
 
 @lru_cache(maxsize=500_000)
@@ -164,9 +173,9 @@ def _lex(chunk: str) -> tuple[str, ...]:
 
 def _tokens(chunk: str, seen: str) -> tuple[str, ...]:
     """The rules match `seen`, which has a character in the place of each of the chunk's."""
-    tokens, position, text = [], 0, seen + "  "
+    tokens, position, text, lexer = [], 0, seen + "  ", _lexer(seen.isascii())
     while position < len(chunk):
-        matches = [(m, write) for rule, write in _LEXER if (m := rule.match(text, position))]
+        matches = [(m, write) for rule, write in lexer if (m := rule.match(text, position))]
         if not matches:  # an emoji or a control character
             position += 1
             continue
