@@ -68,7 +68,7 @@ class _Bench(Section):
             "pretrained",
         ]
     ]
-    """What to measure. The last three are left out by default, as they need files."""
+    """What to measure. The last three need files; they, score and final are no default."""
     measures: list[Literal["step", "epoch", "decoding"]]
     """For each model family; epoch includes validation."""
     trace: bool

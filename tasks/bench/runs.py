@@ -60,6 +60,7 @@ def bench_epoch(
         "trainer.accelerator": timer.device.type,
         "trainer.enable_progress_bar": False,
         "trainer.enable_checkpointing": False,
+        "callbacks.samples.images": 0,
         "cuda_graphs": timer.graphs,
         "gpu_tuning": timer.bfloat16,
     }
