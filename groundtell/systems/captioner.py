@@ -22,12 +22,12 @@ Precision = Literal["auto", "float32", "bfloat16"]
 @dataclass
 class Captioner(LazyModels):
     model: str
-    prompt: str | None = None
-    start: str | None = None
-    max_tokens: int = 60
-    beam_size: int = 3
-    split_pictures: bool = False
-    precision: Precision = "auto"
+    prompt: str | None
+    start: str | None
+    max_tokens: int
+    beam_size: int
+    split_pictures: bool
+    precision: Precision
 
     def recipe(self) -> list[Any]:
         code = code_digests([Captioner])[__name__], version("transformers")

@@ -1,14 +1,14 @@
 """Times task=score from start to exit, beside another checkout's."""
 
 import time
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
 from groundtell.bench.scoring import random_captions
 from groundtell.storage.files import read_json, write_json
-from groundtell.tasks.bench.commands import OWN_CHECKOUT, run_python
+from groundtell.tasks.bench.commands import in_turns, run_python
 
 _REFERENCES = 5
 _VARIANTS = {"score": "never", "score_with_meteor": "final"}
@@ -23,23 +23,19 @@ def bench_score_command(
         captions = enumerate(random_captions(images * each, random))
         rows = [{"image_id": at // each, "caption": text} for at, text in captions]
         write_json(folder / f"{name}.json", rows)
-    checkouts = {"": OWN_CHECKOUT} | ({"_baseline": baseline} if baseline else {})
     for variant, meteor in _VARIANTS.items():
-        seconds: dict[str, list[float]] = {end: [] for end in checkouts}
-        for _ in range(repeats):
-            for end, checkout in checkouts.items():
-                seconds[end].append(_timed(checkout, folder, meteor, variant + end))
-        ours, *theirs = (read_json(folder / (variant + end) / "metrics.json") for end in checkouts)
+        times = in_turns(variant, partial(_timed, folder, meteor), repeats, baseline)
+        ours = read_json(folder / variant / "metrics.json")
         if meteor != "never" and "meteor" not in ours:
             continue
-        found |= {f"seconds/{variant}{end}": median(own) for end, own in seconds.items()}
-        for other in theirs:
-            found[f"speedup/{variant}"] = median(seconds["_baseline"]) / median(seconds[""])
+        found |= times
+        if baseline:
+            other = read_json(folder / f"{variant}_baseline" / "metrics.json")
             found[f"largest_difference/{variant}"] = max(abs(ours[n] - other[n]) for n in other)
     return found
 
 
-def _timed(checkout: Path, folder: Path, meteor: str, out: str) -> float:
+def _timed(folder: Path, meteor: str, checkout: Path, out: str, _turn: int) -> float:
     files = ["predictions=predictions.json", "references=references.json", f"out={out}"]
     command = ["-m", "groundtell", "task=score", *files, f"scoring.meteor={meteor}"]
     start = time.perf_counter()

@@ -1,6 +1,5 @@
 """task=evaluate for a system: its answers on a split, scored as task=score scores anyone's."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +26,8 @@ from groundtell.errors import InputError
 from groundtell.metrics.phrases import FIRST_MERGED
 from groundtell.metrics.score import Score, percent
 from groundtell.reports.page import picture_url
-from groundtell.storage.files import replacing, write_json
+from groundtell.storage.files import write_json
+from groundtell.storage.streamed import write_records
 from groundtell.systems import System
 from groundtell.tasks import score
 from groundtell.tasks.score.folder import write_details
@@ -83,8 +83,7 @@ class SystemEvaluation:
     def scores(self, settings: ScorerSettings, images: str | None) -> Scored:
         """Writes the answers, and all that lies behind the scores."""
         path = self.folder / f"answers_{self.split}.jsonl"
-        with replacing(path) as partial, partial.open("w", encoding="ascii") as file:
-            file.writelines(json.dumps(row) + "\n" for row in self._rows())
+        write_records(path, self._rows())
         if self._written:
             entries = [{"image_id": json_id(i), "caption": c} for i, c in self._written.items()]
             write_json(self.folder / f"captions_{self.split}.json", entries)
