@@ -1,22 +1,21 @@
 """A sentence with a box for each word, and boxes for its phrases."""
 
 import io
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image
 
-from groundtell.data.info import Box, Phrase
+from groundtell.data.info import Phrase
 from groundtell.data.phrases import find_phrases
 from groundtell.data.pictures import PictureSource, open_picture
+from groundtell.data.sentence import GroundedPhrase as GroundedPhrase  # TEMP
+from groundtell.data.sentence import GroundedSentence as GroundedSentence
+from groundtell.data.sentence import GroundedWord as GroundedWord
 from groundtell.errors import InputError
-from groundtell.reports.drawing import draw_sentence
-from groundtell.text.things import Span, things_among
+from groundtell.text.things import things_among
 from groundtell.text.words import checked_words, split_words, word_at
-
-Shown = Literal["classes", "nouns", "all"] | list[str]
 
 
 class Asked(NamedTuple):
@@ -26,91 +25,6 @@ class Asked(NamedTuple):
     start: int
     stop: int
     is_annotated: bool = False  # then it is in the picture, and gets a box however unlikely
-
-
-class GroundedWord(NamedTuple):
-    word: str
-    box: Box | None  # None where the features have no boxes, or a detector gave the word none
-    probability: float  # of that region under the alignment, or a detector's score
-    groundable: bool  # it is a noun that names a class; for a detector, it ends a phrase
-    in_vocabulary: bool
-
-
-class GroundedPhrase(NamedTuple):
-    """Its last word has its first box."""
-
-    phrase: str
-    boxes: list[Box]  # up to ten, the best first; none if it was not found
-    probabilities: list[float]
-    instances: list[Box]  # what is drawn: a box for each thing, and so several for a plural
-    span: Span
-
-    @property
-    def found(self) -> bool:
-        return bool(self.boxes)
-
-    @property
-    def box(self) -> Box | None:
-        return self.boxes[0] if self.boxes else None
-
-
-@dataclass
-class GroundedSentence:
-    """In a notebook it shows itself as the picture with its boxes."""
-
-    words: list[GroundedWord]
-    alignment: str
-    size: tuple[int, int]
-    picture: Image.Image | None = field(default=None, repr=False)
-    # Of a generated caption. The score is the log-probability after any length penalty.
-    log_probability: float | None = None
-    score: float | None = None
-    # Those that were asked for, or else its noun phrases.
-    phrases: list[GroundedPhrase] = field(default_factory=list)
-    written: str | None = field(default=None, repr=False)  # with its capitals and punctuation
-
-    @property
-    def text(self) -> str:
-        return self.written or " ".join(word.word for word in self.words)
-
-    def __str__(self) -> str:
-        return self.text
-
-    def to_json(self) -> dict[str, Any]:
-        generated = {"log_probability": self.log_probability, "score": self.score}
-        return {
-            "caption": self.text,
-            **{name: value for name, value in generated.items() if value is not None},
-            "alignment": self.alignment,
-            "size": list(self.size),
-            "words": [word._asdict() for word in self.words],
-            "phrases": [phrase._asdict() | {"found": phrase.found} for phrase in self.phrases],
-        }
-
-    def shown(self, words: Shown = "classes") -> list[tuple[str, list[Box]]]:
-        """Each word, with the boxes that are drawn for it."""
-        if isinstance(words, str) and words not in ("classes", "nouns", "all"):
-            raise InputError(f"words={words} is unknown. Give classes, nouns, all or a list.")
-        heads, shown = {phrase.span[1] - 1: phrase.instances for phrase in self.phrases}, []
-        for at, word in enumerate(self.words):
-            by_kind = {"classes": word.groundable, "nouns": at in heads, "all": True}
-            is_chosen = by_kind[words] if isinstance(words, str) else word.word in words
-            boxes = heads.get(at, [word.box] if word.box else [])
-            shown.append((word.word, boxes if is_chosen else []))
-        return shown
-
-    def draw(
-        self, words: Shown = "classes", colours: Mapping[str, str] | None = None
-    ) -> Image.Image:
-        """The picture, or a blank of its shape, with the boxes of the words that name `classes`,
-        of the `nouns`, of `all` words, or of a list of them."""
-        unfound = {at for phrase in self.phrases if not phrase.found for at in range(*phrase.span)}
-        return draw_sentence(self.picture, self.size, self.shown(words), colours, unfound)
-
-    def _repr_png_(self) -> bytes:
-        encoded = io.BytesIO()
-        self.draw().save(encoded, "PNG")
-        return encoded.getvalue()
 
 
 def things_of(text: str) -> list[Asked]:

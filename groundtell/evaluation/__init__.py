@@ -1,0 +1,1 @@
+"""From grounded sentences to scores: the one `Evaluator`, and the one `Result`."""
