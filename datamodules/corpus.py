@@ -3,7 +3,9 @@
 import json
 import os
 from collections import Counter
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,19 +14,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from groundtell.data.ids import image_key
-from groundtell.data.info import SPLITS, CorpusInfo, Reference
+from groundtell.data.image_hashes import ImageHashes
+from groundtell.data.info import SPLITS, Annotation, CorpusInfo, Reference
 from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectors
-from groundtell.datamodules import marks
+from groundtell.datamodules.fingerprint import fingerprint
 from groundtell.datamodules.hdf5_files import open_hdf5
 from groundtell.datamodules.packed_files import PictureFile, file_at
-from groundtell.datamodules.packed_references import PackedReferences
 from groundtell.datamodules.stored_phrases import StoredPhrases
 from groundtell.errors import InputError
+from groundtell.storage.digests import cached_digest
 from groundtell.storage.files import existing
+from groundtell.storage.migrations import corpus as migrations
 from groundtell.text import split_words
 
-FORMAT, VERSION = "groundtell-corpus", 3
+FORMAT, VERSION = "groundtell-corpus", 4
 # How ground-truth boxes got into the regions: as their labels, or as the regions themselves.
 RegionSupervision = Literal["labels", "regions"]
 
@@ -37,25 +41,33 @@ def is_corpus(path: Path) -> bool:
         return False
 
 
-def _written(file: h5py.File) -> tuple[int, int]:
+def _state(file: h5py.File) -> tuple[int, int, int]:
     status = os.fstat(file.id.get_vfd_handle())
-    return status.st_size, status.st_mtime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class Corpus:
-    """Holds the small arrays in memory, and reads features on demand."""
+    """An open corpus file. It holds the small arrays in memory, and reads features on demand."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = existing(path, "data.path")
-        self._handle: tuple[int, h5py.File, tuple[int, int]] | None = None
         if not is_corpus(self.path):
             raise InputError(
                 f"{self.path}: not a groundtell corpus, or one that was cut short. "
                 "Build one with task=prepare."
             )
+        self._hashes: dict[bytes, ImageHashes] = {}  # of a file that stores none, by the images
+        self._keep_open(file := open_hdf5(self.path))
+        with self._reporting_damage():
+            self._read_index(file)
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
         try:
-            self._read_index(self._file)
-        except (KeyError, OSError, json.JSONDecodeError, TypeError) as error:
+            yield
+        except InputError:
+            raise
+        except (KeyError, OSError, ValueError, TypeError) as error:
             raise InputError(
                 f"{self.path}: the corpus is damaged ({error}). Build it again with task=prepare."
             ) from None
@@ -66,7 +78,6 @@ class Corpus:
                 f"{self.path}: corpus format {version} is newer than this groundtell reads "
                 f"({VERSION}). Upgrade groundtell."
             )
-        self.fingerprint = str(file.attrs["fingerprint"])
         self.info = CorpusInfo(**json.loads(file["info"][()]))
         stated = file.attrs.get("supervision")  # unknown before version 3
         self.supervision: list[RegionSupervision] | None = stated and json.loads(stated)
@@ -82,22 +93,35 @@ class Corpus:
         self.has_logit_terms = "regions/logit_terms" in file
         self.feature_bytes = file["regions/features"].nbytes + file["images/overviews"].nbytes
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """The digest of the file's content. The one that the file states is never believed."""
+        return self._fingerprint_of(self._file)
+
+    def _fingerprint_of(self, file: h5py.File) -> str:
+        descriptor = file.id.get_vfd_handle()
+        with self._reporting_damage():
+            return cached_digest(self.path, "corpus", partial(fingerprint, file), descriptor)
+
+    def _keep_open(self, file: h5py.File) -> None:
+        self._handle: tuple[int, h5py.File] | None = os.getpid(), file
+        self._state, self._datasets = _state(file), dict[str, h5py.Dataset]()
+
     @property
     def _file(self) -> h5py.File:
         # A handle is unsafe across a fork, and of no use once its file has been written over.
         if self._handle is not None and self._handle[0] == os.getpid():
-            if _written(self._handle[1]) == self._handle[2]:
+            if _state(self._handle[1]) == self._state:
                 return self._handle[1]
             self._handle[1].close()
-        self._handle, self._datasets = None, dict[str, h5py.Dataset]()
-        file = open_hdf5(self.path)
-        found = str(file.attrs.get("fingerprint"))
-        if getattr(self, "fingerprint", found) != found:
+        self._handle, self._datasets = None, {}
+        file, known = open_hdf5(self.path), vars(self).get("fingerprint")
+        if _state(file) != self._state and not (known and known == self._fingerprint_of(file)):
             raise InputError(
                 f"{self.path}: was replaced by another corpus while it was in use. Put the first "
                 "one back and repeat the command, or start again with another out=."
             )
-        self._handle = os.getpid(), file, _written(file)
+        self._keep_open(file)
         return file
 
     def __getstate__(self) -> dict[str, Any]:
@@ -131,48 +155,21 @@ class Corpus:
     def _known_sizes(self) -> NDArray[np.int32]:
         if "images/known_sizes" in self._file:
             return np.asarray(self.dataset("images/known_sizes")[:])
-        if "images/pictures" in self._file or self._sizes_were_stated():
-            return np.asarray(self.sizes)
-        return np.asarray(self.sizes * (self.dataset("images/paths")[:] != b"")[:, None])
+        return migrations.known_sizes(self._file, self.info.has_boxes)
 
-    def _sizes_were_stated(self) -> bool:
-        """Before version 3, a guess shows only in that every size is the extent of the boxes. It
-        is right all the same if a region covers each whole image and no annotated box leaves it."""
-        boxes, starts = self.dataset("regions/boxes")[:], self.region_offsets[:-1]
-        if (np.ceil(np.maximum.reduceat(boxes, starts)[:, 2:]) + 1 != self.sizes).any():
-            return True
-        last = np.repeat(self.sizes - 1, np.diff(self.region_offsets), 0)
-        whole = (boxes[:, :2] == 0).all(1) & (boxes[:, 2:] == last).all(1)
-        owners = self.caption_offsets.searchsorted(self.annotations("captions"), "right") - 1
-        inside = (self.annotations("boxes")[:, 2:] <= self.sizes[owners]).all()
-        return bool(self.info.has_boxes and np.maximum.reduceat(whole, starts).all() and inside)
-
-    def image_marks(self, split: str) -> marks.Marks:
-        """Pairs of an image's position and a mark. Images that share a mark, in any two corpora,
+    def image_hashes(self, split: str) -> ImageHashes:
+        """Pairs of an image's position and a hash. Images that share a hash, in any two corpora,
         are the same picture. Before version 3 this reads the split's features."""
+        images = self.images(split)
         if "marks" in self._file:
             positions, values = (self.dataset(f"marks/{n}")[:] for n in ("images", "values"))
-            chosen = self.splits[positions] == SPLITS.index(split)
+            chosen = np.isin(positions, images)
             return positions[chosen], values[chosen]
-        images = self.images(split)
-        features, offsets = self.dataset("regions/features"), self.region_offsets
-        for image in {*images.tolist()} - self._feature_marks.keys():
-            rows = features[offsets[image] : offsets[image + 1]]
-            self._feature_marks[image] = marks.feature_mark(rows)
-        by_features = marks.without_placeholders([self._feature_marks[image] for image in images])
-        pairs = zip(images, by_features, strict=True)
-        return marks.packed(images, ([*self._name_marks[image], mark] for image, mark in pairs))
+        if images.tobytes() not in self._hashes:
+            self._hashes[images.tobytes()] = migrations.hashes_of(self._file, images.tolist())
+        return self._hashes[images.tobytes()]
 
-    @cached_property
-    def _feature_marks(self) -> dict[int, int | None]:
-        return {}
-
-    @cached_property
-    def _name_marks(self) -> list[list[int]]:
-        texts, files = self.texts(), self._file.get("images/names/file_name")
-        names = zip(self.ids, self.ids if files is None else files.asstr()[:], strict=True)
-        bounds = zip(self.caption_offsets, self.caption_offsets[1:], strict=False)
-        return marks.name_marks(list(names), [texts[start:end] for start, end in bounds])
+    image_marks = image_hashes  # TEMP
 
     def regions(self, image: int) -> ImageRegions:
         read, rows = self.dataset, slice(*self.region_offsets[image : image + 2])
@@ -188,7 +185,15 @@ class Corpus:
         )
 
     def word_vectors(self) -> WordVectors | None:
-        if (group := self._file.get("words")) is None:
+        """The detector's, in the space of the region features."""
+        return self._vectors("words")
+
+    def global_word_vectors(self) -> WordVectors | None:
+        """The image encoder's, in the space of the global feature, for the possible nouns."""
+        return self._vectors("global_words")
+
+    def _vectors(self, name: str) -> WordVectors | None:
+        if (group := self._file.get(name)) is None:
             return None
         names = group["names"].asstr()[:].tolist()
         offsets = group["offsets"][:] if "offsets" in group else None
@@ -207,7 +212,7 @@ class Corpus:
         return list(self._file["captions/texts"].asstr()[:])
 
     def written_words(self, image: int) -> list[list[str]]:
-        """Of each of its captions, with those that the vocabulary lacks."""
+        """The words of each of an image's captions, with those that the vocabulary lacks."""
         rows = slice(*self.caption_offsets[image : image + 2])
         texts = self.dataset("captions/texts").asstr()[rows]
         return [split_words(text, self.info.tokenizer) for text in texts]
@@ -224,7 +229,15 @@ class Corpus:
 
     def references(self, split: str) -> dict[str, list[Reference]]:
         """The split's captions with their annotated boxes. For evaluation and supervision."""
-        return dict(PackedReferences(self, split))
+        images, texts = self.images(split), self.dataset("captions/texts").asstr()[:]
+        references = {c: Reference(texts[c], []) for image in images for c in self.captions(image)}
+        rows = np.isin(self.annotations("captions"), list(references))
+        names = "captions", "positions", "words", "classes", "boxes"
+        columns = (self.annotations(name)[rows].tolist() for name in names)
+        for caption, position, word, kind, box in zip(*columns, strict=True):
+            annotation = Annotation(position, word, self.classes[kind], tuple(box))
+            references[caption].annotations.append(annotation)
+        return {self.ids[i]: [references[c] for c in self.captions(i)] for i in images}
 
     def phrases(self) -> StoredPhrases | None:
         """Every image's boxed phrases, for evaluation. None for a corpus of version 1."""

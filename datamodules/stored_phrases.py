@@ -1,4 +1,7 @@
-"""The corpus's phrases. Nothing trains on them, so they are no part of its fingerprint."""
+"""Writes and reads a corpus's boxed phrases.
+
+Nothing trains on them, so they are no part of its fingerprint.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -16,6 +16,8 @@ detections: null
 label_names: null
 word_vectors: null
 text_encoder: null
+image_encoder: null
+global_word_vectors: null
 extras: {}
 out: corpus.h5
 match_by:

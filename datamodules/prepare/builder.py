@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from groundtell.data import image_hashes
 from groundtell.data.info import Annotation, CorpusInfo, Reference
 from groundtell.data.word_vectors import WordVectorFile, WordVectors
-from groundtell.datamodules import marks
 from groundtell.datamodules.packed_files import PictureFile
-from groundtell.datamodules.prepare.copies import image_marks
+from groundtell.datamodules.prepare.copies import hashes_of
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.loading import Facts, RegionLoader
 from groundtell.datamodules.prepare.progress import progress
@@ -41,7 +42,7 @@ class LeftOut:
 
 @dataclass
 class CorpusBuilder:
-    """Every mapping is by the captions' keys."""
+    """Builds a corpus file from captions and features. Every mapping is by the captions' keys."""
 
     captions: CaptionSet
     features: FeatureSet
@@ -53,6 +54,8 @@ class CorpusBuilder:
     synthetic: bool = False
     show_progress: bool = True
     word_vectors: TextEncoder | WordVectorFile | None = None
+    image_encoder: dict[str, Any] = field(default_factory=dict)  # behind the global features
+    global_word_vectors: Callable[[CorpusInfo], WordVectors] | None = None
     extras: Sequence[Extra] = ()
     annotations: Annotations | None = None
     scored_against: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -64,7 +67,10 @@ class CorpusBuilder:
             for extra in self.extras:
                 extra.spool(scratch, names, self.problems)
             spool = Spool(scratch)
-            loader = RegionLoader(self.captions, self.features, self.problems, self.pictures)
+            needs_global = bool(self.image_encoder or self.global_word_vectors)
+            loader = RegionLoader(
+                self.captions, self.features, self.problems, self.pictures, needs_global
+            )
             loader.fill(spool, self.show_progress)
             self.left_out.without_captions += loader.uncaptioned
             images = self._split_images(loader.facts)
@@ -73,7 +79,7 @@ class CorpusBuilder:
             for image in images:  # only now, as annotations count the words of the file's text
                 for caption in self.captions.images[image.key].captions:
                     caption.drop_markers()
-            info, further = self._describe(images, spool, loader.facts[images[0].key])
+            info, further = self._describe(images, spool, loader.facts)
             self._add_captions(images, info, further)
             self._add_scoring_references(images)
             info, vectors = self._with_word_vectors(info, spool)
@@ -82,6 +88,7 @@ class CorpusBuilder:
                 images,
                 held_out_classes=further,
                 vectors=vectors,
+                global_vectors=self.global_word_vectors(info) if self.global_word_vectors else None,
                 extras=self.extras,
                 names=names,
                 first_pixel=self.captions.first_pixel,
@@ -102,10 +109,12 @@ class CorpusBuilder:
                 f"data set. {examples(self.problems.skipped, 1)}"
             )
         keys = sorted(facts, key=lambda key: (len(key), key))
-        by_features = [facts[key].feature_mark for key in keys]
-        by_pixels = [facts[key].picture_mark for key in keys]
-        own_marks = image_marks(self.captions, keys, by_features, by_pixels)
-        firsts = {key: keys[i] for key, i in zip(keys, marks.first_copies(own_marks), strict=True)}
+        by_features = [facts[key].feature_hash for key in keys]
+        by_pixels = [facts[key].picture_hash for key in keys]
+        hashes = hashes_of(self.captions, keys, by_features, by_pixels)
+        firsts = {
+            key: keys[i] for key, i in zip(keys, image_hashes.first_copies(hashes), strict=True)
+        }
         splits = self.assign_splits(firsts)
         self.left_out.without_split = [wanted[key].id for key in keys if key not in splits]
         if len(self.left_out.without_split) == len(keys):
@@ -117,7 +126,7 @@ class CorpusBuilder:
             CorpusImage(
                 key, wanted[key].id, splits[key], self.pictures.get(key), facts[key].size, own
             )
-            for key, own in zip(keys, own_marks, strict=True)
+            for key, own in zip(keys, hashes, strict=True)
             if key in splits and self._has_extras(key)
         ]
         if not images:
@@ -157,10 +166,10 @@ class CorpusBuilder:
             image.known_size = sizes[image.key]
 
     def _describe(
-        self, images: list[CorpusImage], spool: Spool, first: Facts
+        self, images: list[CorpusImage], spool: Spool, facts: Mapping[str, Facts]
     ) -> tuple[CorpusInfo, list[str]]:
         """What a model knows of the corpus, and the classes that only held-out images have."""
-        captioned = self.captions.images
+        captioned, first = self.captions.images, facts[images[0].key]
         training = [c for i in images if i.split == "train" for c in captioned[i.key].captions]
         held_out = [c for i in images if i.split != "train" for c in captioned[i.key].captions]
         words, counts = counted_words(self.captions, training, self.min_count)
@@ -181,6 +190,9 @@ class CorpusBuilder:
             synthetic=self.synthetic,
             word_counts=counts,
             extractor=self.features.extractor,
+            has_global_features=any(facts[image.key].has_global_feature for image in images),
+            image_encoder=self.image_encoder,
+            has_global_words=self.global_word_vectors is not None,
         )
         return info if given else info.with_classes(classes), further
 

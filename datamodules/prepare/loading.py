@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from groundtell.acceleration.cpus import usable_cpus
+from groundtell.data import image_hashes
 from groundtell.data.ids import image_id, image_key
 from groundtell.data.info import NO_LABEL
 from groundtell.data.pictures import upright_size
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import Size, is_turned, reaches_past, require_same_size
-from groundtell.datamodules import marks
 from groundtell.datamodules.packed_files import PictureFile
-from groundtell.datamodules.prepare.copies import picture_mark
+from groundtell.datamodules.prepare.copies import picture_hash
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.writer import Spool
 from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
@@ -35,8 +35,9 @@ class Facts(NamedTuple):
     size: Size | None  # None if no file states it
     has_boxes: bool
     has_scores: bool
-    feature_mark: int | None
-    picture_mark: int | None
+    has_global_feature: bool
+    feature_hash: int | None
+    picture_hash: int | None
 
 
 _Loaded = tuple[ImageRegions, Facts] | None  # None for an image that is not wanted
@@ -48,6 +49,7 @@ class RegionLoader:
     features: FeatureSet
     problems: Problems
     pictures: Mapping[str, PictureFile | bytes]
+    needs_global_features: bool = False  # the regions' mean is in no image encoder's space
     facts: dict[str, Facts] = field(default_factory=dict, init=False)  # by the captions' keys
     uncaptioned: list[str] = field(default_factory=list, init=False)
     _unnamed_labels: bool = field(default=False, init=False)
@@ -89,6 +91,12 @@ class RegionLoader:
             return None
         image = self._in_original_pixels(key, row.load())
         image.check()
+        has_global = _has_global_feature(image)
+        if self.needs_global_features and not has_global:
+            raise InputError(
+                "it has no global feature, which image_encoder= and global_word_vectors= describe. "
+                "Save global_features with the regions, or leave those keys out."
+            )
         if self.features.min_score is not None and image.scores is not None:
             image = image.select(image.scores > self.features.min_score)
             if not len(image.features):
@@ -98,9 +106,11 @@ class RegionLoader:
         if self.features.background_scores:
             image = _with_object_scores(image)
         image = self._labelled(key, image)
-        completed, pixels = image.completed(), picture_mark(self.pictures.get(key))
-        given = image.boxes is not None, image.scores is not None
-        return completed, Facts(image.size, *given, marks.feature_mark(completed.features), pixels)
+        completed, pixels = image.completed(), picture_hash(self.pictures.get(key))
+        given = image.boxes is not None, image.scores is not None, has_global
+        return completed, Facts(
+            image.size, *given, image_hashes.feature_hash(completed.features), pixels
+        )
 
     def _in_original_pixels(self, key: str, image: ImageRegions) -> ImageRegions:
         stated, picture = self.captions.images[key].size, self.pictures.get(key)
@@ -155,6 +165,16 @@ class RegionLoader:
             raise InputError(f"only some images have {part}. Give them for all or for none.")
 
 
+def _has_global_feature(image: ImageRegions) -> bool:
+    """Some formats store the regions' mean under that name, which is nothing of its own."""
+    if image.overview is None:
+        return False
+    if image.overview.shape != image.features.shape[1:]:
+        return True
+    mean = image.features.mean(0, dtype=np.float32)
+    return bool(abs(image.overview - mean).max() > 2e-3 * abs(mean).max())
+
+
 def _with_object_scores(image: ImageRegions) -> ImageRegions:
     """Where the background is likeliest, with p, no object's class has more than p or 1 - p."""
     assert image.scores is not None
@@ -190,7 +210,7 @@ def _in_parallel(
     for row, loaded in map(attempt, remaining):  # threads would only slow small images down
         yield row, loaded
         if isinstance(loaded, tuple) and (
-            loaded[0].features.size >= _WORTH_THREADS or loaded[1].picture_mark
+            loaded[0].features.size >= _WORTH_THREADS or loaded[1].picture_hash
         ):
             break
     with ThreadPoolExecutor(workers) as pool:

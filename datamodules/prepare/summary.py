@@ -30,6 +30,10 @@ def summary(corpus: Corpus, left_out: LeftOut) -> str:
     }
     if further := len(corpus.held_out_classes):
         rows["classes"] += f", and {further:,} more that only held-out words are scored on"
+    if info.image_encoder or info.has_global_words:
+        vectors = corpus.global_word_vectors()
+        model, words = info.image_encoder.get("model", "unnamed"), vectors.names if vectors else ()
+        rows["image encoder"] = f"{model}, with vectors for {len(words):,} words"
     if corpus.extra_names:
         rows["extras"] = ", ".join(corpus.extra_names)
     if corpus.supervision:

@@ -1,10 +1,9 @@
 """Writing the corpus file."""
 
-import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -14,18 +13,17 @@ import h5py
 import numpy as np
 
 from groundtell.data.identity import Names
+from groundtell.data.image_hashes import packed
 from groundtell.data.info import SPLITS, CorpusInfo, Phrase, Reference
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import Size
 from groundtell.data.word_vectors import WordVectors
 from groundtell.datamodules.corpus import FORMAT, VERSION, RegionSupervision
-from groundtell.datamodules.marks import packed
+from groundtell.datamodules.fingerprint import blocks, fingerprint
 from groundtell.datamodules.packed_files import PictureFile, address
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.stored_phrases import write_phrases
-
-_BLOCK_BYTES = 2**23  # written at once: HDF5 takes longer over a call than over a small image
 
 
 @dataclass
@@ -65,8 +63,8 @@ class Spool:
             types["logit_terms"] = np.dtype((np.float32, (2,)))
         return types
 
-    def read_block(self, keys: Sequence[str]) -> tuple[dict[str, Any], bytes]:
-        """Each part of these images in one array, and their bytes as they were added."""
+    def read_block(self, keys: Sequence[str]) -> dict[str, Any]:
+        """Each part of these images in one array."""
         types = self.row_types() | {"global": np.dtype((np.float16, (self.global_size,)))}
         widths = [row.itemsize for row in types.values()]
         pieces = []
@@ -75,11 +73,10 @@ class Spool:
             self._file.seek(image.offset)
             pieces += [self._file.read(image.count * width) for width in widths[:-1]]
             pieces.append(self._file.read(widths[-1]))
-        parts = {
+        return {
             name: np.frombuffer(b"".join(pieces[at :: len(types)]), row)
             for at, (name, row) in enumerate(types.items())
         }
-        return parts, b"".join(pieces)
 
 
 @dataclass
@@ -89,7 +86,7 @@ class CorpusImage:
     split: str
     picture: PictureFile | bytes | None
     known_size: Size | None
-    marks: Sequence[int]
+    hashes: Sequence[int]
     references: list[Reference] = field(default_factory=list)
     words: list[list[int]] = field(default_factory=list)
     scored_against: Sequence[str] = ()  # in the place of `references`, for caption scores
@@ -104,6 +101,7 @@ class Contents:
     images: list[CorpusImage]
     held_out_classes: list[str]  # scored, but unknown to a model
     vectors: WordVectors | None
+    global_vectors: WordVectors | None
     extras: Sequence[Extra]
     names: Names
     first_pixel: int
@@ -116,40 +114,41 @@ def _offsets(counts: list[int]) -> Any:
 
 def write_corpus(path: Path, contents: Contents, spool: Spool, show_progress: bool) -> None:
     info = asdict(contents.info)
-    if not contents.info.has_logits:  # fields that say nothing must not change the fingerprint
+    # Fields that say nothing are left out, so that the fingerprint is that of earlier versions.
+    if not contents.info.has_logits:
         del info["has_logits"], info["text_encoder"]
-    described = json.dumps(info, sort_keys=True)
-    fingerprint = hashlib.sha256(described.encode())
+    for name in ("has_global_features", "image_encoder", "has_global_words"):
+        if not info[name]:
+            del info[name]
     arrays, texts = _tables(contents, spool)
     keys = [image.key for image in contents.images]
     # Through a Python file, a full disk is an OSError and not a crash inside the HDF5 library.
     with path.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file["info"] = described
+        file["info"] = json.dumps(info, sort_keys=True)
         for name, array in arrays.items():
             file[name] = array
-            fingerprint.update(array.tobytes())
         for name, lines in texts.items():
             file.create_dataset(name, data=lines, dtype=h5py.string_dtype())
-            fingerprint.update(json.dumps(lines).encode())
         _write_outside_the_fingerprint(file, contents)
-        if (vectors := contents.vectors) is not None:
-            file["words/vectors"] = vectors.vectors
-            file.create_dataset("words/names", data=vectors.names, dtype=h5py.string_dtype())
-            file["words"].attrs["source"] = vectors.source
-            fingerprint.update(json.dumps(vectors.names).encode() + vectors.vectors.tobytes())
-            if vectors.offsets is not None:
-                file["words/offsets"] = vectors.offsets
-                fingerprint.update(vectors.offsets.tobytes())
-        for data in _write_regions(file, keys, spool, show_progress):
-            fingerprint.update(data)
-        for extra in sorted(contents.extras, key=lambda extra: extra.name):
-            for data in _write_extra(file, keys, extra):
-                fingerprint.update(data)
-        file.attrs.update(format=FORMAT, version=VERSION, fingerprint=fingerprint.hexdigest()[:16])
+        _write_vectors(file, "words", contents.vectors)
+        _write_vectors(file, "global_words", contents.global_vectors)
+        _write_regions(file, keys, spool, show_progress)
+        for extra in contents.extras:
+            _write_extra(file, keys, extra)
+        file.attrs.update(format=FORMAT, version=VERSION, fingerprint=fingerprint(file))
+
+
+def _write_vectors(file: h5py.File, name: str, vectors: WordVectors | None) -> None:
+    if vectors is not None:
+        group = file.create_group(name)
+        group.create_dataset("names", data=vectors.names, dtype=h5py.string_dtype())
+        group["vectors"], group.attrs["source"] = vectors.vectors, vectors.source
+        if vectors.offsets is not None:
+            group["offsets"] = vectors.offsets
 
 
 def _tables(contents: Contents, spool: Spool) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    """The arrays and the lists of texts by their paths, in the fingerprint's order."""
+    """The arrays and the lists of texts by their paths."""
     images = contents.images
     spooled = [spool.images[image.key] for image in images]
     references = [reference for image in images for reference in image.references]
@@ -191,22 +190,15 @@ def _write_outside_the_fingerprint(file: h5py.File, contents: Contents) -> None:
     _write_pictures(file, images)
     write_phrases(file, [image.phrases for image in images], contents.first_pixel)
     file["images/known_sizes"] = np.array([i.known_size or (0, 0) for i in images], np.int32)
-    marks = packed(range(len(images)), (image.marks for image in images))
-    file["marks/images"], file["marks/values"] = marks
+    hashes = packed(range(len(images)), (image.hashes for image in images))
+    file["marks/images"], file["marks/values"] = hashes
     file.attrs["supervision"] = json.dumps(contents.supervision)
     for kind, own in contents.names.items():
         spelled = [own.get(i.key, "").encode(errors="replace").replace(b"\0", b"") for i in images]
         file.create_dataset(f"images/names/{kind}", data=spelled, dtype=h5py.string_dtype())
 
 
-def _blocks(offsets: Any, row_bytes: int) -> list[slice]:
-    """Runs of images whose rows take about `_BLOCK_BYTES`."""
-    starts = np.unique(offsets[:-1] * row_bytes // _BLOCK_BYTES, return_index=True)[1].tolist()
-    return list(map(slice, starts, [*starts[1:], len(offsets) - 1]))
-
-
-def _write_regions(file: h5py.File, keys: list[str], spool: Spool, shown: bool) -> Iterator[bytes]:
-    """Yields what the fingerprint takes in."""
+def _write_regions(file: h5py.File, keys: list[str], spool: Spool, shown: bool) -> None:
     offsets = file["images/region_offsets"][:]
     regions = {
         name: file.create_dataset(f"regions/{name}", (offsets[-1], *row.shape), row.base)
@@ -215,25 +207,21 @@ def _write_regions(file: h5py.File, keys: list[str], spool: Spool, shown: bool) 
     global_features = file.create_dataset(
         "images/overviews", (len(keys), spool.global_size), np.float16
     )
-    for block in progress(_blocks(offsets, 2 * spool.feature_size + 24), "Writing", shown=shown):
-        parts, data = spool.read_block(keys[block])
+    for block in progress(blocks(offsets, 2 * spool.feature_size + 24), "Writing", shown=shown):
+        parts = spool.read_block(keys[block])
         for name, dataset in regions.items():
             dataset[offsets[block.start] : offsets[block.stop]] = parts[name]
         global_features[block] = parts["global"]
-        yield data
 
 
-def _write_extra(file: h5py.File, keys: list[str], extra: Extra) -> Iterator[bytes]:
-    """Yields what the fingerprint takes in."""
+def _write_extra(file: h5py.File, keys: list[str], extra: Extra) -> None:
     group = file.create_group(f"extras/{extra.name}")
     group["offsets"] = offsets = _offsets([extra.count(key) for key in keys])
     values = group.create_dataset("values", (offsets[-1], *extra.shape), extra.dtype)
-    yield json.dumps([extra.name, extra.shape, extra.dtype.name]).encode() + offsets.tobytes()
-    for block in _blocks(offsets, math.prod(extra.shape) * extra.dtype.itemsize):
+    for block in blocks(offsets, math.prod(extra.shape) * extra.dtype.itemsize):
         rows = np.concatenate([extra.rows(key) for key in keys[block]])
         if rows.size:
             values[offsets[block.start] : offsets[block.stop]] = rows
-        yield rows.tobytes()
 
 
 def _write_pictures(file: h5py.File, images: list[CorpusImage]) -> None:

@@ -34,6 +34,9 @@ class CorpusInfo:
     extractor: dict[str, Any] = field(default_factory=dict)  # empty for features from a file
     has_logits: bool = False  # whether regions have logit terms, and word vectors offsets
     text_encoder: dict[str, Any] = field(default_factory=dict)  # gives vectors for whole phrases
+    has_global_features: bool = False  # known to be the pictures' own, not the regions' mean
+    image_encoder: dict[str, Any] = field(default_factory=dict)  # gave the global features
+    has_global_words: bool = False  # whether words have vectors in the global feature's space
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

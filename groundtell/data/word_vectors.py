@@ -1,4 +1,5 @@
-"""A detector's own vector for each word, in the space of its region features."""
+"""A vector for each word: the detector's in the space of its region features, or the image
+encoder's in that of its global feature."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from groundtell.errors import InputError, examples
 from groundtell.storage.arrays import load_arrays
 from groundtell.text.lemmas import ClassMatcher
 from groundtell.text.vocabulary import UNK
+from groundtell.text.word_kinds import possible_nouns
 
 
 class WordVectors(NamedTuple):
@@ -21,7 +23,7 @@ class WordVectors(NamedTuple):
     offsets: NDArray[np.float32] | None = None  # [names] what makes the product a cosine
 
     def rows(self, words: list[str]) -> list[int]:
-        """Of a vocabulary's words, each found by its spelling or its lemma, or else -1."""
+        """The row of each of a vocabulary's words, by its spelling or its lemma, or else -1."""
         match = ClassMatcher(self.names)
         return [match(word) if i > UNK else -1 for i, word in enumerate(words)]
 
@@ -32,10 +34,11 @@ class WordVectors(NamedTuple):
 
 class WordVectorFile:
     """An .npz with `words`, `vectors` and perhaps `offsets`, or with a detector's classifier as
-    `cls_score_w`."""
+    `cls_score_w`. `appended` values at the end of a region's feature are an image encoder's, which
+    the detector's vectors need not cover."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.arrays = path, load_arrays(path)
+    def __init__(self, path: Path, appended: int = 0) -> None:
+        self.path, self.arrays, self.appended = path, load_arrays(path), appended
         if not (self.arrays.keys() >= {"words", "vectors"} or "cls_score_w" in self.arrays):
             raise InputError(
                 f"{path}: holds {examples(self.arrays)}. Save the arrays words and vectors with "
@@ -43,11 +46,45 @@ class WordVectorFile:
             )
 
     def __call__(self, info: CorpusInfo) -> WordVectors:
-        read = _listed if self.arrays.keys() >= {"words", "vectors"} else _from_classifier
+        is_listed = self.arrays.keys() >= {"words", "vectors"}
         try:
-            return _fitting(read(self.arrays, info), info)
+            found = _listed(self.arrays) if is_listed else _from_classifier(self.arrays, info)
+            return _fitting(found, info, self.appended)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
+
+
+class GlobalWordVectorFile:
+    """An .npz with `words` and their `vectors` in the space of the global feature."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, arrays = path, load_arrays(path)
+        try:
+            if not arrays.keys() >= {"words", "vectors"}:
+                raise InputError(
+                    f"holds {examples(arrays)}. Save the arrays words and vectors with numpy.savez."
+                )
+            self.listed = _listed(arrays)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def __call__(self, info: CorpusInfo) -> WordVectors:
+        """The vectors of those words of the vocabulary that may be nouns."""
+        if (width := self.listed.vectors.shape[1]) != info.overview_size:
+            raise InputError(
+                f"{self.path}: its vectors are {width} wide, and the global features "
+                f"{info.overview_size}. Give those of the model that made the global features."
+            )
+        rows = dict(zip(info.words, self.listed.rows(info.words), strict=True))
+        nouns = possible_nouns(info)
+        names = [noun for noun in nouns if rows[noun] >= 0]
+        if nouns and not names:
+            raise InputError(
+                f"{self.path}: has a vector for no noun of the captions (it names "
+                f"{examples(self.listed.names)}). Give this data set's words."
+            )
+        vectors = self.listed.vectors[[rows[name] for name in names]]
+        return WordVectors("the image encoder's word vectors", names, vectors)
 
 
 def _matrix(arrays: Mapping[str, Any], name: str) -> NDArray[np.float32]:
@@ -57,7 +94,7 @@ def _matrix(arrays: Mapping[str, Any], name: str) -> NDArray[np.float32]:
     return np.asarray(values, np.float32)
 
 
-def _listed(arrays: Mapping[str, Any], _: CorpusInfo) -> WordVectors:
+def _listed(arrays: Mapping[str, Any]) -> WordVectors:
     words, vectors = arrays["words"], _matrix(arrays, "vectors")
     if words.dtype.kind not in "US" or words.shape != vectors.shape[:1]:
         raise InputError(f"words must be {len(vectors)} strings, one for each row of vectors.")
@@ -96,7 +133,9 @@ def _from_classifier(arrays: Mapping[str, Any], info: CorpusInfo) -> WordVectors
     return WordVectors("the detector's classifier", info.label_names, rows - rows.mean(0))
 
 
-def _fitting(found: WordVectors, info: CorpusInfo) -> WordVectors:
+def _fitting(found: WordVectors, info: CorpusInfo, appended: int) -> WordVectors:
+    if found.vectors.shape[1] + appended == info.feature_size:
+        found = found._replace(vectors=np.pad(found.vectors, ((0, 0), (0, appended))))
     if (width := found.vectors.shape[1]) != info.feature_size:
         raise InputError(
             f"its vectors are {width} wide, and the region features {info.feature_size}. Give "

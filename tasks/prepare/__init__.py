@@ -25,7 +25,7 @@ __all__ = ["Settings", "run"]
 log = logging.getLogger(__name__)
 _INPUTS = (
     "captions", "images", "splits", "boxes", "classes", "detections", "label_names", "annotations",
-    "references", "word_vectors",
+    "references", "word_vectors", "global_word_vectors",
 )  # fmt: skip
 
 
@@ -76,6 +76,8 @@ def _builder(settings: Settings, splitter: Splitter, problems: Problems) -> Corp
         min_count=settings.min_count,
         pictures=regions.pictures,
         word_vectors=regions.word_vectors,
+        image_encoder=regions.image_encoder,
+        global_word_vectors=regions.global_word_vectors,
         extras=extras,
         annotations=annotations,
         scored_against=references,

@@ -1,18 +1,22 @@
 """The regions that task=prepare is given or extracts, with their labels, and the extras."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from types import SimpleNamespace
+from typing import Any, Literal
 
+import numpy as np
 from hydra.utils import get_method
 
 from groundtell.data.identity import IdIndex
+from groundtell.data.info import CorpusInfo
 from groundtell.data.labelling import labels_by_overlap
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import require_same_size
-from groundtell.data.word_vectors import WordVectorFile
+from groundtell.data.word_vectors import GlobalWordVectorFile, WordVectorFile, WordVectors
 from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.readers.arrays import SUFFIXES
@@ -69,6 +73,9 @@ class RegionSource:
             self.features.min_score = settings.min_score
         self._add_labels()
         self.word_vectors = self._word_vectors(extractor)
+        encoder = self._image_encoder(extractor)
+        self.image_encoder = {"model": encoder.model} if encoder else {}
+        self.global_word_vectors = self._global_word_vectors(encoder)
         if extracted:  # last, as it is the first thing that takes long
             extracted.fit_projection()
 
@@ -150,10 +157,30 @@ class RegionSource:
 
     def _word_vectors(self, extractor: Extractor | None) -> TextEncoder | WordVectorFile | None:
         if self.settings.word_vectors:
-            return WordVectorFile(existing(self.settings.word_vectors, "word_vectors"))
+            path = existing(self.settings.word_vectors, "word_vectors")
+            return WordVectorFile(path, self._appended_values())
         if encoder := self._text_encoder(extractor):
             encoder.load()  # so that it fails before the features are read, not after
         return encoder
+
+    def _appended_values(self) -> int:
+        """The values at the end of a feature that the detector's projection leaves at zero."""
+        features = Path(self.settings.features or ".").expanduser()
+        if not has_projection(features):
+            return 0
+        return int(np.any(read_projection(features)["matrix"], 0)[::-1].argmax())
+
+    def _image_encoder(self, extractor: Extractor | None) -> Any:
+        if named := self.settings.image_encoder:
+            return SimpleNamespace(model=model_name(named))  # TEMP
+        return None
+
+    def _global_word_vectors(self, encoder: Any) -> Callable[[CorpusInfo], WordVectors] | None:
+        if given := self.settings.global_word_vectors:
+            return GlobalWordVectorFile(existing(given, "global_word_vectors"))
+        if encoder is None:
+            return None
+        raise InputError("image_encoder= needs global_word_vectors= for now.")  # TEMP
 
     def _text_encoder(self, extractor: Extractor | None) -> TextEncoder | None:
         own = extractor.text_encoder if isinstance(extractor, OwlVitExtractor) else None

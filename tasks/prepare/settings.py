@@ -60,6 +60,10 @@ class Settings(CaptionSettings, TaskSettings):
     """An .npz with the detector's vector for each word."""
     text_encoder: PathText | None = None
     """The OWL-ViT that made features=, to give any word or phrase a vector."""
+    image_encoder: PathText | None = None
+    """The SigLIP behind the global features of features=, which gives words a vector too."""
+    global_word_vectors: PathText | None = None
+    """An .npz with the image encoder's vector for each word, so that it need not run."""
     extras: dict[str, Node | None] = {}
     """Per-image inputs, each as NAME: {_target_: a reader, and its arguments}."""
     out: PathText = "corpus.h5"
@@ -95,6 +99,11 @@ class Settings(CaptionSettings, TaskSettings):
             raise InputError("Give features=PATH, or images=DIR to extract them.")
         if self.word_vectors and self.text_encoder:
             raise InputError("word_vectors= and text_encoder= both give the vectors. Give one.")
+        if self.image_encoder and not self.features:
+            raise InputError(
+                "image_encoder= describes features=. To extract with that model, give it as "
+                "extractor.image_encoder=."
+            )
         if self.val_share + self.test_share >= 1:
             raise InputError("val_share and test_share must leave images to train on. Lower them.")
         return self

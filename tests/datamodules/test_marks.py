@@ -22,8 +22,8 @@ def marks(features, captions, version=3, **options):
         for name in ("marks", "images/names")[: 3 - version]:
             del file[name]
     corpus = Corpus("marked.h5")
-    images, values = corpus.image_marks("train")
-    assert not len(corpus.image_marks("test")[0])
+    images, values = corpus.image_hashes("train")
+    assert not len(corpus.image_hashes("test")[0])
     return {name: set(values[images == image]) for image, name in enumerate(corpus.ids)}
 
 

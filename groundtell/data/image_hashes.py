@@ -1,6 +1,6 @@
-"""64-bit marks by which a picture is known in any corpus, whatever it is called there.
+"""64-bit hashes by which a picture is known in any corpus, whatever it is called there.
 
-Two images are the same picture if they share a mark. Checkpoints store marks, so the way that one
+Two images are the same picture if they share a hash. Checkpoints store hashes, so the way that one
 is computed must never change.
 """
 
@@ -18,49 +18,49 @@ from PIL import Image
 from groundtell.data.ids import image_key
 from groundtell.text.words import composed
 
-Marks = tuple[NDArray[np.int64], NDArray[np.uint64]]  # pairs of an image's position and a mark
+ImageHashes = tuple[NDArray[np.int64], NDArray[np.uint64]]  # images' positions, and their hashes
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _FLOAT16_ONE = 0x3C00
 _MOST_COPIES = 10
 
 
-def _mark(kind: bytes, content: bytes) -> int:
+def _hash(kind: bytes, content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(kind + content).digest()[:8], "little")
 
 
-def feature_mark(features: NDArray[np.float16]) -> int | None:
+def feature_hash(features: NDArray[np.float16]) -> int | None:
     """Ignores the regions' order and rows of padding. Mere zeros and ones identify nothing."""
     bits = np.ascontiguousarray(features).view(np.uint16)
     if bits.max() in (0, _FLOAT16_ONE) and np.isin(bits, (0, _FLOAT16_ONE)).all():
         return None
-    return _mark(b"features", bits.sum(0, dtype=np.uint32).astype("<u4").tobytes())
+    return _hash(b"features", bits.sum(0, dtype=np.uint32).astype("<u4").tobytes())
 
 
-def picture_mark(picture: Image.Image) -> int:
+def picture_hash(picture: Image.Image) -> int:
     """Of the upright RGB pixels, so the file's format and metadata do not count."""
-    return _mark(b"pixels %d %d" % picture.size, picture.tobytes())
+    return _hash(b"pixels %d %d" % picture.size, picture.tobytes())
 
 
-def without_placeholders(marks: Sequence[int | None]) -> list[int | None]:
-    """Drops a mark that most images have, or far more images than share any usual one: it stands
+def without_placeholders(hashes: Sequence[int | None]) -> list[int | None]:
+    """Drops a hash that most images have, or far more images than share any usual one: it stands
     for features or a picture that were missing."""
-    counts = Counter(mark for mark in marks if mark is not None)
-    most = min(max(_MOST_COPIES, 4 * median(counts.values() or [1])), max(2, len(marks) / 2))
-    return [None if mark is None or counts[mark] > most else mark for mark in marks]
+    counts = Counter(value for value in hashes if value is not None)
+    most = min(max(_MOST_COPIES, 4 * median(counts.values() or [1])), max(2, len(hashes) / 2))
+    return [None if value is None or counts[value] > most else value for value in hashes]
 
 
-def name_marks(
+def name_hashes(
     names: Sequence[Collection[str]], captions: Sequence[Iterable[str]]
 ) -> list[list[int]]:
     """For each image, each of its names joined with all of its captions, and with each caption
-    that no other image has. A name alone is no mark: unrelated data sets share ids such as 1."""
+    that no other image has. A name alone is no hash: unrelated data sets share ids such as 1."""
     keys = [{image_key(name) for name in own if name} for own in names]
     texts = [
         {_NOT_A_LETTER.sub("", composed(text).casefold()) for text in own} - {""}
         for own in captions
     ]
     named, described = Counter(chain(*keys)), Counter(chain(*texts))
-    marks = []
+    hashes = []
     for spelled, own_keys, own_texts in zip(names, keys, texts, strict=True):
         # cats/1.jpg and dogs/1.jpg go by their whole names.
         telling = {key for key in own_keys if named[key] == 1} or {*spelled} - {""}
@@ -68,29 +68,29 @@ def name_marks(
         if own_texts:
             parts.add("\n".join(sorted(own_texts)))
         joined = (f"{key}\0{part}" for key in telling for part in parts)
-        marks.append([_mark(b"name", text.encode(errors="replace")) for text in joined])
-    return marks
+        hashes.append([_hash(b"name", text.encode(errors="replace")) for text in joined])
+    return hashes
 
 
-def packed(images: Iterable[int], marks: Iterable[Iterable[int | None]]) -> Marks:
-    """`marks` has those of each of the positions `images`."""
-    rows = [sorted(mark for mark in own if mark is not None) for own in marks]
+def packed(images: Iterable[int], hashes: Iterable[Iterable[int | None]]) -> ImageHashes:
+    """`hashes` has those of each of the positions `images`."""
+    rows = [sorted(value for value in own if value is not None) for own in hashes]
     positions = np.repeat(np.fromiter(images, np.int64), [len(row) for row in rows])
     return positions, np.fromiter(chain(*rows), np.uint64)
 
 
-def first_copies(marks: Sequence[Iterable[int]]) -> list[int]:
+def first_copies(hashes: Sequence[Iterable[int]]) -> list[int]:
     """For each image, the first image that is the same picture, if only by way of a third."""
-    parents, owners = list(range(len(marks))), dict[int, int]()
+    parents, owners = list(range(len(hashes))), dict[int, int]()
 
     def root(image: int) -> int:
         while parents[image] != image:
             image = parents[image]
         return image
 
-    for image, own in enumerate(marks):
-        for mark in own:
-            if (owner := owners.setdefault(mark, image)) != image:
+    for image, own in enumerate(hashes):
+        for value in own:
+            if (owner := owners.setdefault(value, image)) != image:
                 first, second = sorted((root(image), root(owner)))
                 parents[second] = first
-    return [root(image) for image in range(len(marks))]
+    return [root(image) for image in range(len(hashes))]
