@@ -6,7 +6,9 @@ defaults:
 
 model:
   reads_boxes: true
+  global_tokens: 4
   presence: true
+  global_presence: true
   shared_words: true
 optim:
   lr: ${family.best_lr}

@@ -1,5 +1,5 @@
 # @package _global_
-# The printed equations: no word evidence, and one β for all words.
+# The equations as published: no word evidence, and one β for all words.
 defaults:
   - soft_attention
   - parts/beta@_global_
@@ -10,3 +10,4 @@ model:
   estimator: gumbel # or exact: the expectation in closed form
   samples: 10
   temperature: 0.8
+  predict_by: auto # decodes as it trains: from a mixture of regions, after Gumbel samples

@@ -15,4 +15,3 @@ model:
   decoder_layers: ${family.decoder_layers}
   dropout: ${family.dropout}
   region_dropout: ${family.region_dropout}
-  language_model: null

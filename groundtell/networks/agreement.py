@@ -11,9 +11,9 @@ from groundtell.networks.probe import TOLERANCE, word_log_probabilities
 def require_agreement(network: Captioner[Any], batch: Batch) -> None:
     """Refuses a network whose `read`, which training follows, and `step`, which search follows,
     give a word different probabilities. One that samples in evaluation cannot be compared."""
-    if (found := word_log_probabilities(network, batch.regions, batch.sentences)) is None:
+    if (log_p := word_log_probabilities(network, batch.regions, batch.sentences)) is None:
         return
-    forced, stepped = found
+    forced, stepped = log_p
     differs = ~forced.isclose(stepped, rtol=TOLERANCE / 10, atol=TOLERANCE, equal_nan=True)
     if differs.any():
         gap = float((forced - stepped)[differs].abs().max())

@@ -8,6 +8,7 @@ from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
 from groundtell.networks.captioner import Terms
+from groundtell.networks.layers.global_feature import standardiser
 from groundtell.networks.layers.gvd_encoder import GvdEncoder, block
 from groundtell.networks.two_lstm import TwoLstm, TwoLstmImages
 from groundtell.settings import BelowOne, Count, IdleWhen
@@ -21,16 +22,19 @@ class BottomUpEncoder(nn.Module):
     def __init__(self, info: CorpusInfo, size: int, dropout: float) -> None:
         super().__init__()
         self.encoding = nn.Linear(info.feature_size, size)
-        self.overview = block(info.overview_size, size, dropout)
+        self.standardised = standardiser(info)
+        self.overview = block(info.overview_size, size, dropout)  # of the global feature
 
     def forward(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """The global feature v [B, D], and the regions x [B, M, D] before their dropout."""
         dtype = self.encoding.weight.dtype
         objects = self.encoding(regions.features.to(dtype)).relu()
-        return self.overview(regions.overview.to(dtype)), objects
+        return self.overview(self.standardised(regions.overview.to(dtype))), objects
 
 
 class Butd(TwoLstm[TwoLstmImages]):
+    """The two-LSTM decoder over the bottom-up encoder, or over GVD's."""
+
     replayable = drops_images = True
 
     def __init__(
@@ -53,7 +57,7 @@ class Butd(TwoLstm[TwoLstmImages]):
         self.encoder: GvdEncoder | BottomUpEncoder
         if encoder == "gvd":
             sizes = appearance_size, location_size, hidden_size
-            self.encoder = GvdEncoder.for_corpus(info, *sizes, dropout)
+            self.encoder = GvdEncoder(info, *sizes, dropout)
         elif encoder == "bottom_up":
             self.encoder = BottomUpEncoder(info, hidden_size, dropout)
         else:

@@ -4,14 +4,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from groundtell.data.batch import Regions, Sentences
+from groundtell.data.word_vectors import WordVectors
 from groundtell.networks.evidence import WordEvidence
+from groundtell.networks.layers.global_feature import Standardised
 
 State = tuple[Tensor, ...]  # each part is [B, K, ...], for K sentences per image
+_STANDARDISING_BATCHES = 256  # of 64 images: enough for means and spreads
 
 
 @dataclass
@@ -36,6 +41,12 @@ class Mean(NamedTuple):
     items: Tensor
 
 
+class WordMean(Mean):
+    """A `Mean` over all of the batch's words, which several processes need not exchange."""
+
+    __slots__ = ()
+
+
 Terms = Mapping[str, Tensor | Mean]
 E = TypeVar("E", bound=Encoded)
 
@@ -50,7 +61,9 @@ def full_name(kind: type) -> str:
 
 
 class Captioner(nn.Module, ABC, Generic[E]):
-    """A subclass takes a `CorpusInfo` and JSON-plain settings, which a checkpoint stores.
+    """The base of every network that writes captions and aligns their words with regions.
+
+    A subclass takes a `CorpusInfo` and JSON-plain settings, which a checkpoint stores.
 
     These names mean the same in every captioner that has them.
 
@@ -100,7 +113,12 @@ class Captioner(nn.Module, ABC, Generic[E]):
 
     @abstractmethod
     def loss_terms(self, images: E, sentences: Sentences) -> Terms:
-        """Named scalars, each summed over the sentences, or a `Mean`."""
+        """Named scalars, each summed over the batch's words. Training divides such a sum by the
+        number of sentences, and a `Mean` by its own items."""
+
+    def term_weights(self, beta: float) -> Mapping[str, float]:
+        """The weight of each loss term whose weight is not 1, under the current β of a KL term."""
+        return self.loss_weights
 
     @abstractmethod
     def initial_state(self, images: E, per_image: int) -> State: ...
@@ -119,6 +137,17 @@ class Captioner(nn.Module, ABC, Generic[E]):
 
     def fit_statistics(self, training: Callable[[], Iterable[Regions]]) -> None:
         """Called before a new run, to fill buffers from the training images' regions."""
+
+    def fit_global_feature(
+        self, training: Callable[[], Iterable[Regions]], words: WordVectors | None
+    ) -> None:
+        """Called before a new run, to fit every `Standardised` that it holds. `words` are the
+        image encoder's word vectors, if the corpus has them."""
+        parts = [part for part in self.modules() if isinstance(part, Standardised)]
+        batches = islice(training(), _STANDARDISING_BATCHES) if parts else ()
+        if features := [regions.overview.float().cpu() for regions in batches]:
+            for part in parts:
+                part.fit(torch.cat(features), words)
 
     def evidence_parts(self) -> list[WordEvidence]:
         return [part for part in self.modules() if isinstance(part, WordEvidence)]

@@ -14,7 +14,10 @@ from groundtell.networks.two_lstm import TwoLstmImages
 
 
 class Cyclical(Butd):
-    """The first stage trains the decoder alone. Generation never uses the localiser."""
+    """BUTD with a second pass that rebuilds the caption from where its words are localised.
+
+    The first stage trains the decoder alone. Generation never uses the localiser.
+    """
 
     replayable = drops_images = True
 

@@ -31,6 +31,6 @@ def start_from_detector(encoder: GvdEncoder, path: Path, info: CorpusInfo) -> No
                 "and that the corpus has the detector's label names."
             )
     match = ClassMatcher(info.label_names)
-    found = [match(name.split(",")[0]) for name in info.classes]
-    rows = [label + 1 if label >= 0 else None for label in found]  # row 0 is the background
+    named = [match(name.split(",")[0]) for name in info.classes]
+    rows = [label + 1 if label >= 0 else None for label in named]  # row 0 is the background
     encoder.start_from_detector({name: torch.tensor(arrays[name]) for name in shapes}, rows)

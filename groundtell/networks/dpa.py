@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from groundtell.data.batch import Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.butd import Butd
-from groundtell.networks.captioner import Mean, Terms
+from groundtell.networks.captioner import Terms, WordMean
 from groundtell.networks.layers.recurrence import both_ways
 from groundtell.networks.two_lstm import TwoLstmImages
 from groundtell.text.word_kinds import Kind, word_kinds
@@ -35,7 +35,9 @@ def spans(kinds: Tensor) -> Tensor:
 
 
 class Dpa(Butd):
-    """The first stage trains the decoder alone. Generation never uses the prophet.
+    """BUTD with a prophet, a second attention that has read the words to come.
+
+    The first stage trains the decoder alone. Generation never uses the prophet.
 
     The prophet has read the word, so a decoder that trains under it learns to read the choice of
     region as a code. With `prophet_trains="itself"`, its cross-entropy therefore reaches its own
@@ -73,17 +75,17 @@ class Dpa(Butd):
                 prophecy = self._prophecy(fixed, sentences, span)
                 given = prophecy.where(visual[..., None], attention.detach())
                 logits = self.word_logits(self.unroll_given(fixed, sentences, given), sentences)
-            own = self.word_logits(states, sentences)
+            decoded = self.word_logits(states, sentences)
         else:
             prophecy = self._prophecy(images, sentences, span)
             guided = self.unroll_given(images, sentences, prophecy)
-            own, logits = self.word_logits(states, sentences), self.word_logits(guided, sentences)
+            decoded, logits = (self.word_logits(part, sentences) for part in (states, guided))
         counted = sentences.at_real(visual if self.shielded else sentences.mask)
         distance = (attention - prophecy).abs().sum(-1) * visual
         return {
-            "cross_entropy": self.cross_entropy(own, sentences),
-            "prophet": Mean((self.word_losses(logits, sentences) * counted).sum(), words),
-            "attention": Mean(distance.sum(), words),
+            "cross_entropy": self.cross_entropy(decoded, sentences),
+            "prophet": WordMean((self.word_losses(logits, sentences) * counted).sum(), words),
+            "attention": WordMean(distance.sum(), words),
         }
 
     def _prophecy(self, images: TwoLstmImages, sentences: Sentences, span: Tensor) -> Tensor:
@@ -97,11 +99,11 @@ class Dpa(Butd):
         """Swaps the decoder's weights for detached ones. Earlier passes keep their gradient."""
         prophet = self.forward_lstm, self.backward_lstm
         layers = [layer for layer in self.modules() if layer not in prophet]
-        own = [dict(layer._parameters) for layer in layers]
-        for layer, weights in zip(layers, own, strict=True):
+        trained = [dict(layer._parameters) for layer in layers]
+        for layer, weights in zip(layers, trained, strict=True):
             layer._parameters.update({n: w.detach() for n, w in weights.items() if w is not None})  # type: ignore[misc]
         try:
             yield
         finally:
-            for layer, weights in zip(layers, own, strict=True):
+            for layer, weights in zip(layers, trained, strict=True):
                 layer._parameters.update(weights)

@@ -15,12 +15,17 @@ from groundtell.networks.captioner import Captioner, Encoded, Reading, State, Te
 
 @dataclass
 class EnsembleImages(Encoded):
+    """Each member's encoding of the images."""
+
     members: list[Any]
 
 
 class Ensemble(Captioner[EnsembleImages]):
-    """A word's probability is the weighted mean of the members', and so is its alignment: the one
-    by which each member grounds given words, or generated ones."""
+    """Several captioners as one.
+
+    A word's probability is the weighted mean of the members', and so is its alignment: the one
+    by which each member grounds given words, or generated ones.
+    """
 
     given_alignment = generated_alignment = "ensemble"
 
@@ -47,29 +52,31 @@ class Ensemble(Captioner[EnsembleImages]):
         return EnsembleImages(encoded[0].objects, regions.mask, encoded)
 
     def select(self, images: EnsembleImages, rows: Tensor) -> EnsembleImages | None:
-        fewer = [member.select(own, rows) for member, own in self._each(images)]
+        fewer = [member.select(encoded, rows) for member, encoded in self._each(images)]
         return (
             EnsembleImages(images.objects[rows], images.mask[rows], fewer) if all(fewer) else None
         )
 
     def initial_state(self, images: EnsembleImages, per_image: int) -> State:
-        states = [member.initial_state(own, per_image) for member, own in self._each(images)]
+        states = [
+            member.initial_state(encoded, per_image) for member, encoded in self._each(images)
+        ]
         self._parts = list(map(len, states))
         return sum(states, ())
 
     def step(self, images: EnsembleImages, state: State, previous: Tensor) -> tuple[Tensor, State]:
         parts = iter(state)
         steps = [
-            member.step(own, tuple(islice(parts, count)), previous)
-            for (member, own), count in zip(self._each(images), self._parts, strict=True)
+            member.step(encoded, tuple(islice(parts, count)), previous)
+            for (member, encoded), count in zip(self._each(images), self._parts, strict=True)
         ]
         log_p, states = zip(*steps, strict=True)
         return self._mean(log_p), sum(states, ())
 
     def read(self, images: EnsembleImages, sentences: Sentences) -> Reading:
-        readings = [(m, m.read(own, sentences)) for m, own in self._each(images)]
-        alignment = self._mean([own.alignments[m.given_alignment] for m, own in readings])
-        log_p = self._mean([own.log_likelihood for _, own in readings])
+        readings = [(m, m.read(encoded, sentences)) for m, encoded in self._each(images)]
+        alignment = self._mean([read.alignments[m.given_alignment] for m, read in readings])
+        log_p = self._mean([read.log_likelihood for _, read in readings])
         return Reading(log_p, {self.given_alignment: alignment})
 
     def logit_weights(self) -> Mapping[str, float]:
@@ -77,7 +84,7 @@ class Ensemble(Captioner[EnsembleImages]):
         return {self.given_alignment: min(filter(None, weights))} if all(weights) else {}
 
     def align_generated(self, images: EnsembleImages, sentences: Sentences) -> Tensor:
-        return self._mean([m.align_generated(own, sentences) for m, own in self._each(images)])
+        return self._mean([m.align_generated(part, sentences) for m, part in self._each(images)])
 
     def loss_terms(self, images: EnsembleImages, sentences: Sentences) -> Terms:
         log_p = self.read(images, sentences).log_likelihood

@@ -21,15 +21,21 @@ _PEAK_BATCHES = 24  # and two numbers for each word
 
 
 def detector_logits(features: Tensor, logit_terms: Tensor, queries: Tensor) -> Tensor:
-    """(f_i · w + offset + shift_i) · scale_i: [B, M, F], [B, M, 2], [B, N, F + 1] → [B, N, M]."""
+    """An open-vocabulary detector's logit for each query in each region.
+
+    (f_i · w + offset + shift_i) · scale_i: [B, M, F], [B, M, 2], [B, N, F + 1] → [B, N, M].
+    """
     with without_autocast(queries):
         shift, scale = logit_terms.to(queries.dtype).mT[:, :, None].unbind(1)
         return (queries @ F.pad(features.to(queries.dtype), (0, 1), value=1).mT + shift) * scale
 
 
 def tempered(evidence: Tensor, mask: Tensor, log_prior: Tensor, share: float) -> Tensor:
-    """The softmax of the evidence [B, K, T, M] times (share · prior + (1 - share) / M), so that the
-    prior can favour a region but rule none out."""
+    """An alignment by the evidence and a share of the prior, as log-probabilities.
+
+    The softmax of the evidence [B, K, T, M] times (share · prior + (1 - share) / M), so that the
+    prior can favour a region but rule none out.
+    """
     real = mask[:, None, None]
     even = (1 - share) / real.sum(-1, keepdim=True).to(evidence.dtype)
     logits = SHARPNESS * evidence + (share * log_prior.exp() + even).log()
@@ -37,12 +43,14 @@ def tempered(evidence: Tensor, mask: Tensor, log_prior: Tensor, share: float) ->
 
 
 def likeliest_by(evidence: Tensor, mask: Tensor) -> Tensor:
-    """The training-free rule, as log-probabilities [B, K, T, M]."""
+    """The training-free baseline, as log-probabilities [B, K, T, M]."""
     return (SHARPNESS * evidence).where(mask[:, None, None], -torch.inf).log_softmax(-1)
 
 
 class WordEvidence(nn.Module):
-    """e[i, y] = (f_i - mean f) · w_y / σ, and 0 for a word without a vector w_y.
+    """How much each region looks like each word, by the detector's word vectors.
+
+    e[i, y] = (f_i - mean f) · w_y / σ, and 0 for a word without a vector w_y.
 
     σ is the spread of the product over training regions and words, so that one weight suits
     every source of vectors. It learns nothing. A captioner that holds one has it filled before
@@ -76,8 +84,11 @@ class WordEvidence(nn.Module):
     def fit(
         self, training: Callable[[], Iterable[Regions]], given: WordVectors | None = None
     ) -> "WordEvidence":
-        """Without `given` vectors, w_y is the direction of the mean feature of the regions whose
-        label y names. `source` stays empty if no word gets a vector."""
+        """Measures the evidence's statistics on the training regions.
+
+        Without `given` vectors, w_y is the direction of the mean feature of the regions whose
+        label y names. `source` stays empty if no word gets a vector.
+        """
         labels, width = len(self.info.label_names), len(self.mean)
         # The last row, which NO_LABEL indexes, is of the unlabelled regions.
         sums = torch.zeros(labels + 1, width, dtype=torch.float64)
@@ -142,7 +153,7 @@ class WordEvidence(nn.Module):
         return linear(weight * self.centred(features), self.vectors)
 
     def of_words(self, features: Tensor, words: Tensor) -> Tensor:
-        """[B, M, F], [B, ...] → [B, ..., M]."""
+        """The evidence for the given words alone: [B, M, F], [B, ...] → [B, ..., M]."""
         products = self.vectors[words.flatten(1)] @ self.centred(features).mT
         return at_least_float32(products).unflatten(1, words.shape[1:])
 

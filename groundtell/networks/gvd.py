@@ -21,12 +21,14 @@ from groundtell.text.vocabulary import END
 
 @dataclass
 class GvdImages(TwoLstmImages):
+    """Encoded images, with each region's class logits and box."""
+
     class_logits: Tensor  # [B, M, C + 1] E g + b; column 0 is the background
     boxes: Tensor  # [B, M, 4]
 
 
 class Gvd(TwoLstm[GvdImages]):
-    """Its `grd` alignment adds the word's class logit to the attention's."""
+    """GVD's captioner. Its `grd` alignment adds the word's class logit to the attention's."""
 
     replayable = drops_images = True
     feedback = False
@@ -55,7 +57,7 @@ class Gvd(TwoLstm[GvdImages]):
         """
         super().__init__()
         sizes = appearance_size, location_size, hidden_size
-        self.encoder = GvdEncoder.for_corpus(info, *sizes, dropout)
+        self.encoder = GvdEncoder(info, *sizes, dropout)
         layer = hidden_size, math.gcd(hidden_size, 4), -(-hidden_size // 2), min(dropout, 0.2)
         relation_layers = 2 if self_attention else 0
         self.relations = nn.ModuleList(

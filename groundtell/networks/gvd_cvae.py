@@ -31,7 +31,7 @@ OWN_LOOP_WIDTH = 512  # from here on, the arithmetic that our loop saves outweig
 
 
 class GvdCvae(LatentRegions[CvaeImages]):
-    """Latent regions over GVD's encoder and an LSTM. The defaults are the printed equations.
+    """Latent regions over GVD's encoder and an LSTM. The defaults are the published equations.
 
     The prior, the posterior and the loss terms are those of `LatentRegions`.
     """
@@ -56,7 +56,7 @@ class GvdCvae(LatentRegions[CvaeImages]):
         posterior_evidence: Annotated[NotNegative, NEEDS_ELBO, NEEDS_Q] = 0.0,
         clipped_words: Annotated[Words, NEEDS_ELBO, NEEDS_Q] = "all",
         latent_words: Annotated[Words, NEEDS_ELBO] = "all",
-        predict_by: Annotated[Literal["marginal", "mean"], NEEDS_ELBO] = "marginal",
+        predict_by: Annotated[Literal["marginal", "mean", "auto"], NEEDS_ELBO] = "marginal",
         inference: Annotated[Literal["prefix", "sentence"], NEEDS_ELBO, NEEDS_Q] = "prefix",
         quick_dropout: bool = False,
     ) -> None:
@@ -80,7 +80,7 @@ class GvdCvae(LatentRegions[CvaeImages]):
             predict_by=predict_by,
         )
         sizes = appearance_size, location_size, hidden_size
-        self.encoder = GvdEncoder.for_corpus(info, *sizes, dropout)
+        self.encoder = GvdEncoder(info, *sizes, dropout)
         self.dropout = nn.Dropout(dropout)
         self.embedding = nn.Embedding(len(info.words), embedding_size)
         self.language_lstm = nn.LSTM(hidden_size + embedding_size, hidden_size, batch_first=True)
@@ -101,7 +101,7 @@ class GvdCvae(LatentRegions[CvaeImages]):
     def encode(self, regions: Regions) -> CvaeImages:
         v, objects = self.encoder(regions)
         x = self.dropout(objects)
-        parts = x, self.prior.key(x), RegionLogits(self._region_logits(regions, x))
+        parts = x, self.prior.key(x), RegionLogits(self.region_logits(regions, x))
         return CvaeImages(
             objects,
             regions.mask,

@@ -17,7 +17,7 @@ from groundtell.settings import BelowOne
 
 
 class GvdCvaePlus(GvdCvae):
-    """Each part keeps the classifier additive.
+    """GVD-CVAE with further parts that each keep the word classifier additive.
 
     With a `prior_share` s, words point by the `tempered` alignment, which is proportional to
     exp(2.5 e[i, y]) (s p_i + (1 - s) / M). The prior p can favour a region, but rule none out.
@@ -60,12 +60,12 @@ class GvdCvaePlus(GvdCvae):
             reading.alignments["prototype"] = logits.log_softmax(-1)
         return reading
 
-    def _region_logits(self, regions: Regions, x: Tensor) -> Tensor:
-        logits = super()._region_logits(regions, x)
+    def region_logits(self, regions: Regions, x: Tensor) -> Tensor:
+        logits = super().region_logits(regions, x)
         return logits if self.prototypes is None else logits + self.prototypes(regions.features)
 
     def _prior(self, images: CvaeImages, states: Tensor) -> tuple[Tensor, Tensor]:
-        log_prior = self.prior(states, images.prior_keys, images.mask)
+        log_prior = self._log_prior(images, states)
         if self.context is not None:
             states = states + self.context(log_prior.exp() @ images.regions).tanh()
         return self.dropout(states), log_prior

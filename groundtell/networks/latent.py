@@ -18,7 +18,7 @@ from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
 from groundtell.networks.captioner import Captioner, Encoded, Reading
 from groundtell.networks.evidence import SHARPNESS, WordEvidence, tempered
-from groundtell.networks.layers.attention import Attention
+from groundtell.networks.layers.attention import Attention, attention_logits
 from groundtell.objectives.additive import RegionLogits
 from groundtell.objectives.mixture import mixture_losses, mixture_nll
 from groundtell.objectives.variational import (
@@ -42,6 +42,8 @@ NEEDS_SAMPLES = IdleWhen(
 
 @dataclass
 class CvaeImages(Encoded):
+    """Encoded images, with what the prior and the word classifier need of each region."""
+
     global_feature: Tensor  # [B, D] v
     regions: Tensor  # [B, M, D] x
     prior_keys: Tensor  # [B, M, A]
@@ -63,13 +65,16 @@ class _SoftAttention(NamedTuple):
 
 
 class LatentRegions(Captioner[Images]):
-    """L = λ (E_q[-log p(y | z)] + β KL(q ‖ p)) + (1 - λ) (-log p(y | z = E_p[z])).
+    """The base of the captioners in which the region behind each word is a latent variable.
 
-    λ is `elbo_weight`, and the LightningModule applies it and β. At λ = 0 this is soft attention.
+    L = λ (E_q[-log p(y | z)] + β KL(q ‖ p)) + (1 - λ) (-log p(y | z = E_p[z])).
+
+    λ is `elbo_weight`, and `term_weights` applies it and β. At λ = 0 this is soft attention.
     `estimator="marginal"` puts -log Σ_i p(z = i) p(y | z = i) in the place of the bound. Neither
     has an inference network.
 
-    The settings from `decoder_evidence` on depart from the equations that Mavroudi and Vidal print.
+    The settings from `decoder_evidence` on depart from the published equations.
+    A subclass alters one part by overriding `attend`, `region_logits` or `loss_terms`.
 
     Args:
         elbo_weight: λ, the weight of the ELBO beside the cross-entropy.
@@ -81,6 +86,7 @@ class LatentRegions(Captioner[Images]):
         clipped_words: The words that β is for. The KL of the others, `other_kl`, has β = 1.
         latent_words: The words that are reconstructed from q; the others take z = E_p[z].
         predict_by: A word's probability is the marginal over z, or is taken at the mean z.
+            With auto it follows the training: the mean after Gumbel samples, else the marginal.
         prior_share: The prior's part in the `tempered` alignment.
     """
 
@@ -117,6 +123,8 @@ class LatentRegions(Captioner[Images]):
         self.has_inference = self.has_latent and estimator != "marginal"
         self.decoder_evidence, self.posterior_evidence = decoder_evidence, posterior_evidence
         self.clipped_words, self.latent_words = clipped_words, latent_words
+        if predict_by == "auto":  # a decoder that trains on mixtures never saw a single region
+            predict_by = "mean" if estimator == "gumbel" else "marginal"
         self.marginalises = self.has_latent and predict_by == "marginal"
         wanted = decoder_evidence or (posterior_evidence and self.has_inference)
         self.evidence = WordEvidence(info) if wanted else None
@@ -124,8 +132,20 @@ class LatentRegions(Captioner[Images]):
         if self.has_inference:
             self.given_alignment, self.generated_alignment = "posterior", "prior"
         else:
-            own = "exact_posterior" if self.has_latent else "attention"
-            self.given_alignment = self.generated_alignment = own
+            alignment = "exact_posterior" if self.has_latent else "attention"
+            self.given_alignment = self.generated_alignment = alignment
+
+    def term_weights(self, beta: float) -> Mapping[str, float]:
+        """The weight of each term in L."""
+        return {
+            **self.loss_weights,
+            "cross_entropy": 1 - self.elbo_weight,
+            "reconstruction": self.elbo_weight,
+            "kl": self.elbo_weight * beta,
+            # The paper has neither of these.
+            "other_kl": self.elbo_weight,  # with clipped_words=groundable, the other words' KL
+            "marginal_nll": self.elbo_weight,  # with estimator=marginal, in place of the ELBO
+        }
 
     def loss_terms(
         self, images: Images, sentences: Sentences, noise: Tensor | None = None
@@ -174,12 +194,18 @@ class LatentRegions(Captioner[Images]):
     def _states_and_prior(self, images: Images, sentences: Sentences) -> tuple[Tensor, Tensor]:
         """Runs the decoder under teacher forcing, and passes its packed states to `_prior`."""
 
-    def _prior(self, images: Images, states: Tensor) -> tuple[Tensor, Tensor]:
-        """s [B, L, D] as the word classifier reads it, and the log of the prior [B, L, M]:
+    def attend(self, images: Images, states: Tensor) -> Tensor:  # [B, L, D] → [B, L, M]
+        """The attention's logits over regions, uᵀ tanh(W_a [s_t; x_i]). Their softmax is the prior
+        p(z_t = i), in training, search and grounding alike. Padding is masked afterwards."""
+        return attention_logits(self.prior.query(states), images.prior_keys, self.prior.u)
 
-        p(z_t = i) = softmax_i(uᵀ tanh(W_a [s_t; x_i]))
-        """
-        return self.dropout(states), self.prior(states, images.prior_keys, images.mask)
+    def _log_prior(self, images: Images, states: Tensor) -> Tensor:  # [B, L, M]
+        logits = at_least_float32(self.attend(images, states))
+        return logits.where(images.mask[:, None], -torch.inf).log_softmax(-1)
+
+    def _prior(self, images: Images, states: Tensor) -> tuple[Tensor, Tensor]:
+        """s [B, L, D] as the word classifier reads it, and the log of the prior [B, L, M]."""
+        return self.dropout(states), self._log_prior(images, states)
 
     @abstractmethod
     def _inference_states(self, images: Images, sentences: Sentences, s: Tensor) -> Tensor:
@@ -193,8 +219,8 @@ class LatentRegions(Captioner[Images]):
         evidence = self.evidence.for_pointing(images.features, images.logit_terms, words)
         return (log_q + self.posterior_evidence * evidence).log_softmax(-1)
 
-    def _region_logits(self, regions: Regions, x: Tensor) -> Tensor:  # [B, M, V]
-        """b_i = W_x x_i, with any word evidence."""
+    def region_logits(self, regions: Regions, x: Tensor) -> Tensor:  # [B, M, V]
+        """Each region's half of the word logits: b_i = W_x x_i, with any word evidence."""
         logits: Tensor = self.region_classifier(x)
         if self.evidence is None or not self.decoder_evidence:
             return logits

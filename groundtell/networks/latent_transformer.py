@@ -15,6 +15,7 @@ from groundtell.networks.captioner import State
 from groundtell.networks.evidence import WordEvidence
 from groundtell.networks.latent import NEEDS_ELBO, NEEDS_Q, CvaeImages, LatentRegions, Words
 from groundtell.networks.layers.attention import Attention
+from groundtell.networks.layers.global_feature import GlobalPresence
 from groundtell.networks.layers.rare_words import PresenceTerm, SharedWords
 from groundtell.networks.transformer import TransformerBody, TransformerImages
 from groundtell.objectives.additive import RegionLogits
@@ -26,11 +27,13 @@ _PRETRAINED = IdleWhen(lambda s: s.get("language_model"), "the language model ha
 
 @dataclass
 class LatentImages(CvaeImages, TransformerImages):
-    pass
+    """Encoded images for both the decoder's layers and the latent region."""
 
 
 class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImages]):
-    """The decoder's last state gives a prior over regions and the word's half of the logits.
+    """A Transformer captioner with a latent region behind each word.
+
+    The decoder's last state gives a prior over regions and the word's half of the logits.
 
     `layers_see="overview"` shows the decoder's layers the regions' mean alone, so that the latent
     choice is their only way to a single region. q reads that state and the word's embedding.
@@ -38,6 +41,8 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
     Args:
         layers_see: What the decoder's layers attend to: all regions, or their mean.
         presence: Adds to a word's logit how clearly the detector sees it in the image.
+        global_presence: Adds to a word's logit how well it names the whole picture, where the
+            corpus has an image encoder's word vectors.
         shared_words: Builds a word's classifier partly from the detector's vector for it.
     """
 
@@ -57,6 +62,7 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
         predict_by: Annotated[Literal["marginal", "mean"], NEEDS_ELBO] = "mean",
         prior_share: BelowOne = 0.25,
         presence: Annotated[bool, _NO_EVIDENCE] = False,
+        global_presence: bool = False,
         shared_words: Annotated[bool, _NO_EVIDENCE, _PRETRAINED] = False,
         **settings: Any,
     ) -> None:
@@ -81,6 +87,8 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
         if self.has_inference:
             self.posterior = Attention(2 * width, width, attention_size)
         self.presence = PresenceTerm(info) if presence else None
+        wanted = global_presence and info.has_global_words
+        self.global_presence = GlobalPresence(info) if wanted else None
         if shared_words and self.positions is None:
             register_parametrization(self.state_classifier, "weight", SharedWords(info, width))
 
@@ -90,12 +98,15 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
             if isinstance(part, SharedWords):
                 part.take(fitted)
 
-    def _region_logits(self, regions: Regions, x: Tensor) -> Tensor:
-        logits = super()._region_logits(regions, x)
-        if self.presence is None or self.evidence is None:
-            return logits
+    def region_logits(self, regions: Regions, x: Tensor) -> Tensor:
+        logits = super().region_logits(regions, x)
         # Any mixture of regions keeps a term that all of them have.
-        return logits.add_(self.presence(self.evidence.presence(regions))[:, None])
+        terms = []
+        if self.presence is not None and self.evidence is not None:
+            terms.append(self.presence(self.evidence.presence(regions)))
+        if self.global_presence is not None:
+            terms.append(self.global_presence(regions.overview))
+        return logits.add_(sum(terms[1:], terms[0])[:, None]) if terms else logits
 
     def encode(self, regions: Regions) -> LatentImages:
         (objects, x), real = self.encode_regions(regions), regions.mask[..., None]
@@ -103,12 +114,13 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
         seen, mask = x, regions.mask
         if self.layers_see == "overview":
             seen, mask = mean[:, None], mask.any(1, keepdim=True)
+        memory, mask = self.decoder_memory(regions, seen, mask)
         return LatentImages(
             *(objects, regions.mask, mean, x, self.prior.key(x)),
-            RegionLogits(self._region_logits(regions, x)),
+            RegionLogits(self.region_logits(regions, x)),
             features=regions.features,
             logit_terms=regions.logit_terms,
-            memory=self.keys_and_values(seen),
+            memory=memory,
             memory_mask=mask,
         )
 

@@ -18,11 +18,13 @@ _FLOOR = 1e-8
 
 @dataclass
 class PosScanImages(TwoLstmImages):
+    """Encoded images, with the matcher's view of their regions."""
+
     matched: Tensor  # [B, M, D] the matcher's regions
 
 
 class PosScan(Butd):
-    """The first stage trains the matcher alone."""
+    """BUTD with an image-text matcher, which the first stage trains alone."""
 
     replayable = drops_images = True
 

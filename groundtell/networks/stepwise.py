@@ -10,8 +10,11 @@ from groundtell.networks.captioner import Captioner, E, Reading, State, Terms
 
 
 class StepwiseCaptioner(Captioner[E]):
-    """Define `encode`, `initial_state` and `advance`. Training, search and grounding all go through
-    `advance`, so they cannot disagree, and each sentence has a state of its own."""
+    """The simplest base for a captioner of one's own.
+
+    Define `encode`, `initial_state` and `advance`. Training, search and grounding all go through
+    `advance`, so they cannot disagree, and each sentence has a state of its own.
+    """
 
     given_alignment = generated_alignment = "attention"
 
@@ -25,6 +28,7 @@ class StepwiseCaptioner(Captioner[E]):
         return logits.log_softmax(-1), state
 
     def _unrolled(self, images: E, sentences: Sentences) -> tuple[Tensor, Tensor, Tensor]:
+        """Each word's log-probability, the vocabulary's mean one, and the log-attention."""
         state, steps = self.initial_state(images, sentences.words.shape[1]), []
         for previous, word in zip(
             sentences.previous.unbind(2), sentences.words.unbind(2), strict=True
@@ -34,8 +38,8 @@ class StepwiseCaptioner(Captioner[E]):
             spread = log_p.mean(-1) if self.label_smoothing else log_p[..., 0].detach()
             where = where.masked_fill(~images.mask[:, None], -torch.inf).log_softmax(-1)
             steps.append((log_p.gather(2, word[..., None])[..., 0], spread, where))
-        own, spread, where = (torch.stack(parts, 2) for parts in zip(*steps, strict=True))
-        return own, spread, where
+        log_likelihood, spread, where = (torch.stack(part, 2) for part in zip(*steps, strict=True))
+        return log_likelihood, spread, where
 
     def read(self, images: E, sentences: Sentences) -> Reading:
         log_p, _, where = self._unrolled(images, sentences)

@@ -28,6 +28,8 @@ _STORED = IdleWhen(lambda s: s["graphs"] == "stored", "the corpus has the sub-gr
 
 @dataclass
 class SubGcImages(TwoLstmImages):
+    """Encoded images, with their scene graphs' sub-graphs."""
+
     attended: Tensor  # [B, K, M] the sub-graph of each sentence, or with K = 1 of them all
     labels: Tensor  # [B, M]
     reach: Tensor  # [B, M, M] what a seed brings into its sub-graph
@@ -98,7 +100,10 @@ class SubGc(TwoLstm[SubGcImages]):
         return images if self.training else self.views(images, 1)[0]
 
     def views(self, images: SubGcImages, count: int) -> list[SubGcImages]:
-        """By their scores, except that one which matches an earlier choice waits for the rest."""
+        """One encoding for each of the `count` best sub-graphs.
+
+        By their scores, except that one which matches an earlier choice waits for the rest.
+        """
         graphs, views = images.candidates, []
         scores = self._logits(images.objects, graphs).float().sigmoid()
         scores = scores.where(graphs.any(-1), -torch.inf)
@@ -147,22 +152,22 @@ class SubGc(TwoLstm[SubGcImages]):
         """Sub-graphs that match each caption, and ones that do not: [B, K, drawn, M] each."""
         graphs, real = images.candidates, sentences.mask.any(-1, keepdim=True)
         named = self.names[sentences.words[..., None], images.labels[:, None, None] + 1]
-        own = grown((named & sentences.mask[..., None]).any(2), images.reach)
-        own = own | images.mask[:, None] & ~own.any(-1, keepdim=True)
-        matches = (node_iou(own, graphs) >= MATCH) & real
+        reference = grown((named & sentences.mask[..., None]).any(2), images.reach)
+        reference = reference | images.mask[:, None] & ~reference.any(-1, keepdim=True)
+        matches = (node_iou(reference, graphs) >= MATCH) & real
         sharing, count = matches.sum(1, keepdim=True), min(_DRAWN, graphs.shape[1])
-        noise = torch.rand(matches.shape, device=own.device) if noise is None else noise
+        noise = torch.rand(matches.shape, device=graphs.device) if noise is None else noise
 
         def highest(keys: Tensor, allowed: Tensor, otherwise: Tensor) -> Tensor:
             top = keys.where(allowed, -1).topk(count)
-            found = _taken(graphs, top.indices.flatten(1)).unflatten(1, (-1, count))
-            return found.where(top.values[..., None] >= 0, otherwise[:, :, None])
+            drawn = _taken(graphs, top.indices.flatten(1)).unflatten(1, (-1, count))
+            return drawn.where(top.values[..., None] >= 0, otherwise[:, :, None])
 
         # The highest of u^(1 / w) is a draw with the weights w.
         others = ~matches & graphs.any(-1)[:, None]
         return (
-            highest(noise**sharing, matches, own),
-            highest(noise + (sharing == 0), others, torch.zeros_like(own)),
+            highest(noise**sharing, matches, reference),
+            highest(noise + (sharing == 0), others, torch.zeros_like(reference)),
         )
 
     def _logits(self, nodes: Tensor, graphs: Tensor) -> Tensor:  # [B, S]

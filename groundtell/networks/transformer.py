@@ -13,7 +13,8 @@ from groundtell.acceleration.linear import Linear
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
-from groundtell.networks.captioner import Captioner, Encoded, Mean, Reading, State, Terms
+from groundtell.networks.captioner import Captioner, Encoded, Reading, State, Terms, WordMean
+from groundtell.networks.layers.global_feature import GlobalTokens
 from groundtell.networks.layers.transformer import (
     DecoderLayer,
     EncoderLayer,
@@ -28,8 +29,10 @@ _OWN_SHAPE = IdleWhen(lambda s: s.get("language_model"), "the language model dec
 
 @dataclass
 class TransformerImages(Encoded):
-    memory: Tensor = field(kw_only=True)  # [B, layers, M, 2, H, d] each layer's keys and values
-    memory_mask: Tensor = field(kw_only=True)  # [B, M]
+    """Encoded images, with the keys and values that the decoder attends to."""
+
+    memory: Tensor = field(kw_only=True)  # [B, layers, N, 2, H, d] each layer's keys and values
+    memory_mask: Tensor = field(kw_only=True)  # [B, N] the regions, then any global tokens
 
 
 Images = TypeVar("Images", bound=TransformerImages)
@@ -60,6 +63,7 @@ class TransformerBody(Captioner[Images]):
         region_dropout: BelowOne = 0.5,
         style: Annotated[Literal["transformer", "gpt2"], _OWN_SHAPE] = "transformer",
         reads_boxes: bool = False,
+        global_tokens: Whole = 0,
     ) -> None:
         """
         Args:
@@ -70,6 +74,8 @@ class TransformerBody(Captioner[Images]):
             region_dropout: The share of each projected region's units that training drops.
             style: With gpt2, positions are learned and GELU takes ReLU's place.
             reads_boxes: Gives each region its place, its size and the detector's score.
+            global_tokens: Vectors of the picture's global feature that the decoder attends to
+                beside the regions. A corpus without such a feature gets none.
         """
         super().__init__()
         if hidden_size % heads:
@@ -91,6 +97,9 @@ class TransformerBody(Captioner[Images]):
         if info.word_counts:
             frequencies = torch.tensor(info.word_counts) + 1.0
             self.state_classifier.bias.data = (frequencies / frequencies.sum()).log()
+        self.global_tokens = None
+        if global_tokens and info.has_global_features:
+            self.global_tokens = GlobalTokens(info, global_tokens, hidden_size)
         use_quick_dropout(self)
 
     @property
@@ -108,9 +117,14 @@ class TransformerBody(Captioner[Images]):
             x = layer(x, regions.mask)
         return objects, self.encoder_norm(x)
 
-    def keys_and_values(self, seen: Tensor) -> Tensor:
-        """Of the regions, for each decoder layer's cross-attention."""
-        return torch.stack([layer.keys_and_values(seen) for layer in self.layers], 1)
+    def decoder_memory(self, regions: Regions, seen: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Each decoder layer's keys and values of `seen` [B, N, D] and then of any global tokens,
+        and their mask."""
+        if self.global_tokens is not None:
+            tokens = self.global_tokens(regions.overview)
+            seen = torch.cat([seen, tokens.to(seen.dtype)], 1)
+            mask = F.pad(mask, (0, tokens.shape[1]), value=True)
+        return torch.stack([layer.keys_and_values(seen) for layer in self.layers], 1), mask
 
     def initial_state(self, images: Images, per_image: int) -> State:
         heads, width = images.memory.shape[-2:]
@@ -122,8 +136,8 @@ class TransformerBody(Captioner[Images]):
         places = sentences.slots % sentences.words.shape[2]
         x, queries = self._embed(sentences.pack(sentences.previous), places), []
         for layer, memory in zip(self.layers, self._memories(images), strict=True):
-            x, own = layer.over_sentences(x, sentences, memory)
-            queries.append(own)
+            x, layer_queries = layer.over_sentences(x, sentences, memory)
+            queries.append(layer_queries)
         return self.decoder_norm(x), queries
 
     def decode_next(self, images: Images, state: State, previous: Tensor) -> tuple[Tensor, State]:
@@ -151,22 +165,25 @@ class TransformerBody(Captioner[Images]):
 
 
 class Transformer(TransformerBody[TransformerImages]):
-    """It points by its attention over regions, averaged over the heads: the last layer's as
-    `attention`, and the mean of all layers' as `all_layers`."""
+    """The plain Transformer captioner, trained on the cross-entropy.
+
+    It points by its attention over regions, averaged over the heads: the last layer's as
+    `attention`, and the mean of all layers' as `all_layers`.
+    """
 
     given_alignment = generated_alignment = "attention"
     replayable = drops_images = True
 
     def encode(self, regions: Regions) -> TransformerImages:
         objects, x = self.encode_regions(regions)
-        mask = regions.mask
-        return TransformerImages(objects, mask, memory=self.keys_and_values(x), memory_mask=mask)
+        memory, mask = self.decoder_memory(regions, x, regions.mask)
+        return TransformerImages(objects, regions.mask, memory=memory, memory_mask=mask)
 
     def loss_terms(self, images: TransformerImages, sentences: Sentences) -> Terms:
         states, _ = self.decode(images, sentences)
         losses = self._word_losses(states, sentences, self.label_smoothing)
         real = sentences.at_real(sentences.mask)
-        return {"cross_entropy": Mean((losses * real).sum(), sentences.mask.sum())}
+        return {"cross_entropy": WordMean((losses * real).sum(), sentences.mask.sum())}
 
     def step(
         self, images: TransformerImages, state: State, previous: Tensor
@@ -177,6 +194,8 @@ class Transformer(TransformerBody[TransformerImages]):
     def read(self, images: TransformerImages, sentences: Sentences) -> Reading:
         states, queries = self.decode(images, sentences)
         weights = torch.stack(list(map(mean_attention, queries, self._memories(images))))
+        if self.global_tokens is not None:  # a token has no box to point at
+            weights = F.normalize(weights[..., : images.mask.shape[1]], p=1, dim=-1, eps=1e-30)
         packed = {"attention": weights[-1], "all_layers": weights.mean(0)}
         return Reading(
             sentences.from_real(-self._word_losses(states, sentences, 0.0)),

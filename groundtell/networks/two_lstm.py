@@ -18,6 +18,7 @@ from groundtell.networks.captioner import (
     Mean,
     Reading,
     State,
+    WordMean,
 )
 from groundtell.networks.layers.attention import Attention
 from groundtell.networks.layers.recurrence import (
@@ -32,6 +33,8 @@ from groundtell.networks.layers.recurrence import (
 
 @dataclass
 class TwoLstmImages(Encoded):
+    """Encoded images, with what the attention and the first LSTM need of them."""
+
     regions: Tensor  # [B, M, D] z
     keys: Tensor  # [B, M, A]
     mean_gates: Tensor  # [B, 1, 4D] what the global feature v adds to the first LSTM's gates
@@ -47,7 +50,9 @@ Images = TypeVar("Images", bound=TwoLstmImages)
 
 
 class TwoLstm(Captioner[Images]):
-    """h¹ = LSTM¹([emb(y); v; h²]), c = attention(h¹, z), h² = LSTM²([c; h¹]).
+    """A decoder of an attention LSTM and a language LSTM.
+
+    h¹ = LSTM¹([emb(y); v; h²]), c = attention(h¹, z), h² = LSTM²([c; h¹]).
 
     LSTM¹'s weights are held in three parts, since only one of them depends on the recurrence.
     A subclass builds its encoder, then calls `add_decoder`.
@@ -147,7 +152,7 @@ class TwoLstm(Captioner[Images]):
 
     def cross_entropy(self, logits: Tensor, sentences: Sentences) -> Mean:
         """The mean over the batch's words."""
-        return Mean(self.word_losses(logits, sentences).sum(), sentences.mask.sum())
+        return WordMean(self.word_losses(logits, sentences).sum(), sentences.mask.sum())
 
     def _weights(self) -> _Weights:
         layers = self.attention_gates, self.attention.query, self.language_gates

@@ -16,4 +16,5 @@ class BatchLoss(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, network: Captioner[Any], images: Any, batch: Batch) -> Tensor | Mean:
-        """A sum over the batch's sentences, or a `Mean`. `images` is the network's encoding."""
+        """A sum, which training divides by the batch's sentences, or a `Mean` over other items.
+        `images` is the network's encoding."""

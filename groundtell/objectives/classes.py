@@ -9,7 +9,9 @@ from groundtell.decoding.rarity import rarity
 
 
 class ClassReward(nn.Module):
-    """Σ of a class's rarity over the classes that a caption and any of its references name.
+    """Rewards a sampled caption for the rare classes that it rightly names.
+
+    Σ of a class's rarity over the classes that a caption and any of its references name.
 
     A class counts once, and has the rarity of its commonest word.
     """

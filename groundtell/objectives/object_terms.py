@@ -65,6 +65,8 @@ class LabelEmbeddings(nn.Module):
 
 
 class ObjectTerms(nn.Module):
+    """Computes losses on a sample of a batch's projected regions."""
+
     def __init__(
         self,
         info: CorpusInfo,

@@ -12,6 +12,8 @@ from groundtell.text.vocabulary import END
 
 
 class Rollout(NamedTuple):
+    """S captions that a network wrote for each image, with their log-probabilities."""
+
     words: Tensor  # [B, S, T]
     mask: Tensor  # [B, S, T] up to and with the first END
     log_p: Tensor  # [B, S, T]

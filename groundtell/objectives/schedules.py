@@ -7,7 +7,9 @@ from groundtell.settings import Count
 
 
 class WarmUp(LRScheduler):
-    """The Transformer's: at step t the rate is its peak times min(t / steps, √(steps / t)).
+    """The Transformer's learning-rate schedule.
+
+    At step t the rate is its peak times min(t / steps, √(steps / t)).
 
     Args:
         steps: Optimiser steps over which the rate rises.

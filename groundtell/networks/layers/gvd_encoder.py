@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from groundtell.acceleration.linear import Linear, linear
 from groundtell.data.batch import Regions
 from groundtell.data.info import CorpusInfo
+from groundtell.networks.layers.global_feature import standardiser
 
 GVD_CLASSES = 480  # the width of the class similarity when a corpus names no classes
 
@@ -18,32 +19,23 @@ def block(inputs: int, outputs: int, dropout: float) -> nn.Sequential:
 
 
 class GvdEncoder(nn.Module):
-    """x_i = ReLU(W [LN(g_i); LN(l_i); LN(s_i)]): appearance, location and class similarity."""
+    """Encodes the global feature and each region, as GVD does.
+
+    x_i = ReLU(W [LN(g_i); LN(l_i); LN(s_i)]): appearance, location and class similarity.
+    """
 
     def __init__(
-        self,
-        feature_size: int,
-        overview_size: int,
-        classes: int,
-        appearance_size: int,
-        location_size: int,
-        size: int,
-        dropout: float,
+        self, info: CorpusInfo, appearance_size: int, location_size: int, size: int, dropout: float
     ) -> None:
         super().__init__()
-        self.appearance = block(feature_size, appearance_size, dropout)
+        classes = len(info.classes) or GVD_CLASSES
+        self.appearance = block(info.feature_size, appearance_size, dropout)
         self.location = block(4, location_size, dropout)
         self.classes = nn.Linear(appearance_size, classes + 1)  # row 0 is the background
         self.class_dropout = nn.Dropout(dropout)
         self.encoding = Linear(appearance_size + location_size + classes + 1, size)
-        self.overview = block(overview_size, size, dropout)
-
-    @classmethod
-    def for_corpus(
-        cls, info: CorpusInfo, appearance_size: int, location_size: int, size: int, dropout: float
-    ) -> "GvdEncoder":
-        inputs = info.feature_size, info.overview_size, len(info.classes) or GVD_CLASSES
-        return cls(*inputs, appearance_size, location_size, size, dropout)
+        self.standardised = standardiser(info)
+        self.overview = block(info.overview_size, size, dropout)  # of the global feature
 
     @torch.no_grad()
     def start_from_detector(
@@ -55,10 +47,10 @@ class GvdEncoder(nn.Module):
         """
         fc7 = self.appearance.get_submodule("0")
         fc7.load_state_dict({"weight": weights["fc7_w"], "bias": weights["fc7_b"]})
-        for own, row in enumerate([0, *rows]):
+        for index, row in enumerate([0, *rows]):
             if row is not None:
-                self.classes.weight[own] = weights["cls_score_w"][row]
-                self.classes.bias[own] = weights["cls_score_b"][row]
+                self.classes.weight[index] = weights["cls_score_w"][row]
+                self.classes.bias[index] = weights["cls_score_b"][row]
 
     def forward(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """The global feature v [B, D], and the regions x [B, M, D] before their dropout."""
@@ -76,4 +68,4 @@ class GvdEncoder(nn.Module):
         logits = logits if start is None else logits + start
         parts = [F.layer_norm(x, x.shape[-1:]) for x in (appearance, location, logits.softmax(-1))]
         objects = self.encoding(torch.cat(parts, -1)).relu()
-        return self.overview(regions.overview.to(dtype)), objects, logits
+        return self.overview(self.standardised(regions.overview.to(dtype))), objects, logits

@@ -15,6 +15,8 @@ _TINY = 1e-8
 
 
 class Matcher(nn.Module):
+    """SCAN's image-text matcher, which embeds regions and words in one space."""
+
     is_noun: Tensor
 
     def __init__(self, info: CorpusInfo, embedding_size: int, size: int) -> None:
@@ -38,21 +40,21 @@ class Matcher(nn.Module):
         return F.normalize(states, dim=-1), torch.where(nouns.any(-1, keepdim=True), nouns, mask)
 
 
-def match(regions: Tensor, mask: Tensor, words: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+def match(regions: Tensor, mask: Tensor, words: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
     """The scores S [B, N] and the attention β [B, N, T, M] of each image for N sentences.
 
     `words` is [B, N, T, D], or [1, N, T, D] to try the same sentences on every image.
     """
     with without_autocast(regions):
         cosines = (words.flatten(1, 2) @ regions.mT).unflatten(1, words.shape[1:3])
-        clipped = F.leaky_relu(cosines, 0.1) * kept[..., None]
+        clipped = F.leaky_relu(cosines, 0.1) * counted[..., None]
         logits = SHARPNESS * F.normalize(clipped, dim=2, eps=_TINY)
         beta = logits.masked_fill(~mask[:, None, None], -torch.inf).softmax(-1)
         # The length of Σ β_i region_i, from the regions' own products: no [B, N, T, D] tensor.
         flat = beta.flatten(1, 2)
         squares = ((flat @ (regions @ regions.mT)) * flat).sum(-1).view(beta.shape[:3])
         relevance = (beta * cosines).sum(-1) / squares.clamp_min(_TINY).sqrt()
-        pooled = ((POOLING * relevance).exp() * kept).sum(-1)
+        pooled = ((POOLING * relevance).exp() * counted).sum(-1)
         return pooled.clamp_min(_TINY).log() / POOLING, beta
 
 
@@ -60,8 +62,8 @@ def hinge_loss(scores: Tensor, real: Tensor) -> Tensor:
     """Summed both ways over [B, B·K] scores. Captions of one image are no negatives for it."""
     images, captions = real.shape
     owner = torch.arange(images * captions, device=real.device) // captions
-    own = scores.gather(0, owner[None])[0]
+    right = scores.gather(0, owner[None])[0]
     others = (torch.arange(images, device=real.device)[:, None] != owner) & real.flatten()
-    wrong_image = (MARGIN + scores - own).relu() * others
-    wrong_caption = (MARGIN + scores[:, None] - own.view(images, captions, 1)).relu()
+    wrong_image = (MARGIN + scores - right).relu() * others
+    wrong_caption = (MARGIN + scores[:, None] - right.view(images, captions, 1)).relu()
     return wrong_image.sum() + (wrong_caption * others[:, None] * real[..., None]).sum()

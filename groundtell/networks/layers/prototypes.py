@@ -27,7 +27,9 @@ def naming_table(info: CorpusInfo) -> Tensor:
 
 
 class WordPrototypes(nn.Module):
-    """WEIGHT · cos(f_i - μ, c_y), for region features f with the training mean μ.
+    """How much a region looks like the training regions that are labelled with a word.
+
+    WEIGHT · cos(f_i - μ, c_y), for region features f with the training mean μ.
 
     c_y is the mean direction of the training regions whose label y names, and zero if there is
     none. Unlike a match of labels, it reaches a region that shows the thing under another label.
@@ -44,7 +46,7 @@ class WordPrototypes(nn.Module):
         self.register_buffer("directions", torch.zeros(len(info.words), info.feature_size))
 
     def fit(self, training: Callable[[], Iterable[Regions]]) -> None:
-        """It sums on the CPU, wherever the buffers are."""
+        """Finds the prototypes. It sums on the CPU, wherever the buffers are."""
         total, count = torch.zeros(len(self.mean), dtype=torch.float64), 0
         for regions in training():
             total += regions.features[regions.mask].double().sum(0)

@@ -9,7 +9,9 @@ from groundtell.networks.evidence import WordEvidence
 
 
 class PresenceTerm(nn.Module):
-    """Σ_k (u_k + r_y v_k) φ_k(z_y), for the `presence` z_y of word y in an image.
+    """What a word's logit gains from how clearly a pretrained model sees it in the image.
+
+    Σ_k (u_k + r_y v_k) φ_k(z_y), for the `presence` z_y of word y in an image.
 
     φ is z, and z past 1 and past 2.5. r_y = 2 - log(count + 1) / 2 is high for a rare word. All
     words share the six weights, so a rare one need not be learned alone.
