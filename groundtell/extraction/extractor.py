@@ -15,6 +15,7 @@ from torch import Tensor
 from groundtell.acceleration.devices import named_device
 from groundtell.data.regions import MAX_REGIONS, ImageRegions
 
+PURPOSE = "Extracting features"
 Resolution = Annotated[int, Ge(32), Le(4096)]
 RegionCount = Annotated[int, Ge(1), Le(MAX_REGIONS)]
 
@@ -53,6 +54,11 @@ class Extractor(LazyModels, ABC):
     @property
     def needs_boxes(self) -> bool:
         return False
+
+    def models(self) -> list[str]:
+        """The names or folders of the pretrained models that it runs."""
+        keys = "model", "backbone", "detector", "image_encoder"
+        return [name for key in keys if (name := getattr(self, key, None))]
 
     @abstractmethod
     def label_names(self) -> list[str]: ...

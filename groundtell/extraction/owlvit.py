@@ -17,6 +17,7 @@ from groundtell.acceleration.precision import Precision, has_int8, speed_up_line
 from groundtell.data.regions import ImageRegions
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import (
+    PURPOSE,
     Boxes,
     Extractor,
     RegionCount,
@@ -28,7 +29,7 @@ from groundtell.extraction.extractor import (
 from groundtell.extraction.projection import Array, Projection, projector
 from groundtell.extraction.text_encoder import TextEncoder, owlvit_config
 from groundtell.settings import PathText, Share
-from groundtell.storage.pretrained import SAFELY, loading
+from groundtell.storage.pretrained import load_network
 
 CLIP_MEAN, CLIP_DEVIATION = (
     (0.48145466, 0.4578275, 0.40821073),
@@ -131,15 +132,11 @@ class OwlVitExtractor(Extractor):
 
     @cached_property
     def _network(self) -> Any:
-        with loading(self.model) as transformers:
-            config = owlvit_config(transformers, self.model)
-            if self.resolution % (patch := config.vision_config.patch_size):
-                raise InputError(
-                    f"extractor.resolution={self.resolution}: give a multiple of {patch}."
-                )
-            config.text_config.num_hidden_layers = 0  # `text_encoder` reads those weights
-            load = transformers.OwlViTForObjectDetection.from_pretrained
-            network = load(self.model, config=config, **SAFELY).float().requires_grad_(False)
+        config = owlvit_config(self.model, PURPOSE)
+        if self.resolution % (patch := config.vision_config.patch_size):
+            raise InputError(f"extractor.resolution={self.resolution}: give a multiple of {patch}.")
+        config.text_config.num_hidden_layers = 0  # `text_encoder` reads those weights
+        network = load_network(self.model, "OwlViTForObjectDetection", PURPOSE, config)
         del network.owlvit.text_model
         if self.precision == "int8" and has_int8(self.device):
             encoder = network.owlvit.vision_model.encoder
@@ -148,7 +145,7 @@ class OwlVitExtractor(Extractor):
                     _fold_quick_gelu(layer.mlp)
             speed_up_linears(encoder, int8=True)
         speed_up_linears(network)
-        return network.eval().to(self.device)
+        return network.to(self.device)
 
     @cached_property
     def _query_embeddings(self) -> Tensor:

@@ -24,7 +24,7 @@ from groundtell.extraction.extractor import (
     unit_corners,
 )
 from groundtell.settings import PathText, Share
-from groundtell.storage.pretrained import SAFELY, loading
+from groundtell.storage.pretrained import load_network
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
@@ -67,13 +67,11 @@ class RoiExtractor(Extractor):
 
     @cached_property
     def _detector(self) -> Any:
-        return load_detector(str(self.detector)).float().eval().to(self.device)
+        return load_detector(str(self.detector)).to(self.device)
 
     @cached_property
     def _backbone(self) -> Any:
-        with loading(self.backbone) as transformers:
-            network = transformers.AutoModel.from_pretrained(self.backbone, **SAFELY)
-        return network.float().eval().to(self.device)
+        return load_network(self.backbone, "AutoModel", "Extracting features").to(self.device)
 
     def _detect(self, pictures: Sequence[Image.Image]) -> list[Boxes]:
         output = self._detector(

@@ -23,9 +23,16 @@ from groundtell.extraction.extractor import LazyModels
 from groundtell.extraction.projection import Projection
 from groundtell.storage.arrays import load_arrays
 from groundtell.storage.files import replacing
-from groundtell.storage.pretrained import SAFELY, folder_state, loading
+from groundtell.storage.pretrained import (
+    folder_state,
+    load_config,
+    load_network,
+    load_tokenizer,
+    model_folder,
+)
 from groundtell.text.word_kinds import possible_nouns
 
+_PURPOSE = "The text encoder"
 _TEXTS_AT_ONCE = 128
 _CACHE_VERSION = 3  # rises when a text is read in a new way
 _ARTICLES = frozenset(["a", "an", "the"])
@@ -44,10 +51,12 @@ def prompt(text: str) -> str:
     return " ".join(["a photo of a", *words])
 
 
-def owlvit_config(transformers: Any, model: str) -> Any:
-    config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
-    if config.model_type != "owlvit":
-        raise ValueError("it is no OWL-ViT")
+def owlvit_config(model: str, purpose: str) -> Any:
+    if (config := load_config(model, purpose)).model_type != "owlvit":
+        raise InputError(
+            f"{model}: is no OWL-ViT, but a {config.model_type}. Give one such as "
+            "google/owlvit-base-patch32."
+        )
     return config
 
 
@@ -110,7 +119,8 @@ class TextEncoder(LazyModels):
         distinct = sorted(set(prompts))  # neighbours share their first tokens
         if not self._known.keys() >= set(distinct):
             if keep:
-                found = remembered(self._folder(), distinct, lambda: self._computed(distinct))
+                folder = model_folder(self.model, _PURPOSE)
+                found = remembered(folder, distinct, lambda: self._computed(distinct))
             else:
                 distinct = [text for text in distinct if text not in self._known]
                 found = self._computed(distinct)
@@ -125,18 +135,6 @@ class TextEncoder(LazyModels):
         with torch.autocast(self.device.type, enabled=False):
             return F.normalize(embed_tokens(self._network, tokens, self.device), dim=1).cpu()
 
-    def _folder(self) -> Path:
-        """Where the model's files lie."""
-        if Path(self.model).is_dir():
-            return Path(self.model)
-        with loading(self.model, "The text encoder") as transformers:
-            from huggingface_hub import try_to_load_from_cache
-
-            config = try_to_load_from_cache(self.model, "config.json")
-            if not isinstance(config, str):
-                config = transformers.utils.cached_file(self.model, "config.json")
-        return Path(config).parent
-
     @cached_property
     def _unprojection(self) -> tuple[Tensor, Tensor]:
         """An embedding is about `mean + feature @ inverse`."""
@@ -146,27 +144,16 @@ class TextEncoder(LazyModels):
 
     @cached_property
     def _network(self) -> Any:
-        with loading(self.model, "The text encoder") as transformers, torch.random.fork_rng([]):
-            config = owlvit_config(transformers, self.model)
-            config.vision_config.num_hidden_layers = 0  # so that its weights stay unread
-            network = transformers.OwlViTModel.from_pretrained(self.model, config=config, **SAFELY)
+        config = owlvit_config(self.model, _PURPOSE)
+        config.vision_config.num_hidden_layers = 0  # so that its weights stay unread
+        network = load_network(self.model, "OwlViTModel", _PURPOSE, config)
         del network.vision_model
-        speed_up_linears(network.float())
-        return network.eval().to(self.device)
+        speed_up_linears(network)
+        return network.to(self.device)
 
     @cached_property
     def _tokenizer(self) -> Any:
-        with loading(self.model, "The text encoder") as transformers:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                self.model, trust_remote_code=False
-            )
-        # Without its files, transformers makes up one that reads every word as unknown.
-        if not tokenizer.get_vocab().keys() - {*tokenizer.all_special_tokens}:
-            raise InputError(
-                f"{self.model}: lacks its tokeniser's files, so every word would get the same "
-                "vector. Add tokenizer.json, or vocab.json and merges.txt, from the model's page."
-            )
-        return tokenizer
+        return load_tokenizer(self.model, _PURPOSE)
 
 
 def embed_tokens(network: Any, texts: Sequence[Sequence[int]], device: torch.device) -> Tensor:

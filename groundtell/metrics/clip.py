@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +13,7 @@ from groundtell.data.pictures import PictureSource, open_picture
 from groundtell.errors import InputError
 from groundtell.metrics.score import PAPERS_CLIP
 from groundtell.metrics.text.references import Scored
-from groundtell.storage.pretrained import SAFELY, loading
+from groundtell.storage.pretrained import load_network, load_processor
 
 PREFIX, WEIGHT = "A photo depicts ", 2.5
 _IMAGES_AT_ONCE = 32
@@ -23,24 +22,12 @@ _IMAGES_AT_ONCE = 32
 class ClipScorer:
     def __init__(self, model: str = PAPERS_CLIP, device: str | None = None) -> None:
         """`model` is a Hugging Face name or a folder. It runs on a GPU if there is one."""
-        source = str(Path(model).expanduser()) if model.startswith("~") else model
-        with loading(model, "CLIPScore") as transformers, torch.random.fork_rng(devices=[]):
-            network, report = transformers.AutoModel.from_pretrained(
-                source, dtype=torch.float32, output_loading_info=True, **SAFELY
-            )
-            towers = ("get_image_features", "get_text_features")
-            if report["missing_keys"] or not all(hasattr(network, name) for name in towers):
-                raise InputError(
-                    f"{model}: is no whole CLIP model. Give one such as {PAPERS_CLIP}."
-                )
-            self.processor = transformers.AutoProcessor.from_pretrained(
-                source, trust_remote_code=False
-            )
-        tokenizer = self.processor.tokenizer
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise InputError(f"{model}: has no vocabulary. Save its processor in the same folder.")
+        network = load_network(model, "AutoModel", "CLIPScore")
+        if not all(hasattr(network, f"get_{tower}_features") for tower in ("image", "text")):
+            raise InputError(f"{model}: is no whole CLIP model. Give one such as {PAPERS_CLIP}.")
+        self.processor = load_processor(model, "CLIPScore")
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        self.network = network.to(self.device).eval()
+        self.network = network.to(self.device)
 
     def score(
         self,

@@ -12,7 +12,7 @@ from torch import nn
 from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
 from groundtell.networks.transformer import TransformerBody
-from groundtell.storage.pretrained import SAFELY, loading
+from groundtell.storage.pretrained import load_config, load_network, load_tokenizer
 from groundtell.text.vocabulary import END, UNK
 
 _NEED = "model.language_model"
@@ -29,10 +29,9 @@ SHAPE = ("hidden_size", "heads", "feed_forward_size", "decoder_layers", "style")
 
 def decoder_shape(name: str) -> dict[str, Any]:
     """The `SHAPE` settings of a `TransformerBody` that can take this model's weights."""
-    with loading(name, _NEED) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if odd := [key for key, value in _GPT2.items() if getattr(config, key, None) != value]:
-            raise ValueError(f"its {odd[0]} is not GPT-2's")
+    config = load_config(name, _NEED)
+    if odd := [key for key, value in _GPT2.items() if getattr(config, key, None) != value]:
+        raise InputError(f"{name}: its {odd[0]} is not GPT-2's. Give {_NEED}= a GPT-2.")
     inner = config.n_inner or 4 * config.n_embd
     values = config.n_embd, config.n_head, inner, config.n_layer, "gpt2"
     return dict(zip(SHAPE, values, strict=True))
@@ -41,11 +40,8 @@ def decoder_shape(name: str) -> dict[str, Any]:
 @torch.no_grad()
 def start_from_language_model(network: TransformerBody[Any], name: str, info: CorpusInfo) -> None:
     """The cross-attention's output starts at zero, so the decoder is at first that model."""
-    with loading(name, _NEED) as transformers:
-        source = transformers.GPT2Model.from_pretrained(name, **SAFELY)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    source, tokenizer = load_network(name, "GPT2Model", _NEED), load_tokenizer(name, _NEED)
     spelled = tokenizer([f" {word}" for word in info.words], add_special_tokens=False).input_ids
-    # Without its files, transformers makes up a tokeniser that knows no word.
     if not all(spelled) or len({tuple(tokens) for tokens in spelled}) == 1:
         raise InputError(
             f"{name}: its tokeniser does not spell the corpus's words. Save the model's tokeniser "

@@ -12,10 +12,18 @@ from PIL import Image
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import LazyModels
 from groundtell.provenance.code import code_digests
-from groundtell.storage.pretrained import SAFELY, loading, model_state
+from groundtell.storage.pretrained import (
+    load_config,
+    load_network,
+    load_processor,
+    load_tokenizer,
+    loading,
+    model_state,
+)
 
 # For a model that follows instructions. Chosen on development photographs.
 PROMPT, START = "Write a one-sentence caption for this photograph.", "A"
+_PURPOSE = "Writing captions"
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -48,27 +56,25 @@ class Captioner(LazyModels):
 
     @cached_property
     def _network(self) -> Any:
-        with loading(self.model, "Writing captions") as transformers:
-            config = transformers.AutoConfig.from_pretrained(self.model, trust_remote_code=False)
+        config = load_config(self.model, _PURPOSE)
+        with loading(self.model, _PURPOSE) as transformers:
             if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
                 raise InputError(
                     f"{self.model}: is no image-to-text model, but a {config.model_type}. Give "
                     "system.captioner= one that is."
                 )
-            load = transformers.AutoModelForImageTextToText.from_pretrained
-            return load(self.model, dtype=self.dtype, **SAFELY).eval().to(self.device)
+        kind = "AutoModelForImageTextToText"
+        return load_network(self.model, kind, _PURPOSE, config, self.dtype).to(self.device)
 
     @cached_property
     def _readers(self) -> tuple[Any, Any]:
         """What makes the network's inputs, and its tokeniser."""
-        options = {"trust_remote_code": False}
-        with loading(self.model, "Writing captions") as transformers:
-            processor = transformers.AutoProcessor.from_pretrained(self.model, **options)
-            if isinstance(processor, transformers.ProcessorMixin):
-                tokenizer = processor.tokenizer
-            else:  # an encoder and a decoder that were joined have no processor in common
-                processor = transformers.AutoImageProcessor.from_pretrained(self.model, **options)
-                tokenizer = transformers.AutoTokenizer.from_pretrained(self.model, **options)
+        processor = load_processor(self.model, _PURPOSE)
+        if hasattr(processor, "tokenizer"):
+            tokenizer = processor.tokenizer
+        else:  # an encoder and a decoder that were joined have no processor in common
+            processor = load_processor(self.model, _PURPOSE, "AutoImageProcessor")
+            tokenizer = load_tokenizer(self.model, _PURPOSE)
         tokenizer.padding_side = "left"  # so that every answer follows its prompt at once
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         resizer = getattr(processor, "image_processor", processor)

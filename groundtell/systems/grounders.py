@@ -16,7 +16,7 @@ from groundtell.errors import InputError
 from groundtell.extraction import OwlVitExtractor
 from groundtell.extraction.extractor import LazyModels
 from groundtell.extraction.text_encoder import prompt
-from groundtell.storage.pretrained import SAFELY, loading
+from groundtell.storage.pretrained import load_config, load_network, load_processor, loading
 from groundtell.systems.boxes import Candidates
 
 _PURPOSE = "Finding boxes"
@@ -41,8 +41,8 @@ class Grounder(LazyModels, ABC):
 
 
 def grounder_for(model: str) -> Grounder:
+    config = load_config(model, _PURPOSE)
     with loading(model, _PURPOSE) as transformers:
-        config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
         if type(config) not in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
             raise InputError(
                 f"{model}: is no zero-shot detector, but a {config.model_type}. Give "
@@ -83,14 +83,12 @@ class AutoGrounder(Grounder):
 
     @cached_property
     def _network(self) -> Any:
-        with loading(self.model, _PURPOSE) as transformers:
-            load = transformers.AutoModelForZeroShotObjectDetection.from_pretrained
-            return load(self.model, dtype=torch.float32, **SAFELY).eval().to(self.device)
+        kind = "AutoModelForZeroShotObjectDetection"
+        return load_network(self.model, kind, _PURPOSE).to(self.device)
 
     @cached_property
     def _processor(self) -> Any:
-        with loading(self.model, _PURPOSE) as transformers:
-            return transformers.AutoProcessor.from_pretrained(self.model, trust_remote_code=False)
+        return load_processor(self.model, _PURPOSE)
 
     @property
     def min_score(self) -> float:
