@@ -11,9 +11,13 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import torch
+import transformers
+
 from groundtell.datamodules.demo.module import write_demo_corpus
+from tests import stand_ins
 from tests.conftest import call_main
-from tests.support import NO_JAVA, on, read
+from tests.support import NO_JAVA, ROOT, on, read
 
 # A user's module. Runs record its digest, so it goes into the archive with them.
 STOPPER = """
@@ -60,6 +64,42 @@ def other_tasks(run):
     }
 
 
+def with_pictures():
+    """The commands on a corpus that task=prepare made from the stand-in pictures."""
+    files = "captions=captions.csv annotations=boxes.csv splits=splits features=regions.h5"
+    prepare = ["task=prepare", *files.split(), "classes=classes.txt", "min_count=1"]
+    evaluate = ["task=evaluate", "data=corpus", "data.path=photos.h5", "images=photos", *NO_JAVA]
+    own, pretrained = "system._target_=own_system.Knowing", "system.max_tokens=4"
+    score = ["task=score", "references=photos.h5", "partial=true", *NO_JAVA]
+    return {
+        "photos.h5": [*prepare, "images=photos"],
+        "on_photos": [*on("photos.h5"), "model=updown", *(f"model.{s}" for s in SIZES.split()[:3])],
+        "own_evaluation": [*evaluate, own],
+        "pretrained_evaluation": [*evaluate, "system=pretrained", pretrained],
+        "mixed_evaluation": [*evaluate, "checkpoint=on_photos", "system=pretrained"],
+        "own_captioned": ["task=caption", "images=held_out", own, "draw=false"],
+        "own_scored": [*score, "predictions=own_captioned/captions.json"],
+    }
+
+
+def add_results_on_pictures(note):
+    """The stand-in models and files that no stored result needs stay out of the archive."""
+    before = {*os.listdir()}
+    torch.manual_seed(0)
+    stand_ins.write_data()
+    stand_ins.write_pretrained(transformers)
+    inputs = {"photos", "captions.csv", "boxes.csv", "splits", "regions.h5", "classes.txt"}
+    unneeded = {*os.listdir()} - before - inputs
+    shutil.copy(ROOT / "tests/systems/own_system.py", ".")
+    Path("held_out").mkdir()
+    for image in stand_ins.HELD_OUT:
+        shutil.copy(f"photos/{image}.jpg", "held_out")
+    for name, arguments in with_pictures().items():
+        note(name, [*arguments, f"out={name}"])
+    for path in map(Path, unneeded):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 def scores():
     return {str(path.parent): read(path) for path in Path().rglob("metrics.json")}
 
@@ -88,10 +128,8 @@ def make():
     (run,) = commands["finished"]["scores"]
     for name, arguments in other_tasks(run).items():
         note(name, [*arguments, f"out={name}"])
+    add_results_on_pictures(note)
     Path("unbroken.json").write_text(json.dumps(commands))
-    for path in Path().rglob("*"):
-        if path.suffix in (".png", ".jpg", ".pdf", ".svg", ".html"):
-            path.write_bytes(path.read_bytes()[:1000])  # whole, they would fill the archive
 
 
 if __name__ == "__main__":

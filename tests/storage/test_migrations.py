@@ -7,6 +7,7 @@ Each archive of tests/data/ has folders that a release left finished or half-way
 import csv
 import re
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
@@ -72,6 +73,9 @@ def reported(folder, metric):
         exhaustive(2, "early_stage"),
         exhaustive(2, "last_stage"),
         exhaustive(2, "sweep"),
+        (3, "unfinished"),
+        exhaustive(3, "early_stage"),
+        exhaustive(3, "sweep"),
     ],
 )
 def test_an_unfinished_run_goes_on_by_the_same_command_to_its_unbroken_scores(release, name, cli):
@@ -87,7 +91,8 @@ def test_an_unfinished_run_goes_on_by_the_same_command_to_its_unbroken_scores(re
 
 
 @pytest.mark.parametrize(
-    ("release", "name"), [exhaustive(1, "plus"), (2, "finished"), exhaustive(2, "multirun")]
+    ("release", "name"),
+    [exhaustive(1, "plus"), (2, "finished"), exhaustive(2, "multirun"), (3, "finished")],
 )
 def test_a_finished_run_is_not_trained_again(release, name, cli):
     arguments, scores = stored_command(release, name)
@@ -98,7 +103,7 @@ def test_a_finished_run_is_not_trained_again(release, name, cli):
         assert_scores(folder, stored)
 
 
-@pytest.fixture(params=[(1, "plus"), (2, "finished")], ids=["release_1", "release_2"])
+@pytest.fixture(params=[(1, "plus"), (2, "finished"), (3, "finished")], ids=["1", "2", "3"])
 def finished(request, cli):
     """A finished run's command, folder and scores."""
     arguments, scores = stored_command(*request.param)
@@ -142,8 +147,9 @@ def test_the_first_releases_gvd_cvae_is_todays_literal_one(cli):
     assert groundtell.load(run, device="cpu").network.evidence is None
 
 
-def test_a_stored_export_gives_its_runs_captions_and_scores(cli):
-    arguments, scores = stored_command(2, "evaluation")
+@pytest.mark.parametrize("release", [2, 3])
+def test_a_stored_export_gives_its_runs_captions_and_scores(release, cli):
+    arguments, scores = stored_command(release, "evaluation")
     (run,) = read("unbroken.json")["finished"]["scores"]
     assert first_caption("export") == read(f"{run}/captions_val.json")[0]["caption"]
     plain = ("callbacks.structure.maps=false", "callbacks.gallery.images=0")
@@ -152,11 +158,27 @@ def test_a_stored_export_gives_its_runs_captions_and_scores(cli):
     assert_scores("again", scores["evaluation"])
 
 
-def test_stored_evaluations_and_scored_folders_are_reported(cli):
-    unpack("release_2")
-    cli("task=report", "runs=[evaluation,scored]", "split=val", "logger=csv", "out=table")
-    stored = [read("evaluation/metrics.json")["val/cider"], read("scored/metrics.json")["cider"]]
-    assert reported("table", "cider") == pytest.approx(stored, abs=1e-3)
+@pytest.mark.parametrize(
+    ("release", "split", "names"),
+    [
+        (2, "val", "evaluation,scored"),
+        (3, "val", "evaluation,scored"),
+        (3, "test", "own_evaluation,pretrained_evaluation,mixed_evaluation,own_scored"),
+    ],
+)
+def test_stored_evaluations_and_scored_folders_are_reported(release, split, names, cli):
+    unpack(f"release_{release}")
+    cli("task=report", f"runs=[{names}]", f"split={split}", "logger=csv", "out=table")
+    stored = [read("unbroken.json")[name]["scores"][name] for name in names.split(",")]
+    ciders = [scores.get("cider", scores.get(f"{split}/cider")) for scores in stored]
+    assert reported("table", "cider") == pytest.approx(ciders, abs=1e-3)
+
+
+def test_a_users_system_gets_its_stored_scores_on_a_stored_corpus(cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    arguments, scores = stored_command(3, "own_evaluation")
+    cli(*arguments[:-1], "out=again")
+    assert_scores("again", scores["own_evaluation"])
 
 
 @pytest.mark.parametrize(
