@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import ndtri, stdtrit
 
+from groundtell.metrics import built_in
 from groundtell.metrics.boxes.trials import Trials
-from groundtell.metrics.score import Score
+from groundtell.metrics.score import Score, find
 from groundtell.metrics.text.ngrams import bleu
 from groundtell.reports.runs import Run
 
@@ -19,9 +20,37 @@ LEVEL = 95
 _WEIGHTS_AT_ONCE = 2_000_000  # images × resamples; all at once would take gigabytes
 
 
-def interval(draws: Floats) -> tuple[float, float]:
-    low, high = np.percentile(draws, [(100 - LEVEL) / 2, (100 + LEVEL) / 2])
-    return float(low), float(high)
+class Interval(NamedTuple):
+    low: float
+    high: float
+    few_seeds: bool  # whether it owes half of its width to the small number of seeds
+
+
+class Draws(NamedTuple):
+    """A score, or a difference of two, in each resample."""
+
+    values: Floats  # with the spread over seeds widened to Student's
+    unwidened: Floats
+    bounds: tuple[float, float]  # of the values that it can have at all
+
+    def minus(self, other: "Draws") -> "Draws":
+        bounds = self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]
+        return Draws(self.values - other.values, self.unwidened - other.unwidened, bounds)
+
+    @property
+    def interval(self) -> Interval:
+        """Cut to the bounds. The true value is never beyond them, so no coverage is lost."""
+        ends = (100 - LEVEL) / 2, (100 + LEVEL) / 2
+        wide, narrow = (np.percentile(draws, ends) for draws in (self.values, self.unwidened))
+        low, high = wide.clip(*self.bounds).tolist()
+        return Interval(low, high, bool(np.ptp(wide) > 2 * np.ptp(narrow) + 1e-9))
+
+
+def _bounds(run: Run, metric: str) -> tuple[float, float]:
+    """Older folders describe our scores without their bounds."""
+    score = find(metric.removeprefix("train/"), built_in.ALL) or run.describe(metric)
+    low, high = score.bounds
+    return -np.inf if low is None else low, np.inf if high is None else high
 
 
 def _widening(seeds: int) -> float:
@@ -115,7 +144,7 @@ class Bootstrap:
         """How often each item is drawn in each resample: [items, R]."""
         return np.hstack([*self._blocks(items)])
 
-    def draws(self, runs: Sequence[Run], split: str, metric: str, key: str) -> Floats | None:
+    def draws(self, runs: Sequence[Run], split: str, metric: str, key: str) -> Draws | None:
         """The mean over seeds in each resample, or None if there is nothing to resample.
 
         A resample lacks some rare classes, which shifts a mean over classes. The draws are
@@ -128,8 +157,10 @@ class Bootstrap:
                 return None
             by_run = [np.full(self.resamples, value) for value in values]
         drawn = self.counts([run.seed for run in runs]) / len(runs)
-        means = (np.array(by_run) * drawn).sum(0) + (_widening(len(runs)) - 1) * (values @ drawn)
-        return np.asarray(means - means.mean() + np.mean(values))
+        means = (np.array(by_run) * drawn).sum(0)
+        widened = means + (_widening(len(runs)) - 1) * (values @ drawn)
+        wide, narrow = (own - own.mean() + np.mean(values) for own in (widened, means))
+        return Draws(wide, narrow, _bounds(runs[0], metric))
 
     def _resampled(self, run: Run, split: str, metric: str) -> Floats | None:
         if (key := (run, split, metric)) not in self._scores:

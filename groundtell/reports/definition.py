@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from groundtell.errors import InputError
 from groundtell.storage.files import read_json, read_text, write_text
 
-RECORD, VERSION = "sweeps.json", 2
+RECORD, VERSION = "sweeps.json", 3
 RowName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$")]
 
 
@@ -18,13 +18,27 @@ class _Strict(BaseModel):
 
 
 class Line(_Strict):
-    """A line of a table: a row's scores, published values, or both."""
+    """A line of a table: a row's scores, a training-free baseline's, or published values."""
 
-    label: str
+    label: str = ""  # a training-free baseline has one of its own
     row: str | None = None
+    training_free: (
+        Literal["all", "top_score", "largest", "label_match", "evidence", "oracle"] | None
+    ) = None
     scenario: str | None = None
     metrics: dict[str, str | None] = {}  # by column, where it differs from the table's
     published: list[str | float | None] = []  # by column
+    latex: bool = False  # whether the label is LaTeX
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if self.row and self.training_free:
+            raise ValueError("a line has a row or training_free, and not both")
+        if not (self.label or self.training_free):
+            raise ValueError("a line needs a label")
+        if self.training_free == "all" and (self.label or self.published):
+            raise ValueError("training_free: all is several lines, so it takes no label or values")
+        return self
 
 
 class Source(_Strict):
@@ -40,10 +54,11 @@ class Table(_Strict):
     title: str
     columns: dict[str, str]  # heading → metric
     split: Literal["val", "test"] = "test"
-    lines: list[Line] = []  # by default one for each row
+    lines: list[Line] = []  # by default one for each row, and the training-free baselines
     baseline: str | None = None  # by default the first row
     note: str = ""
     source: Source | None = None
+    latex: bool = False  # whether its title, note, headings and labels are LaTeX
 
 
 class Panel(_Strict):

@@ -24,8 +24,8 @@ def _values(run: Run, keys: Sequence[str]) -> Differences:
 def differing_settings(
     rows: Mapping[str, Run], arguments: Mapping[str, str]
 ) -> dict[str, Differences]:
-    """For each row, the values that another row has otherwise, and before them those that its
-    `arguments` in a sweep's file set, which other rows may lack."""
+    """For each row, the settings that another row has otherwise, or lacks. Those that its
+    `arguments` in a sweep's file set come first."""
     trained = {label: run for label, run in rows.items() if not run.scored_split}
     keys = [*dict.fromkeys(key for run in trained.values() for key in run.record.settings)]
     values = {label: _values(run, keys) for label, run in trained.items()}
@@ -33,8 +33,7 @@ def differing_settings(
     for label, own in values.items():
         named = [part.partition("=")[0].lstrip("+") for part in arguments.get(label, "").split()]
         for key in (key for key in (*_GROUPS, *named, *own) if key in own):
-            absent = ... if key in named else own[key]
-            if any(other.get(key, absent) != own[key] for other in values.values()):
+            if any(key not in other or other[key] != own[key] for other in values.values()):
                 found[label][key] = own[key]
     return found
 

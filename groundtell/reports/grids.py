@@ -18,8 +18,11 @@ def markdown(rows: Grid) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def latex(rows: Grid, caption: str, label: str, columns: str = "") -> str:
+def latex(rows: Grid, caption: str, label: str, columns: str = "", footer: int = 0) -> str:
+    """A rule sets the last `footer` rows apart."""
     header, *body = (" & ".join(cells) + r" \\" for cells in rows)
+    if footer:
+        body.insert(-footer, r"\midrule")
     columns = columns or "l" + "r" * (len(rows[0]) - 1)
     return "\n".join(
         [

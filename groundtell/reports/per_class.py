@@ -19,7 +19,9 @@ def accuracy_by_class(sweep: SweepResults) -> ByClass:
     def by_class(cell: Cell) -> bool:
         return sweep.describe(cell.metric).resampling == "classes"
 
-    tables = [table for table in sweep.tables if any(map(by_class, table.lines[0].cells))]
+    tables = [
+        table for table in sweep.tables if any(by_class(c) for n in table.systems for c in n.cells)
+    ]
     if not tables and scored_alike([*sweep.first_runs().values()], sweep.split, "box_acc"):
         tables = [sweep.table_of("box_acc")]
     for table in tables:

@@ -10,7 +10,7 @@ from matplotlib.artist import Artist
 from groundtell.reports.bootstrap import LEVEL
 from groundtell.reports.differences import Differences, as_typed
 from groundtell.reports.panels import Panels
-from groundtell.reports.results import Result, Results
+from groundtell.reports.results import ScoreTable, TableLine
 from groundtell.reports.runs import Run
 from groundtell.settings.dotted import get
 
@@ -36,14 +36,16 @@ def _value(run: Run, key: str) -> Any:
     return run.record.chosen.get(key, get(run.config, key))
 
 
-def _series(lines: Sequence[Result], key: str, others: Collection[str]) -> dict[str, list[Result]]:
+def _series(
+    lines: Sequence[TableLine], key: str, others: Collection[str]
+) -> dict[str, list[TableLine]]:
     """Lines are joined only if they differ in `key` alone."""
 
-    def setting(line: Result, name: str) -> str:
+    def setting(line: TableLine, name: str) -> str:
         return f"{name}={as_typed(_value(line.finished[0], name))}"
 
     varied = [n for n in others if n != key and len({setting(line, n) for line in lines}) > 1]
-    found = defaultdict[str, list[Result]](list)
+    found = defaultdict[str, list[TableLine]](list)
     for line in lines:
         names = [line.scenario or "", *(setting(line, name) for name in varied)]
         found[" ".join(filter(None, names))].append(line)
@@ -52,7 +54,7 @@ def _series(lines: Sequence[Result], key: str, others: Collection[str]) -> dict[
 
 
 def setting_plot(
-    table: Results, key: str, others: Collection[str], synthetic: bool
+    table: ScoreTable, key: str, others: Collection[str], synthetic: bool
 ) -> Panels | None:
     """A panel for each column. `others` are all the keys in which rows differ."""
     lines = [line for line in table.systems if _value(line.finished[0], key) is not None]
@@ -76,7 +78,7 @@ def setting_plot(
             (entries[label],) = axes.plot(*points, "o-" if numeric else "o", c=f"C{index}", ms=4)
             for line in own:
                 if span := line.cells[at].interval:
-                    axes.plot([xs[line]] * 2, span, color=f"C{index}", marker="_", lw=1)
+                    axes.plot([xs[line]] * 2, span[:2], color=f"C{index}", marker="_", lw=1)
         for line, colour in zip(levels, cycle(f"C{9 - n}" for n in range(9))):
             if (mean := line.cells[at].mean) is not None:
                 entries[line.marked] = axes.axhline(mean, color=colour, ls="--", lw=1.2)

@@ -2,16 +2,17 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from groundtell.metrics import built_in
 from groundtell.metrics.score import Score, find
 from groundtell.provenance.conditions import conditions_for
-from groundtell.reports.bootstrap import Bootstrap, interval
+from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.comparable import other_origins, require_averageable, require_comparable
 from groundtell.reports.definition import Line, Row, Started, Table
 from groundtell.reports.remarks import SPLIT_NAMES, marked
-from groundtell.reports.results import Cell, Kind, Result, Results, cautions
+from groundtell.reports.results import Cell, Kind, Lead, ScoreTable, TableLine, cautions, number
 from groundtell.reports.runs import Run
 
 _DEFAULT_COLUMNS = {
@@ -26,6 +27,23 @@ _COLUMNS_IF_SCORED = {
     **{score.label: score.name for score in built_in.CHAIR},
 }
 _ON_GROUND_TRUTH = "Supervised: its regions or their labels come from ground-truth boxes."
+_EVERY_BASELINE = Line(training_free="all")
+
+
+def score_cell(runs: Sequence[Run], split: str, metric: str | None, bootstrap: Bootstrap) -> Cell:
+    """A score over those of the runs that have it."""
+    key = metric if metric and metric.startswith("train/") else f"{split}/{metric}"
+    if not (scored := [run for run in runs if key in run.scores]) or metric is None:
+        return Cell(metric)
+    values = [run.scores[key] for run in scored]
+    return Cell(
+        metric,
+        mean=statistics.fmean(values),
+        deviation=statistics.stdev(values) if len(values) > 1 else None,
+        seeds=len(values),
+        draws=bootstrap.draws(scored, split, metric, key),
+        digits=scored[0].describe(metric).digits,
+    )
 
 
 class SweepResults:
@@ -111,43 +129,60 @@ class SweepResults:
         marks = (mark for run in self._finished(row) for mark in run.marks(self.split))
         return marked(self.label(row), dict.fromkeys(marks))
 
-    def table_of(self, metric: str) -> Results:
+    def table_of(self, metric: str) -> ScoreTable:
         return self.table(Table(title="", columns={"": metric}))
 
-    def table(self, table: Table) -> Results:
+    def table(self, table: Table) -> ScoreTable:
         split = table.split if self.split == "test" else self.split
-        lines = self._lines(table)
-        results = [self._result(table, split, line, row) for line, row in lines]
+        # By each of the table's lines, which may stand for several.
+        listed = table.lines or [Line(label=self.label(row), row=row.name) for row in self.rows]
+        made = [self._lines(table, split, line) for line in table.lines] or [
+            [self._line(table, split, *pair)] for pair in zip(listed, self.rows, strict=True)
+        ]
         wanted = self.baseline or table.baseline or next(iter(self.sweep.rows))
-        bases: dict[str | None, Result] = {}
-        for (line, _), result in zip(lines, results, strict=True):
-            if line.row == wanted and bases.setdefault(result.scenario, result) is result:
-                result.kind = "baseline"
-        notes = self._notes(table, split, results)
+        bases: dict[str | None, TableLine] = {}
+        for line in chain(*(own for n, own in zip(listed, made, strict=True) if n.row == wanted)):
+            bases.setdefault(line.scenario, line).kind = "baseline"
         # Each scenario has a corpus of its own, and is never compared with another.
-        for scenario in dict.fromkeys(result.scenario for result in results):
-            rows = [r for r in results if r.scenario == scenario and r.finished]
+        scenarios = defaultdict[str | None, list[TableLine]](list)
+        for line in (line for line in chain(*made) if line.finished):
+            scenarios[line.scenario].append(line)
+        notes = self._notes(table, split, [*chain(*made)])
+        for rows in scenarios.values():
             require_comparable(_conditions_shown(rows), split)
             notes += other_origins({row.label: row.finished[0] for row in rows})
-            results += self._training_free(table, split, rows)
-        for result in results:
-            if result.kind != "baseline" and result.scenario in bases:
-                self._compare(result, bases[result.scenario], split)
-        self._mark_best(results)
-        return Results(
+            if not table.lines:
+                made.append([*self._training_free(table, split, _EVERY_BASELINE, rows)])
+            elif not any(line.training_free for line in listed):
+                notes += self._unlisted_baseline(table, split, rows)
+            for line, own in zip(table.lines, made, strict=False):
+                if line.training_free and line.scenario in (None, self._scenario_of(rows[0])):
+                    own += self._training_free(table, split, line, rows)
+        lines = [*chain(*made)]
+        for line in lines:
+            if line.kind != "baseline" and line.scenario in bases:
+                self._compare(line, bases[line.scenario], split)
+        leads = {
+            self.sweep.scenarios.get(name or "", ""): self._rank(lines, name) for name in scenarios
+        }
+        latex = [table.title, table.note, *table.columns] if table.latex else []
+        latex += [line.label for line in table.lines if line.latex or table.latex]
+        return ScoreTable(
             sweep=self.name,
             title=table.title,
             split=split,
             split_is_known=self.split_is_known,
             columns=[*table.columns],
-            lines=results,
-            notes=notes + cautions(results, split, table.lines != []),
+            lines=lines,
+            leads={name: own for name, own in leads.items() if any(own)},
+            notes=notes + cautions(lines, split, table.lines != []),
             baseline=", or ".join(base.label for base in bases.values() if base.runs) or wanted,
             other_data=self._published_on_other_data(table),
             by_seeds=[
                 h for h, m in table.columns.items() if self.describe(m).resampling == "seeds"
             ],
             ours=self.ours,
+            latex=[text for text in latex if text.strip()],
         )
 
     @property
@@ -161,107 +196,121 @@ class SweepResults:
             for row in self.rows
         )
 
-    def _mark_best(self, results: Sequence[Result]) -> None:
-        """Within each scenario. The oracle is an upper bound, and no rival."""
-        rivals = defaultdict[tuple[str | None, int], list[Cell]](list)
-        for result in (result for result in results if result.kind != "oracle"):
-            for column, cell in enumerate(result.cells):
-                if cell.mean is not None:
-                    rivals[result.scenario, column].append(cell)
-        for cells in rivals.values():
-            sign = {"max": 1, "min": -1, None: 0}[self.describe(cells[0].metric).direction]
-            if sign and len(cells) > 1 and all(cell.draws is not None for cell in cells):
-                top = max(cells, key=lambda cell: sign * (cell.mean or 0))
-                for cell in cells:
-                    assert top.draws is not None and cell.draws is not None
-                    cell.best = not cell.leaves_out_zero(interval(top.draws - cell.draws))
+    def _rank(self, lines: Sequence[TableLine], scenario: str | None) -> list[Lead | None]:
+        """Marks each column's best and runner-up. The oracle is an upper bound, and no rival."""
+        rivals = [line for line in lines if line.scenario == scenario and line.kind != "oracle"]
+        return [self._lead(rivals, column) for column in range(len(rivals[0].cells))]
 
-    def _lines(self, table: Table) -> list[tuple[Line, Row | None]]:
-        """Each line with its runs. The corpus of data= stands beside the first scenario."""
-        if not table.lines:
-            return [(Line(label=self.label(row), row=row.name), row) for row in self.rows]
-        first, pairs = next(iter(self.sweep.scenarios), None), list[tuple[Line, Row | None]]()
-        for line in table.lines:
-            own = [row for row in self.rows if row.name == line.row]
-            rows: list[Row | None] = [
-                r for r in own if line.scenario in (None, r.scenario or first)
-            ]
-            if not rows and (line.published or not line.scenario):
-                rows = [None]
-            for row in rows:
-                label, scenario = line.label, self.sweep.scenarios.get(line.scenario or "")
-                if scenario and row and not row.scenario:
-                    label += f" (published: {scenario})"
-                elif scenario:
-                    label = f"{scenario}: {label}"
-                pairs.append((line.model_copy(update={"label": label}), row))
-        return pairs
-
-    def _result(self, table: Table, split: str, line: Line, row: Row | None) -> Result:
-        runs = self.runs[row.name, row.scenario] if row else []
-        published = line.published if split == table.split else []
-        cells = [
-            self._cell(runs, split, metric) for metric in (table.columns | line.metrics).values()
-        ]
-        for cell, value in zip(cells, published, strict=False):
-            cell.published = None if value is None else str(value)
-        scenario = row.scenario if row else line.scenario
-        result = Result(line.label, cells, runs, "row" if line.row else "published", scenario)
-        for run in result.finished:
-            result.marks = list(dict.fromkeys(result.marks + run.marks(split)))
-            result.remarks = list(dict.fromkeys(result.remarks + run.remarks(split)))
-        return result
-
-    def _cell(self, runs: Sequence[Run], split: str, metric: str | None) -> Cell:
-        key = metric if metric and metric.startswith("train/") else f"{split}/{metric}"
-        if not (scored := [run for run in runs if key in run.scores]) or metric is None:
-            return Cell(metric)
-        values = [run.scores[key] for run in scored]
-        draws = self.bootstrap.draws(scored, split, metric, key)
-        return Cell(
-            metric,
-            mean=statistics.fmean(values),
-            deviation=statistics.stdev(values) if len(values) > 1 else None,
-            seeds=len(values),
-            interval=None if draws is None else interval(draws),
-            draws=draws,
-            digits=scored[0].describe(metric).digits,
+    def _lead(self, rivals: Sequence[TableLine], column: int) -> Lead | None:
+        cells = {line: line.cells[column] for line in rivals if line.cells[column].seeds}
+        if len(cells) < 2:
+            return None
+        if (direction := self.describe(next(iter(cells.values())).metric).direction) is None:
+            return None
+        first, second, *_ = sorted(
+            cells, key=lambda line: cells[line].mean or 0, reverse=direction == "max"
         )
+        best, runner_up = cells[first], cells[second]
+        for cell in cells.values():  # lines may share a score, as two of one run do
+            if cell.mean in (best.mean, runner_up.mean):
+                cell.place = "best" if cell.mean == best.mean else "runner-up"
+        best.lead = best.minus(runner_up) if direction == "max" else runner_up.minus(best)
+        return best.lead and Lead(best.lead, first.has_one_seed or second.has_one_seed)
 
-    def _training_free(self, table: Table, split: str, rows: Sequence[Result]) -> Iterator[Result]:
-        """The training-free baselines and the oracle. They depend on a row's regions, evidence
-        and pointing options, so rows share a line only where they found the same values."""
-        families = [self.describe(metric).family for metric in table.columns.values()]
-        for name, label in built_in.RULES.items():
+    def _scenario_of(self, row: Row | TableLine) -> str | None:
+        """The corpus of data= stands beside the first scenario."""
+        return row.scenario or next(iter(self.sweep.scenarios), None)
+
+    def _lines(self, table: Table, split: str, line: Line) -> list[TableLine]:
+        """What a listed line stands for: its row on each corpus, or only its published values."""
+        rows: list[Row | None] = [
+            row
+            for row in self.rows
+            if row.name == line.row and line.scenario in (None, self._scenario_of(row))
+        ]
+        if not (rows or line.training_free) and (line.published or not line.scenario):
+            rows = [None]
+        lines = [self._line(table, split, line, row) for row in rows]
+        scenario = self.sweep.scenarios.get(line.scenario or "")
+        for made, row in zip(lines, rows, strict=True):
+            if scenario and row and not row.scenario:
+                made.label += f" (published: {scenario})"
+            elif scenario:
+                made.label = f"{scenario}: {made.label}"
+        return lines
+
+    def _line(self, table: Table, split: str, line: Line, row: Row | None) -> TableLine:
+        runs = self.runs[row.name, row.scenario] if row else []
+        cells = self._cells(table, split, line, runs, (table.columns | line.metrics).values())
+        scenario = row.scenario if row else line.scenario
+        made = TableLine(line.label, cells, runs, "row" if line.row else "published", scenario)
+        for run in made.finished:
+            made.marks = list(dict.fromkeys(made.marks + run.marks(split)))
+            made.remarks = list(dict.fromkeys(made.remarks + run.remarks(split)))
+        return made
+
+    def _cells(
+        self,
+        table: Table,
+        split: str,
+        line: Line,
+        runs: Sequence[Run],
+        metrics: Iterable[str | None],
+    ) -> list[Cell]:
+        cells = [score_cell(runs, split, metric, self.bootstrap) for metric in metrics]
+        for cell, value in zip(cells, line.published if split == table.split else [], strict=False):
+            cell.published = None if value is None else str(value)
+        return cells
+
+    def _training_free(
+        self, table: Table, split: str, line: Line, rows: Sequence[TableLine]
+    ) -> Iterator[TableLine]:
+        """The training-free baselines, or the oracle, that `line` names. They depend on a row's
+        regions, evidence and pointing options, so rows share one only where their values agree."""
+        families = [self.describe(m).family for m in (table.columns | line.metrics).values()]
+        scenario = rows[0].scenario
+        for name, default in built_in.RULES.items():
+            kind: Kind = "oracle" if name == "ceiling" else "training-free"
+            if line.training_free not in ("all", name, kind):
+                continue
             metrics = [f"{family}/{name}" if family else None for family in families]
-            keys = [f"{split}/{metric}" for metric in metrics if metric]
-            groups = _agreeing(rows, keys)
-            for runs, labels in groups:
-                own, scenario = label, rows[0].scenario
-                if len(groups) > 1 or len(labels) < len(_with_regions(rows)):
-                    own += f" (for {', '.join(labels)})"
-                own = f"{self.sweep.scenarios[scenario]}: {own}" if scenario else own
-                cells = [self._cell(runs, split, metric) for metric in metrics]
-                kind: Kind = "oracle" if name == "ceiling" else "training-free"
-                line = Result(own, cells, runs, kind, scenario)
-                if {"labels", "regions"} & {*(runs[0].record.supervision or ())}:
-                    line.marks, line.remarks = ["supervised"], [_ON_GROUND_TRUTH]
-                yield line
+            groups = _agreeing(rows, [f"{split}/{metric}" for metric in metrics if metric])
+            for runs, labels in groups or ([] if line.training_free == "all" else [([], [])]):
+                label = line.label or default
+                if len(groups) > 1 or 0 < len(labels) < len(_with_regions(rows)):
+                    label += f" (for {', '.join(labels)})"
+                label = f"{self.sweep.scenarios[scenario]}: {label}" if scenario else label
+                cells = self._cells(table, split, line, runs, metrics)
+                made = TableLine(label, cells, runs, kind, scenario)
+                if runs and {"labels", "regions"} & {*(runs[0].record.supervision or ())}:
+                    made.marks, made.remarks = ["supervised"], [_ON_GROUND_TRUTH]
+                yield made
 
-    def _compare(self, result: Result, baseline: Result, split: str) -> None:
-        for cell, base in zip(result.cells, baseline.cells, strict=True):
-            if base.mean is None and (own := self.describe(cell.metric).family):
-                base = self._cell(baseline.runs, split, own)  # it lacks this alignment
-            if cell.mean is not None and base.mean is not None:
-                cell.difference = cell.mean - base.mean
-                if cell.draws is not None and base.draws is not None:
-                    cell.difference_interval = interval(cell.draws - base.draws)
+    def _unlisted_baseline(self, table: Table, split: str, rows: Sequence[TableLine]) -> list[str]:
+        """A note for a table that lists no training-free baseline, which may beat all its lines."""
+        lines = self._training_free(table, split, _EVERY_BASELINE, rows)
+        columns = zip(*(line.cells for line in lines if line.kind != "oracle"), strict=True)
+        strongest = [
+            f"{heading} {number(max(means), cells[0].digits)}"
+            for heading, cells in zip(table.columns, columns, strict=False)
+            if (means := [cell.mean for cell in cells if cell.mean is not None])
+        ]
+        where = f" on {self.sweep.scenarios[name]}" if (name := rows[0].scenario) else ""
+        note = f"The strongest training-free baseline{where}, not listed: {', '.join(strongest)}."
+        return [note] if strongest else []
 
-    def _notes(self, table: Table, split: str, results: Sequence[Result]) -> list[str]:
+    def _compare(self, line: TableLine, baseline: TableLine, split: str) -> None:
+        for cell, base in zip(line.cells, baseline.cells, strict=True):
+            if base.mean is None and (family := self.describe(cell.metric).family):
+                # The baseline lacks this alignment.
+                base = score_cell(baseline.runs, split, family, self.bootstrap)
+            cell.difference = cell.minus(base)
+
+    def _notes(self, table: Table, split: str, lines: Sequence[TableLine]) -> list[str]:
         images = (
             f"{SPLIT_NAMES[split]} split" if self.split_is_known else "images of no known split"
         )
-        if self.split_is_known and any("partial" in result.marks for result in results):
+        if self.split_is_known and any("partial" in line.marks for line in lines):
             images = f"part of the {images}"
         notes = [f"{images.capitalize()}; mean ± standard deviation over the finished seeds."]
         notes.append(table.note)
@@ -278,7 +327,7 @@ class SweepResults:
         return [f"{run.folder.name} failed: {run.reason}" for run in failed]
 
 
-def _conditions_shown(rows: Sequence[Result]) -> dict[Run, set[str]]:
+def _conditions_shown(rows: Sequence[TableLine]) -> dict[Run, set[str]]:
     """For each run, the conditions of scoring that its cells depend on."""
     found = defaultdict[Run, set[str]](set)
     for row in rows:
@@ -289,12 +338,12 @@ def _conditions_shown(rows: Sequence[Result]) -> dict[Run, set[str]]:
     return found
 
 
-def _with_regions(rows: Sequence[Result]) -> set[Run]:
+def _with_regions(rows: Sequence[TableLine]) -> set[Run]:
     """The first run of each row that is a model of groundtell's."""
     return {row.finished[0] for row in rows if not row.finished[0].is_foreign}
 
 
-def _agreeing(rows: Sequence[Result], keys: Sequence[str]) -> list[tuple[list[Run], list[str]]]:
+def _agreeing(rows: Sequence[TableLine], keys: Sequence[str]) -> list[tuple[list[Run], list[str]]]:
     """Groups rows by their values for `keys`. A group is runs that have them, and its labels."""
 
     def values(run: Run) -> dict[str, float]:

@@ -5,11 +5,12 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from groundtell.metrics import built_in
 from groundtell.reports import grids
-from groundtell.reports.results import Cell, Results
+from groundtell.reports.results import ABSENT, MINUS, Cell, Difference, ScoreTable
 
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
@@ -17,13 +18,13 @@ _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "–": "--",
     "→": r"$\to$", "†": r"$\dagger$", "λ": r"$\lambda$", "β": r"$\beta$", "ρ": r"$\rho$",
-    "…": r"\ldots{}",
+    "…": r"\ldots{}", MINUS: "$-$",
 }  # fmt: skip
 _OUR_LABELS = {score.label for score in built_in.ALL}
 CSV_HEADER = (
     "sweep", "table", "split", "line", "runs", "column", "metric", "seeds", "mean", "deviation",
     "low", "high", "baseline", "difference", "difference_low", "difference_high", "published",
-    "published_on_other_data", "remarks",
+    "published_on_other_data", "remarks", "place", "lead", "lead_low", "lead_high",
 )  # fmt: skip
 
 
@@ -41,8 +42,12 @@ def markdown_text(text: str) -> str:
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+def _escaped(text: str) -> str:
+    return "".join(_LATEX.get(sign, sign) for sign in re.sub(r"\s+", " ", text))
+
+
 def latex_text(text: str) -> str:
-    return "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
+    return _escaped(text.strip())
 
 
 def latex_maths(text: str) -> str:
@@ -59,41 +64,47 @@ def csv_value(value: Any) -> Any:
     return f"'{value}" if formula else value
 
 
-def _grids(
-    table: Results,
-    text: Callable[[str], str],
-    published: str,
-    bold: str,
-    maths: Callable[[str], str] | None = None,
-) -> tuple[list[list[str]], list[list[str]]]:
-    """The scores and the differences, each with its header. `maths` is for our own labels."""
+class _Style(NamedTuple):
+    """How a format writes a table's parts. Each pattern takes text that is escaped already."""
 
-    def label(words: str) -> str:
-        return maths(words) if maths and (table.ours or words in _OUR_LABELS) else text(words)
+    text: Callable[[str], str]
+    label: Callable[[str], str]
+    published: str
+    places: dict[str, str]
+    star: str
+
+
+def _grids(table: ScoreTable, style: _Style) -> tuple[list[list[str]], list[list[str]]]:
+    """The scores with their footer, and the differences, each with its header."""
+    text, label = style.text, style.label
 
     def score(cell: Cell) -> str:
-        beside = published.format(text(cell.published)) if cell.published else ""
-        return (bold.format(text(cell.ours)) if cell.best else text(cell.ours)) + beside
+        beside = style.published.format(text(cell.published_text)) if cell.published else ""
+        return style.places.get(cell.place, "{}").format(text(cell.text)) + beside
 
     def change(cell: Cell) -> str:
-        return bold.format(text(cell.change)) if cell.clear else text(cell.change)
+        if not (own := cell.difference):
+            return text(ABSENT)
+        return f"{text(own.text)}{style.star * own.beyond_noise} {text(own.span)}".strip()
 
     header = ["", *map(label, table.columns)]
     scores = [[label(n.marked), *map(score, n.cells), text(n.status)] for n in table.lines]
+    scores += [[*map(text, line), ""] for line in table.footer()]
     changes = [[label(line.marked), *map(change, line.cells)] for line in table.compared]
     return [[*header, "Seeds"], *scores], changes and [header, *changes]
 
 
 def markdown(
-    tables: Sequence[Results], problems: Sequence[str], others: Sequence[TextTable]
+    tables: Sequence[ScoreTable], problems: Sequence[str], others: Sequence[TextTable]
 ) -> str:
-    blocks = []
+    places, blocks = {"best": "**{}**", "runner-up": "*{}*"}, []
+    style = _Style(markdown_text, markdown_text, " (pub. {})", places, r"\*")
     for table in tables:
-        scores, changes = _grids(table, markdown_text, " (pub. {})", "**{}**")
+        scores, changes = _grids(table, style)
         blocks += [f"## {markdown_text(f'{table.sweep}: {table.title}')}", grids.markdown(scores)]
-        blocks.append(markdown_text(" ".join(table.notes)))
+        blocks.append(markdown_text(" ".join(table.caption)))
         if changes:
-            blocks += [grids.markdown(changes), markdown_text(table.comparison_note)]
+            blocks += [grids.markdown(changes), markdown_text(" ".join(table.comparison_caption))]
     if problems:
         blocks += ["## Failed runs", "\n".join(f"- {markdown_text(line)}" for line in problems)]
     for other in others:
@@ -103,7 +114,21 @@ def markdown(
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(tables: Sequence[Results], others: Sequence[TextTable]) -> str:
+def _authors_latex(table: ScoreTable, text: str) -> str:
+    """Escapes `text`, except where it quotes what the table's author declared to be LaTeX."""
+    if not table.latex:
+        return latex_text(text)
+    declared = "|".join(map(re.escape, sorted(table.latex, key=len, reverse=True)))
+    parts = re.split(rf"((?<!\w)(?:{declared})(?!\w))", text)
+    # In a group, a label's own \bf ends with it, and its [ is no argument of the line before.
+    return "".join(f"{{{part}}}" if at % 2 else _escaped(part) for at, part in enumerate(parts))
+
+
+def _latex_label(table: ScoreTable, text: str) -> str:
+    return latex_maths(text) if table.ours or text in _OUR_LABELS else _authors_latex(table, text)
+
+
+def latex(tables: Sequence[ScoreTable], others: Sequence[TextTable]) -> str:
     blocks, taken = [r"% Needs \usepackage{booktabs,graphicx}."], Counter[str]()
 
     def label(*parts: str) -> str:
@@ -112,15 +137,18 @@ def latex(tables: Sequence[Results], others: Sequence[TextTable]) -> str:
         taken[name] += 1
         return f"tab:{name}" if taken[name] == 1 else f"tab:{name}:{taken[name]}"
 
+    places = {"best": r"\textbf{{{}}}", "runner-up": r"\textit{{{}}}"}
+    published = r" {{\scriptsize (pub.~{})}}"
     for table in tables:
-        scores, changes = _grids(
-            table, latex_text, r" {{\scriptsize (pub.~{})}}", r"\textbf{{{}}}", latex_maths
-        )
-        caption = latex_text(" ".join([f"{table.title}.", *table.notes]))
-        blocks.append(grids.latex(scores, caption, own := label(table.sweep, table.title)))
+        style = _Style(latex_text, partial(_latex_label, table), published, places, "$^*$")
+        (scores, changes), name = _grids(table, style), label(table.sweep, table.title)
+        caption = _authors_latex(table, " ".join([f"{table.title}.", *table.caption]))
+        blocks.append(grids.latex(scores, caption, name, footer=len([*table.footer()])))
         if changes:
-            caption = latex_text(f"{table.title}. {table.comparison_note}")
-            blocks.append(grids.latex(changes, caption, f"{own}:differences"))
+            caption = _authors_latex(
+                table, " ".join([f"{table.title}.", *table.comparison_caption])
+            )
+            blocks.append(grids.latex(changes, caption, f"{name}:differences"))
     for other in others:
         rows = [[*map(latex_text, row)] for row in other.rows]
         caption = latex_text(f"{other.title}. {other.note}")
@@ -128,21 +156,27 @@ def latex(tables: Sequence[Results], others: Sequence[TextTable]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def records(tables: Sequence[Results]) -> list[list[Any]]:
+def records(tables: Sequence[ScoreTable]) -> list[list[Any]]:
     """A record for each cell, under CSV_HEADER."""
     return [
         [
             *(table.sweep, table.title, table.split if table.split_is_known else "unknown"),
             *(line.label, line.status, column, cell.metric),
-            *(cell.seeds, cell.mean, cell.deviation, *(cell.interval or (None, None))),
-            *(table.baseline, cell.difference, *(cell.difference_interval or (None, None))),
+            *(cell.seeds, cell.mean, cell.deviation, *(cell.interval or (None, None))[:2]),
+            *(table.baseline, *_with_ends(cell.difference)),
             *(_number_if_plain(cell.published), table.other_data if cell.published else None),
-            " ".join(line.remarks),
+            *(" ".join(line.remarks), cell.place, *_with_ends(cell.lead)),
         ]
         for table in tables
         for line in table.lines
         for column, cell in zip(table.columns, line.cells, strict=True)
     ]
+
+
+def _with_ends(difference: Difference | None) -> tuple[float | None, ...]:
+    if difference is None:
+        return None, None, None
+    return difference.value, *(difference.interval or (None, None))[:2]
 
 
 def _number_if_plain(text: str | None) -> float | str | None:

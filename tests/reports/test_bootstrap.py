@@ -7,7 +7,7 @@ from scipy import stats
 from groundtell.datamodules.corpus import Corpus
 from groundtell.metrics.captions import ReferenceSet
 from groundtell.metrics.grounding import BoxAccuracy, GroundingF1
-from groundtell.reports.bootstrap import Bootstrap, interval
+from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.runs import Run
 from tests.support import read, write
 
@@ -54,8 +54,8 @@ def test_pairing_cancels_what_rows_share_and_keeps_what_they_do_not(tmp_path):
         )
         for name, gain in (("base", 0), ("same", 2), ("images", by_image), ("seeds", by_seed))
     }
-    assert interval(draws["same"] - draws["base"]) == pytest.approx((2, 2))
+    assert draws["same"].minus(draws["base"]).interval[:2] == pytest.approx((2, 2))
     for name, gain in (("images", by_image), ("seeds", by_seed)):
         reach = stats.t.ppf(0.975, len(gain) - 1) * gain.std(ddof=1) / len(gain) ** 0.5
-        found = np.array(interval(draws[name] - draws["base"])) - gain.mean()
+        found = np.array(draws[name].minus(draws["base"]).interval[:2]) - gain.mean()
         assert found == pytest.approx([-reach, reach], rel=0.15)
