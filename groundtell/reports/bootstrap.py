@@ -49,7 +49,7 @@ class Draws(NamedTuple):
 def _bounds(run: Run, metric: str) -> tuple[float, float]:
     """Older folders describe our scores without their bounds."""
     score = find(metric.removeprefix("train/"), built_in.ALL) or run.describe(metric)
-    low, high = score.bounds
+    low, high = getattr(score, "bounds", (None, None))  # TEMP
     return -np.inf if low is None else low, np.inf if high is None else high
 
 
