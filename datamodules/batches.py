@@ -25,6 +25,7 @@ class BatchIndices(NamedTuple):
     captions: list[list[int]]
     sentence_share: float
     max_words: int | None = None
+    word_share: float | None = None
 
 
 class FixedSampler(SequentialSampler):
@@ -74,11 +75,17 @@ class TrainingSampler(FixedSampler):
             if start < skipped:
                 continue
             share = sum(map(len, captions)) / self.processes
+            words = self._words(captions) / self.processes if self.processes > 1 else None
             mine = slice(self.rank, None, self.processes)
             # A process left without an image still takes the step, on no caption.
             yield BatchIndices(
-                images[mine] or images[:1], captions[mine] or [[]], share, self.max_words
+                images[mine] or images[:1], captions[mine] or [[]], share, self.max_words, words
             )
+
+    def _words(self, captions: list[list[int]]) -> int:
+        """With each caption's END."""
+        words = self.corpus.caption_words
+        return sum(len(words(c)[: self.max_words]) + 1 for own in captions for c in own)
 
     def _choose(self, captions: range, random: np.random.Generator) -> list[int]:
         if len(captions) <= self.captions_per_image:
@@ -172,9 +179,8 @@ class Batches(Dataset[Batch]):
         extras = {
             name: stack_extra([*map(read, indices.images)]) for name, read in self.extras.items()
         }
-        return Batch(
-            ids, regions.with_extras(extras), self.sentences(indices), indices.sentence_share
-        )
+        shares = indices.sentence_share, indices.word_share
+        return Batch(ids, regions.with_extras(extras), self.sentences(indices), *shares)
 
     def sentences(self, indices: BatchIndices) -> Sentences:
         words = self.corpus.caption_words

@@ -6,7 +6,7 @@ import multiprocessing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset
 
 from groundtell.acceleration.cpus import usable_cpus
+from groundtell.acceleration.devices import evaluation_batch_images
 from groundtell.acceleration.memory import free_memory
 from groundtell.data.batch import Batch, Regions, Sentences
 from groundtell.data.info import NO_LABEL, CorpusInfo, Phrase, Reference
@@ -30,7 +31,6 @@ from groundtell.datamodules.batches import (
 )
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.packed_files import PictureFile
-from groundtell.datamodules.packed_references import PACKED_ABOVE, PackedReferences
 from groundtell.datamodules.workers import leave_signals_to_the_run
 from groundtell.errors import InputError
 from groundtell.networks.evidence import WordEvidence
@@ -67,7 +67,7 @@ class CorpusModule(LightningDataModule):
         batch_images: Images in a training batch, over all processes.
         captions_per_image: Captions of each image in a training batch; a random few if it has more.
         max_words: Cuts training captions and limits generated ones; null takes the checkpoint's.
-        eval_batch_images: Images in an evaluation batch.
+        eval_batch_images: Images in an evaluation batch; auto is 16, or up to 128 on a GPU.
         resident: Keeps the corpus on the device; auto does if it fits.
         workers: Processes that stream a corpus which is not resident; by default up to four.
     """
@@ -79,7 +79,7 @@ class CorpusModule(LightningDataModule):
         batch_images: Annotated[Count, _NOT_TRAINING] = 16,
         captions_per_image: Annotated[Count, _NOT_TRAINING] = 5,
         max_words: Annotated[Count, Le(MAX_CAPTION_WORDS)] | None = 20,
-        eval_batch_images: Count = 16,
+        eval_batch_images: Incidental[Count | Literal["auto"]] = "auto",
         resident: Incidental[AutoSwitch] = "auto",
         workers: Incidental[Whole | None] = None,
         seed: Annotated[int, never("seed= sets it")] = 0,
@@ -88,7 +88,7 @@ class CorpusModule(LightningDataModule):
         self.corpus = Corpus(path)
         self.info, self.test_split, self.shown_split = self.corpus.info, "test", "val"
         self.batch_images, self.captions_per_image = batch_images, captions_per_image
-        self.max_words, self.eval_batch_images = max_words, eval_batch_images
+        self.max_words, self._eval_batch_images = max_words, eval_batch_images
         self.resident, self.seed = resident, seed
         self.workers = min(4, usable_cpus()) if workers is None else workers
         self.annotated = False  # whether training batches carry the annotated boxes
@@ -97,6 +97,15 @@ class CorpusModule(LightningDataModule):
         self.pictures: Mapping[str, PictureFile] = {}  # by image; they go before the corpus's own
         self._loaded: dict[Any, Any] = {}
         self._references: dict[str, Mapping[str, list[Reference]]] = {}
+
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    @property
+    def eval_batch_images(self) -> int:
+        given = self._eval_batch_images
+        return evaluation_batch_images(self._device) if given == "auto" else given
 
     def serve(self, extras: Sequence[str], annotated: bool = False, divided: bool = True) -> None:
         if missing := [name for name in extras if name not in self.corpus.extra_names]:
@@ -124,12 +133,8 @@ class CorpusModule(LightningDataModule):
             )
 
     def references(self, split: str) -> Mapping[str, list[Reference]]:
-        """A dict, but for a split so large that it is kept packed."""
         if split not in self._references:
-            large = len(self.corpus.images(split)) > PACKED_ABOVE
-            self._references[split] = (
-                PackedReferences(self.corpus, split) if large else self.corpus.references(split)
-            )
+            self._references[split] = self.corpus.references(split)
         return self._references[split]
 
     def scoring_references(self, split: str) -> dict[str, list[str]]:
@@ -159,8 +164,9 @@ class CorpusModule(LightningDataModule):
             )
 
     def require_annotations(self) -> None:
-        captions = (c for image in self.references("train").values() for c in image)
-        if not (self.info.has_boxes and any(caption.annotations for caption in captions)):
+        corpus = self.corpus
+        images = corpus.caption_offsets.searchsorted(corpus.annotations("captions"), "right") - 1
+        if not (self.info.has_boxes and np.isin(images, corpus.images("train")).any()):
             raise InputError(
                 f"{self.corpus.path}: its training split has no annotated boxes, which a "
                 "supervised model needs. Prepare it with annotations=."
@@ -259,7 +265,7 @@ class CorpusModule(LightningDataModule):
         )
 
     def _loader(self, sampler: Iterable[BatchIndices], training: bool = False) -> DataLoader[Batch]:
-        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        device = self._device
         if self.resident == "auto":
             self.resident = device in self._loaded or self._fits(device)
             if not self.resident:

@@ -1,6 +1,2 @@
-"""A thin LightningModule per captioner. Each builds on these, in this order:
-
-evaluated.py   validation, testing and prediction
-trained.py     the training step, the optimiser and the checkpoint
-captioner.py   builds the network, and adds the losses that a config names
-"""
+"""The LightningModules. `CaptionerModule` trains any captioner, and a paper's module adds only what
+is its own, such as the weights of its loss terms. `EvaluatedModule` has the evaluation steps."""

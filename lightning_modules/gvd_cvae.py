@@ -9,10 +9,11 @@ The loss, summed over words and averaged over sentences, is
     reconstruction = E_q[-log p(y_t | z_t)]
     kl             = KL(q(z_t) ‖ p(z_t))
 
-`objective_weights` below gives λ and β to these terms. The paper's other equations are here:
+The paper's equations are here:
 
     the three terms                       networks/latent.py     LatentRegions.loss_terms
-    prior p(z_t), posterior q(z_t)        networks/latent.py     _prior, _posterior
+    their weights λ and β                 networks/latent.py     LatentRegions.term_weights
+    prior p(z_t), posterior q(z_t)        networks/latent.py     attend, _posterior
     word distribution p(y_t | z_t)        networks/latent.py     _next_word
     language and inference states s, h    networks/gvd_cvae.py   GvdCvae
     global feature v and regions x_i      networks/layers/gvd_encoder.py
@@ -25,32 +26,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from groundtell.errors import InputError
-from groundtell.lightning_modules.detector_start import DetectorStartModule
+from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.gvd_cvae_plus import GvdCvaePlus
 
 
-def objective_weights(elbo_weight: float, beta: float) -> dict[str, float]:
-    """The weight of each term in L, for λ = `elbo_weight`."""
-    return {
-        "cross_entropy": 1 - elbo_weight,
-        "reconstruction": elbo_weight,
-        "kl": elbo_weight * beta,
-        # The paper has neither of these.
-        "other_kl": elbo_weight,  # with clipped_words=groundable, the KL of all other words
-        "marginal_nll": elbo_weight,  # with estimator=marginal, -log p(y_t) in place of the ELBO
-    }
-
-
-class GvdCvaeModule(DetectorStartModule):
+class GvdCvaeModule(CaptionerModule):
     """Minimises GVD-CVAE's objective. At λ = 0 it is the soft-attention baseline."""
 
     network_class, replayable = GvdCvae, True
     network: GvdCvae
-    beta = 1.0  # the BetaSchedule callback sets it before each step
-
-    def term_weights(self) -> Mapping[str, float]:
-        return {**super().term_weights(), **objective_weights(self.network.elbo_weight, self.beta)}
 
     @staticmethod
     def check_config(config: Mapping[str, Any]) -> None:
@@ -61,4 +46,4 @@ class GvdCvaeModule(DetectorStartModule):
 
 
 class GvdCvaePlusModule(GvdCvaeModule):
-    network_class, replayable = GvdCvaePlus, True
+    network_class = GvdCvaePlus

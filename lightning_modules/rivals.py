@@ -6,7 +6,6 @@ from typing import Any
 from groundtell.data.batch import AnnotatedBatch, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.lightning_modules.captioner import CaptionerModule
-from groundtell.lightning_modules.detector_start import DetectorStartModule
 from groundtell.networks.butd import Butd
 from groundtell.networks.captioner import Terms
 from groundtell.networks.cyclical import Cyclical
@@ -17,11 +16,11 @@ from groundtell.settings import NotNegative
 
 
 class ButdModule(CaptionerModule):
-    network_class, replayable = Butd, True
+    network_class = Butd
 
 
-class GvdModule(DetectorStartModule):
-    network_class, replayable = Gvd, True
+class GvdModule(CaptionerModule):
+    network_class = Gvd
 
 
 class GvdSupervisedModule(GvdModule):
@@ -52,7 +51,7 @@ class GvdSupervisedModule(GvdModule):
         return {**super().term_weights(), **supervised}
 
 
-class CyclicalModule(DetectorStartModule):
+class CyclicalModule(CaptionerModule):
     network_class, replayable = Cyclical, True
 
     def term_weights(self) -> Mapping[str, float]:
@@ -60,7 +59,7 @@ class CyclicalModule(DetectorStartModule):
         return {**super().term_weights(), **({} if self.network.in_first_stage else halves)}
 
 
-class _GuidedAttentionModule(DetectorStartModule):
+class _GuidedAttentionModule(CaptionerModule):
     """Adds a loss that pulls the attention towards a guide.
 
     Args:
@@ -68,6 +67,7 @@ class _GuidedAttentionModule(DetectorStartModule):
     """
 
     published_weight: float
+    replayable = True
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class _GuidedAttentionModule(DetectorStartModule):
 
 
 class DpaModule(_GuidedAttentionModule):
-    network_class, replayable = Dpa, True
+    network_class = Dpa
     published_weight = 0.01
 
 

@@ -1,32 +1,42 @@
 """The self-critical stage of any captioner."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from groundtell.data.batch import Batch, Sentences
 from groundtell.decoding.rarity import RareClasses
-from groundtell.lightning_modules.trained import TrainedModule
+from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.metrics.text.cider_reward import CiderReward
 from groundtell.networks.captioner import Encoded
 from groundtell.objectives.classes import ClassReward
 from groundtell.objectives.sampled import Rollout, roll_out, self_critical_terms
 from groundtell.settings import Node
+from groundtell.settings.training import Losses
 
 
-class SelfCriticalModule(TrainedModule):
+class SelfCriticalModule(CaptionerModule):
     """Goes on training the network of `source`, at a constant learning rate."""
 
     replayable = True
 
-    def __init__(self, source: TrainedModule, training: Iterable[Sentences]) -> None:
-        super().__init__(source.network, source.info, source.config, source.settings)
+    def __init__(self, source: CaptionerModule, training: Iterable[Sentences]) -> None:
+        same: Any = lambda _info: source.network  # noqa: E731
+        super().__init__(source.info, source.config, network_class=same)
+        self.settings, self.best_alignment = source.settings, source.best_alignment
         self.initialised, self.trained_on = True, source.trained_on
         self.options = self.recipe.self_critical
         self.learning_rate = self.options.lr
         self.cider, self.classes = CiderReward(training), ClassReward(self.info)
         self.favoured = RareClasses(self.info)
+
+    def add_losses(self, losses: Losses) -> None:
+        super().add_losses(Losses())  # the reward is all of its loss
+
+    def obstacle_to_replay(self) -> str | None:
+        return super().obstacle_to_replay() if self.network.needs_extras else None
 
     def schedule(self) -> Node:
         return {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 1.0}

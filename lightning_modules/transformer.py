@@ -7,7 +7,7 @@ import torch
 
 from groundtell.data.info import CorpusInfo
 from groundtell.lightning_modules.captioner import CaptionerModule
-from groundtell.lightning_modules.gvd_cvae import GvdCvaeModule, objective_weights
+from groundtell.lightning_modules.gvd_cvae import GvdCvaeModule
 from groundtell.networks.captioner import Captioner
 from groundtell.networks.language_model import SHAPE, decoder_shape, start_from_language_model
 from groundtell.networks.latent_transformer import LatentTransformer
@@ -63,8 +63,4 @@ class LatentTransformerModule(TransformerModule):
 
     network_class, replayable = LatentTransformer, True
     network: LatentTransformer
-    beta = 1.0  # the BetaSchedule callback sets it before each step
     check_config = staticmethod(GvdCvaeModule.check_config)
-
-    def term_weights(self) -> Mapping[str, float]:
-        return {**super().term_weights(), **objective_weights(self.network.elbo_weight, self.beta)}

@@ -5,4 +5,4 @@ from groundtell.networks.updown import UpDown
 
 
 class UpDownModule(CaptionerModule):
-    network_class, replayable = UpDown, True
+    network_class = UpDown

@@ -4,12 +4,8 @@ from groundtell.acceleration.kernels import (
     GpuTuning,
     Kernel,
     at_least_float32,
-    choose_compilation,
-    compilations,
-    compile_kernels,
     has_bfloat16,
     keep_freed_memory,
-    tune_gpu,
     without_autocast,
 )
 
@@ -17,11 +13,14 @@ __all__ = [
     "GpuTuning",
     "Kernel",
     "at_least_float32",
-    "choose_compilation",
-    "compilations",
-    "compile_kernels",
     "has_bfloat16",
     "keep_freed_memory",
-    "tune_gpu",
     "without_autocast",
 ]
+
+
+def tune_gpu(*_: object, **__: object) -> None:  # TEMP: until stages.py drops these three
+    pass
+
+
+choose_compilation = compile_kernels = tune_gpu  # TEMP

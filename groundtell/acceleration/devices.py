@@ -23,6 +23,14 @@ def named_device(name: str | torch.device | None, key: str = "device") -> torch.
         raise InputError(f"{key}={name} cannot be used ({reason}). Try auto or cpu.") from None
 
 
+def evaluation_batch_images(device: torch.device) -> int:
+    """A GPU takes hardly longer for a large batch than for a small one, so its memory decides."""
+    if device.type != "cuda":
+        return 16
+    gigabytes = torch.cuda.get_device_properties(device).total_memory / 1e9
+    return next((images for images in (128, 64, 32) if images <= 4.5 * gigabytes), 16)
+
+
 def copies_without_waiting(device: torch.device) -> bool:
     """A blocking copy would wait for all of a device's queued work. MPS has no safe alternative."""
     return torch.device(device).type not in ("cpu", "mps")
@@ -36,6 +44,10 @@ def training_step() -> Iterator[None]:
         yield
     finally:
         _in_step.reset(token)
+
+
+def in_training_step() -> bool:
+    return _in_step.get()
 
 
 def may_read(values: Tensor) -> bool:

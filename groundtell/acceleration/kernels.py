@@ -5,29 +5,32 @@ import logging
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, ParamSpec
+from typing import Generic, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
+from groundtell.acceleration.devices import in_training_step
+
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
+R = TypeVar("R")
 _WORTH_COMPILING = 10**7  # parameters
 
 
-class Kernel(Generic[P]):
-    """A small tensor function that `compile_kernels` can hand to torch.compile."""
+class Kernel(Generic[P, R]):
+    """A small tensor function that a `tuned` process hands to torch.compile."""
 
     compiling = False
 
-    def __init__(self, function: Callable[P, Tensor]) -> None:
+    def __init__(self, function: Callable[P, R]) -> None:
         self.plain = function
-        self.compiled: Callable[P, Tensor] | None = None
+        self.compiled: Callable[P, R] | None = None
         self.__doc__ = function.__doc__
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # Evaluation has many shapes and few steps, so compiling it would not pay.
-        if not (Kernel.compiling and torch.is_grad_enabled()):
+        if not (Kernel.compiling and in_training_step()):
             return self.plain(*args, **kwargs)
         try:
             self.compiled = self.compiled or torch.compile(self.plain, dynamic=True)
@@ -41,32 +44,23 @@ class Kernel(Generic[P]):
 class GpuTuning:
     """This process's choices for a GPU."""
 
-    on = False  # whether settings left at `auto` take their fast choice
-    fused_lstm: bool | str = "auto"
+    fused_lstm = False
     float64_sums = False
-
-    @classmethod
-    def wants(cls, setting: bool | str) -> bool:
-        return cls.on if setting == "auto" else bool(setting)
+    decoding_graphs = True  # they change no number, so scoring has them too
 
 
-def tune_gpu(
-    wanted: bool,
-    device: torch.device,
-    *,
-    tf32: bool | str = "auto",
-    fused_lstm: bool | str = "auto",
-    float64_sums: bool = False,
-) -> None:
-    """Sets this process's GPU options, and logs which speed-ups it will not use."""
-    GpuTuning.on, GpuTuning.fused_lstm, GpuTuning.float64_sums = wanted, fused_lstm, float64_sums
-    allow_tf32(GpuTuning.wants(tf32))
-    if device.type == "cuda" and not wanted:
-        log.info("The plain GPU path. task=check finds the faster settings that are safe here.")
-    elif device.type == "cuda" and not has_bfloat16():
-        log.info("This GPU has no bfloat16: going on in float32.")
-    elif wanted and device.type != "cuda":
-        log.info("gpu_tuning needs CUDA: going on without it on %s.", device.type)
+@contextmanager
+def tuned(
+    *, tf32: bool = False, fused_lstm: bool = False, compile: bool = False, float64: bool = False
+) -> Iterator[None]:
+    """Sets this process's options for training, and leaves it computing in plain float32."""
+    allow_tf32(tf32)
+    GpuTuning.fused_lstm, GpuTuning.float64_sums, Kernel.compiling = fused_lstm, float64, compile
+    try:
+        yield
+    finally:
+        allow_tf32(False)
+        GpuTuning.fused_lstm = GpuTuning.float64_sums = Kernel.compiling = False
 
 
 def allow_tf32(allowed: bool) -> None:
@@ -91,21 +85,14 @@ def without_tf32() -> Iterator[None]:
             products.allow_tf32, cudnn.allow_tf32 = before
 
 
-def compile_kernels(enabled: bool) -> None:
-    Kernel.compiling = enabled
-
-
 def compilations() -> int:
     """How many graphs torch.compile has built in this process."""
     return int(torch._dynamo.utils.counters["stats"]["unique_graphs"]) if Kernel.compiling else 0
 
 
-def choose_compilation(wanted: bool | str, device: torch.device, network: torch.nn.Module) -> None:
-    """`auto` compiles on a tuned GPU, for a network large enough to repay the wait."""
-    if wanted == "auto":
-        large = sum(parameter.numel() for parameter in network.parameters()) > _WORTH_COMPILING
-        wanted = device.type == "cuda" and GpuTuning.on and large
-    compile_kernels(bool(wanted))
+def worth_compiling(network: torch.nn.Module) -> bool:
+    """Whether it is large enough for compiled kernels to repay the wait."""
+    return sum(parameter.numel() for parameter in network.parameters()) > _WORTH_COMPILING
 
 
 def has_bfloat16() -> bool:

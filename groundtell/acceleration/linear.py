@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from groundtell.acceleration.casts import as_autocast_would
 from groundtell.acceleration.cpus import has_avx512, mkl_has_avx512
 from groundtell.acceleration.fixed import derived, weights_are_fixed
 from groundtell.acceleration.kernels import Kernel
@@ -118,7 +119,8 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         found: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, blocked, bias, "none", [], "")
         return found
     if not _suits(inputs, weight):
-        return F.linear(inputs, weight, bias)
+        bias = None if bias is None else as_autocast_would(bias)
+        return F.linear(inputs, as_autocast_would(weight), bias)
     outputs: Tensor = _Linear.apply(inputs.reshape(-1, inputs.shape[-1]), weight, bias)
     return outputs.view(*inputs.shape[:-1], -1)
 

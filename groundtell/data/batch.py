@@ -155,6 +155,7 @@ class Batch(NamedTuple):
     sentences: Sentences
     # Sentences in the whole batch, per process: the divisor that averages a loss over them.
     sentence_share: float
+    word_share: float | None = None  # the same for its words, where processes divide it
 
 
 class Targets(NamedTuple):
@@ -169,4 +170,5 @@ class AnnotatedBatch(NamedTuple):
     regions: Regions
     sentences: Sentences
     sentence_share: float
+    word_share: float | None
     targets: Targets

@@ -1,16 +1,22 @@
 """Greedy and beam search for any captioner."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from groundtell.networks.captioner import Captioner, Encoded
+from groundtell.acceleration import GpuTuning
+from groundtell.acceleration.fixed import derived, weights_are_fixed
+from groundtell.acceleration.graphs import RecordedCalls
+from groundtell.networks.captioner import Captioner, Encoded, State
 from groundtell.settings.training import Search
 from groundtell.text.vocabulary import END, UNK
 
 _KEPT_SHARE = 0.75  # dropping finished images copies the others, so it waits until it pays
 _BLOCK = 64
+_WORDS_BETWEEN_LOOKS = 4
 
 
 class Found(NamedTuple):
@@ -95,6 +101,80 @@ def _extended(
     return _Beams(grown.words, grown.log_p + log_p.gather(2, chosen), score), parents
 
 
+def _greedy_words(
+    network: Captioner[Any],
+    images: Encoded,
+    state: State,
+    taken: list[tuple[Tensor, Tensor]],
+    bonus: Tensor | None,
+    no_repeat_ngram: int,
+    until: int,
+) -> tuple[list[tuple[Tensor, Tensor]], State]:
+    """Extends the log-probabilities and words [B, 1] `taken` so far. It reads nothing back, and so
+    goes on after a caption's END."""
+    taken, bars = list(taken), None
+    shape, device = (len(images.mask), 1), images.mask.device
+    previous = taken[-1][1] if taken else torch.full(shape, END, device=device)
+    for t in range(len(taken), until):
+        log_p, state = network.step(images, state, previous)
+        if bonus is not None:
+            log_p = (log_p + bonus).log_softmax(-1)
+        if no_repeat_ngram and t:
+            prefixes = torch.stack([word for _, word in taken], -1)
+            log_p = without_repeats(log_p, prefixes, no_repeat_ngram)
+        if bars is None or t == 1:
+            bars = log_p.new_zeros(log_p.shape[-1])
+            for word in (UNK,) if t else (UNK, END):
+                bars[word].fill_(-torch.inf)
+        best, previous = (log_p + bars).max(-1)
+        taken.append((best, previous))
+    return taken, state
+
+
+def _greedy(
+    network: Captioner[Any], images: Encoded, max_words: int, bonus: Tensor | None, search: Search
+) -> _Beams:
+    """A beam of one for a GPU, which waits for launches: it keeps no beams, and seldom asks whether
+    all captions have ended. While the weights are fixed, the loop is replayed as a CUDA graph."""
+    extend, options = partial(_greedy_words, network), (bonus, search.no_repeat_ngram)
+    # The first word also fills what an encoding caches, which may take a look at the device.
+    taken, state = extend(images, network.initial_state(images, 1), [], *options, 1)
+    if GpuTuning.decoding_graphs and network.replayable and weights_are_fixed():
+        device = images.mask.device
+        calls = derived(_greedy, dict[nn.Module, RecordedCalls])
+        if network not in calls:
+            calls[network] = RecordedCalls(partial(_stacked_words, network), device)
+        if replayed := calls[network](images, state, taken, *options, max_words):
+            return _ended(*replayed, search)
+    while len(taken) < max_words and not (_stacked(taken)[1] == END).any(-1).all():
+        until = min(max_words, len(taken) + _WORDS_BETWEEN_LOOKS)
+        taken, state = extend(images, state, taken, *options, until)
+    log_p, words = _stacked(taken)
+    missing = (0, max_words - len(taken))
+    return _ended(F.pad(log_p, missing), F.pad(words, missing, value=END), search)
+
+
+def _stacked(taken: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    log_p, words = (torch.cat(parts, 1) for parts in zip(*taken, strict=True))
+    return log_p, words
+
+
+def _stacked_words(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return _stacked(_greedy_words(*arguments)[0])
+
+
+def _ended(log_p: Tensor, words: Tensor, search: Search) -> _Beams:
+    """Cuts words and their log-probabilities [B, T] after the first END."""
+    ends = words == END
+    real = ends.cumsum(1) <= ends
+    total, length = log_p.where(real, 0).sum(1), real.sum(1)
+    score = total
+    if search.length_penalty:
+        divisors = [search.length_divisor(n + 1) for n in range(words.shape[1])]
+        score = total / total.new_tensor(divisors)[length - 1]
+    return _Beams(*(part[:, None, None] for part in (words.where(real, END), total, score)))
+
+
 @torch.no_grad()
 def _finished_beams(
     network: Captioner[Any],
@@ -106,6 +186,8 @@ def _finished_beams(
     kept: int,
 ) -> _Beams:
     """Each group's `kept` best captions, the best first."""
+    if beam_size == kept == 1 and images.mask.device.type != "cpu":
+        return _greedy(network, images, max_words, bonus, search)
     count, groups, device = len(images.mask), search.groups, images.mask.device
     places = torch.arange(count, device=device)
     state = network.initial_state(images, groups)  # the first word has one prefix

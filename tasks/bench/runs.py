@@ -8,12 +8,12 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import CSVLogger
 
 from groundtell.acceleration import compilations
+from groundtell.acceleration.replay import ReplayedSteps
 from groundtell.bench.measuring import now, peak_megabytes
 from groundtell.bench.steps import StepTimer
 from groundtell.bench.workload import Workload
 from groundtell.data.batch import Batch
 from groundtell.datamodules.batches import Batches, TrainingSampler
-from groundtell.lightning_modules.replayed import ReplayedSteps
 from groundtell.lightning_modules.trained import TrainedModule
 from groundtell.settings.parts import build
 from groundtell.tasks.cli.composing import Composer

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from groundtell.acceleration import GpuTuning, Kernel, compile_kernels
 from groundtell.acceleration.kernels import allow_tf32
+from groundtell.acceleration.replay import ReplayedSteps
 from groundtell.bench.measuring import now
 from groundtell.bench.steps import StepTimer
 from groundtell.data.batch import Batch
-from groundtell.lightning_modules.replayed import ReplayedSteps
 from groundtell.lightning_modules.trained import TrainedModule
 
 Part = Literal["bfloat16", "tf32", "fused_lstm", "compile", "cuda_graphs"]

@@ -3,17 +3,20 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pytorch_lightning import Callback, Trainer
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.plugins import Precision
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from groundtell.acceleration import has_bfloat16, keep_freed_memory
+from groundtell.acceleration import GpuTuning, has_bfloat16, keep_freed_memory
 from groundtell.acceleration.cpus import flush_subnormals, keep_to_share
+from groundtell.acceleration.kernels import allow_tf32, tuned, worth_compiling
 from groundtell.callbacks.progress import Progress
 from groundtell.callbacks.resuming import AtomicCheckpointIO
 from groundtell.callbacks.selection import BestCheckpoint
@@ -33,6 +36,8 @@ from groundtell.settings.parts import build
 from groundtell.settings.ranges import Range
 from groundtell.tasks.settings import EvaluationSettings
 
+log = logging.getLogger(__name__)
+_PRECISIONS = {"64": "64-true", "32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}
 # Lightning's advice that does not apply here.
 _NEEDLESS = (
     ".*does not have many workers.*",
@@ -74,7 +79,7 @@ class TrainerSettings(Section):
     log_every_n_steps: Incidental[Count]
     """Optimiser steps between the logged losses."""
     precision: Any
-    """Such as 32 or bf16-mixed. auto is 32, or with gpu_tuning bf16-mixed."""
+    """Such as 32 or bf16-mixed. auto is 32, but trains in bf16-mixed on a GPU that has it."""
     max_epochs: Extendable[Count | Literal[-1]]
     """The most epochs to train for; -1 sets no limit."""
     max_steps: Extendable[int]
@@ -118,11 +123,60 @@ def callbacks_of(settings: EvaluationSettings) -> list[Callback]:
         return [build(node) for node in settings.callbacks.values() if node]
 
 
-def automatic_precision(accelerator: str) -> str:
-    return "bf16-mixed" if accelerator in ("auto", "gpu", "cuda") and has_bfloat16() else "32-true"
+def precision_of(settings: EvaluationSettings) -> str:
+    """What a new run computes in on this machine: one of Lightning's names, or `tf32`."""
+    options = settings.trainer
+    on_cuda = options.get("accelerator", "auto") in ("auto", "gpu", "cuda")
+    on_cuda = on_cuda and torch.cuda.is_available()
+    name = str(options.get("precision") or "32")
+    if name == "auto":
+        fast = on_cuda and getattr(settings, "gpu_tuning", False) and has_bfloat16()
+        name = "bf16" if fast else "32"
+    name = _PRECISIONS.get(name, name)
+    wants_tf32 = on_cuda and getattr(settings, "tf32", False) is True
+    return "tf32" if name == "32-true" and wants_tf32 else name
 
 
-def make_trainer(settings: EvaluationSettings, folder: Path, validates: bool = True) -> Trainer:
+class Tuning(Callback):
+    """Tunes the GPU for a fit. What the trainer does afterwards, it does in plain float32, so that
+    a run's final scores are those of task=evaluate."""
+
+    def __init__(self, settings: Any, precision: str) -> None:
+        self.settings, self.precision, self._fit = settings, precision, ExitStack()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            trainer.strategy.precision_plugin = Precision()
+            if self.precision in ("64-true", "bf16-true", "16-true"):  # these convert the weights
+                pl_module.float()
+            return
+        settings, on_cuda = self.settings, trainer.strategy.root_device.type == "cuda"
+
+        def wants(setting: bool | str, suits: bool = True) -> bool:
+            return on_cuda and settings.gpu_tuning and suits if setting == "auto" else bool(setting)
+
+        if on_cuda and trainer.is_global_zero:
+            log.info("Training in %s on %s.", self.precision, torch.cuda.get_device_name())
+        GpuTuning.decoding_graphs = wants(settings.cuda_graphs)
+        mixed = self.precision.endswith("-mixed")
+        options = tuned(
+            tf32=self.precision == "tf32" or (mixed and wants(settings.tf32)),
+            fused_lstm=wants(settings.fused_lstm),
+            compile=wants(settings.compile, worth_compiling(pl_module)),
+            float64=settings.float64_sums,
+        )
+        self._fit.enter_context(options)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: object) -> None:
+        self._fit.close()
+
+    on_exception = teardown
+
+
+def make_trainer(
+    settings: EvaluationSettings, folder: Path, validates: bool = True, precision: str | None = None
+) -> Trainer:
+    """`precision` is that of a run which has begun, as `precision_of` named it then."""
     for message in _NEEDLESS:
         warnings.filterwarnings("ignore", message)
     for name in ("pytorch_lightning", "lightning_fabric"):
@@ -130,10 +184,9 @@ def make_trainer(settings: EvaluationSettings, folder: Path, validates: bool = T
     keep_freed_memory()
     keep_to_share()
     flush_subnormals()
-    options = dict(settings.trainer)
-    if options.get("precision") == "auto":
-        fastest = automatic_precision(options.get("accelerator", "auto"))
-        options["precision"] = fastest if getattr(settings, "gpu_tuning", False) else "32-true"
+    allow_tf32(False)
+    precision = precision or precision_of(settings)
+    options = settings.trainer | {"precision": "32-true" if precision == "tf32" else precision}
     plugins: list[Any] = [AtomicCheckpointIO()]
     if SLURMEnvironment.detect():  # the launcher or SLURM requeues, and the run resumes by itself
         plugins.append(SLURMEnvironment(auto_requeue=False))
@@ -143,6 +196,8 @@ def make_trainer(settings: EvaluationSettings, folder: Path, validates: bool = T
         callbacks = [
             c for c in callbacks if isinstance(c, BestCheckpoint) or not getattr(c, "monitor", None)
         ]
+    if hasattr(settings, "gpu_tuning"):  # only training has it
+        callbacks.append(Tuning(settings, precision))
     own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if options.get("enable_progress_bar", True) and not own_bar:
         callbacks.insert(0, Progress())  # so that an epoch's line comes before its samples

@@ -35,6 +35,8 @@ def test_replayed_steps_train_as_plain_ones_do(device, model, cli):
     run = [*QUICK, f"model={model}", f"trainer.accelerator={device}", "trainer.precision=32"]
     run += ["model.dropout=0", "trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"]
     run += ["data.batch_images=12", "evaluate_on=[]"]
+    if "transformer" in model:  # padding would change its draws
+        run.append("model.region_dropout=0")
     if model == "gvd_cvae":
         run.append("model.estimator=exact")
     cli(*run, "cuda_graphs=false", "out=plain")
@@ -81,7 +83,7 @@ def test_a_step_that_cannot_be_recorded_leaves_the_gpu_usable():
 @pytest.mark.parametrize("name", ["exact", "updown", "plus", "transformer", "latent_elbo", *RIVALS])
 def test_a_gpu_gives_the_values_and_gradients_of_the_cpu(name, monkeypatch):
     monkeypatch.setattr(gvd_cvae, "OWN_LOOP_WIDTH", 1)
-    monkeypatch.setattr(GpuTuning, "on", True)
+    monkeypatch.setattr(GpuTuning, "fused_lstm", True)
     model, regions, found = network(name), random_regions(), []
     for device in map(torch.device, ("cpu", "cuda")):
         terms = model.to(device).loss_terms(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from groundtell.acceleration import GpuTuning, Kernel, at_least_float32, without_autocast
+from groundtell.acceleration.casts import as_autocast_would
 from groundtell.acceleration.linear import for_repeated_use, linear, product
 
 Rows = Tensor | None  # the sentences that have not ended, as indices into B·K; None for all
@@ -26,7 +27,7 @@ class Recurrent:
     where autograd would make a thin product and a full-sized sum at each."""
 
     def __init__(self, weight: Tensor) -> None:
-        kind = weight.device.type
+        weight, kind = as_autocast_would(weight), weight.device.type
         mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         self._weight = weight.detach().to(torch.get_autocast_dtype(kind) if mixed else weight.dtype)
         self._seen: _Seen = {}
@@ -118,7 +119,7 @@ def lstm_update(gates: Tensor, cell: Tensor) -> Tensor:
 
 def lstm_step(given: Tensor, recurrent: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """The next hidden state and cell [B, K, D], from the two summands of the gates."""
-    if not (cell.is_cuda and GpuTuning.wants(GpuTuning.fused_lstm)):
+    if not (cell.is_cuda and GpuTuning.fused_lstm):
         hidden, after = lstm_update(given + recurrent, cell)
         return hidden, after
     flat = (at_least_float32(part).flatten(0, 1) for part in (given, recurrent, cell))

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from groundtell.acceleration import GpuTuning
 from groundtell.acceleration.kernels import without_tf32
-from groundtell.lightning_modules.replayed import ReplayedSteps
+from groundtell.acceleration.replay import ReplayedSteps
 from groundtell.networks.layers.recurrence import lstm_step
 from groundtell.objectives.objects import perceptual_loss
 from tests.support import QUICK, ROOT, TINY_CHECK, read
@@ -46,7 +46,7 @@ def test_the_perceptual_loss_reads_no_value_back():
 
 
 def test_autocast_leaves_the_fused_cells_state_in_float32(monkeypatch):
-    monkeypatch.setattr(GpuTuning, "on", True)
+    monkeypatch.setattr(GpuTuning, "fused_lstm", True)
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_, **__: True)
 
