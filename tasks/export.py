@@ -34,7 +34,7 @@ def run(settings: Settings) -> None:
     if (folder / "best.ckpt").exists():
         raise InputError(f"{folder}: holds a training run. Give out= a folder of its own.")
     with claim(folder, "export", FILES) as output:
-        network, info, stored = load_trained(source, settings.imports)
+        network, info, stored, best_alignment = load_trained(source, settings.imports)
         lineage = Lineage.of_checkpoint(source)
         record = record_in(stored).model_copy(update={"format": VERSION, **lineage.recorded()})
         shared = {key: value for key, value in stored.items() if key not in _OF_ITS_MACHINE}
@@ -45,7 +45,7 @@ def run(settings: Settings) -> None:
         shared["provenance"] = record.model_dump()
         own = read_checkpoint(source)[KEY]["settings"]
         described, weights = (
-            header(network, own, info, shared, lineage.as_tensor()),
+            header(network, own, info, shared, lineage.as_tensor(), best_alignment),
             network.state_dict(),
         )
 

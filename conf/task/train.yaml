@@ -24,7 +24,8 @@ monitor_mode: null
 metrics: {}
 evaluate_on: [val, test]
 same_code: false
-gpu_tuning: false
+retrain: false
+gpu_tuning: true
 compile: auto
 cuda_graphs: auto
 tf32: auto

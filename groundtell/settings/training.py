@@ -188,7 +188,7 @@ class Training(Decoding):
     in_first_stage: bool = False
     """Set by a stage, for a network that trains a part of itself first."""
     cuda_graphs: Incidental[AutoSwitch] = "auto"
-    """On CUDA, replays recorded training steps; needs one process."""
+    """On CUDA, replays recorded training and decoding steps."""
 
 
 def monitors_in(config: Node) -> list[str]:

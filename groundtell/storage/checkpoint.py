@@ -32,6 +32,7 @@ class Trained(NamedTuple):
     network: Captioner[Any]
     info: CorpusInfo
     config: dict[str, Any]
+    best_alignment: str | None = None  # the one that pointed best on the validation split
 
     def mismatch(self, other: CorpusInfo) -> str | None:
         """Why the network cannot read the features of another corpus, if it cannot."""
@@ -44,6 +45,9 @@ class Trained(NamedTuple):
         widths = [(info.feature_size, info.overview_size) for info in (other, own)]
         if widths[0] != widths[1]:
             return "its region and image features are {} wide, the model's {}".format(*widths)
+        encoders = [info.image_encoder.get("model") for info in (other, own)]
+        if all(encoders) and encoders[0] != encoders[1]:
+            return "its image encoder is {}, the model's {}".format(*encoders)
         if own.has_boxes != other.has_boxes:
             return "only one of them has region boxes"
         if own.has_logits and not other.has_logits and self.network.evidence_parts():
@@ -61,6 +65,7 @@ def header(
     info: CorpusInfo,
     config: Node,
     trained_on: torch.Tensor | None = None,
+    best_alignment: str | None = None,
 ) -> Node:
     """What a checkpoint stores under KEY, beside the weights in `state_dict["network.*"]`.
     `trained_on` has the marks of the images behind the weights."""
@@ -73,6 +78,7 @@ def header(
         "corpus": asdict(info),
         "config": config,
         "trained_on": trained_on,
+        "best_alignment": best_alignment,
         "network_code": code_digests([type(network)]),
         "probe": probe(network, info),
     }
@@ -206,7 +212,7 @@ def load_trained(path: str | Path, imports: Iterable[str] | str = ()) -> Trained
             f"{path}: its weights do not fit its own description. Use an unedited checkpoint."
         ) from None
     require_same_answers(described, network.eval(), info, path)
-    return Trained(network, info, described["config"])
+    return Trained(network, info, described["config"], described.get("best_alignment"))
 
 
 def require_same_answers(

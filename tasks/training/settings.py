@@ -65,8 +65,8 @@ class Settings(EvaluationSettings, Training):
     """The run folder; by default runs/<model>-<data>-seed<N>-<digest>."""
     logger: Logger = {}
     """Where the curves go, beside the CSV log that is always written."""
-    gpu_tuning: Incidental[bool] = False
-    """On CUDA, turns on the fast paths that are at auto, and bfloat16."""
+    gpu_tuning: Incidental[bool] = True
+    """On CUDA, trains in bfloat16 with recorded steps; false takes the plain path."""
     compile: Incidental[AutoSwitch] = "auto"
     """torch.compile for the small hot functions; auto is for large models."""
     tf32: Incidental[AutoSwitch] = "auto"
@@ -76,7 +76,9 @@ class Settings(EvaluationSettings, Training):
     float64_sums: Incidental[bool] = False
     """For a GPU whose exact sums over regions underflow in float32."""
     same_code: Incidental[bool] = False
-    """Says that your code's changes since a stored run alter no result."""
+    """Keeps a stored run whose code has changed, if its losses and answers are still the same."""
+    retrain: Incidental[bool] = False
+    """Trains a stale run again, and keeps the old one in stale/ inside its folder."""
 
     @classmethod
     def identify(cls, config: Node, keys: Iterable[Key]) -> Identity:

@@ -37,8 +37,6 @@ def build_module(settings: Settings, data: CorpusModule) -> CaptionerModule:
     """`model._target_` names a network, or a LightningModule that builds one."""
     node, target = dict(settings.model), locate(settings.model["_target_"])
     if isinstance(target, type) and issubclass(target, Captioner):
-        if settings.callbacks.get("beta"):
-            raise InputError("A β needs a module. Subclass GvdCvaeModule, with your network_class.")
         del node["_target_"]
         return CaptionerModule(data.info, settings.config, network_class=target, **node)
     module: CaptionerModule = build(node, data.info, settings.config)
