@@ -3,6 +3,7 @@ defaults:
   - _self_
   - task: train
   - experiment: null
+  - override hydra/launcher: pool
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

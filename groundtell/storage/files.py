@@ -26,7 +26,19 @@ def existing(path: str | Path, option: str) -> Path:
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path given as {option}.")
+    require_content(path)
     return path
+
+
+def require_content(path: Path) -> None:
+    """Refuses the pointer that a clone without Git LFS has in the place of a large file."""
+    with suppress(OSError):  # whoever reads it says why it cannot be read
+        is_small = path.is_file() and path.stat().st_size < 1024
+        if is_small and path.read_bytes().startswith(b"version https://git-lfs"):
+            raise InputError(
+                f"{path}: is a Git LFS pointer, and not the file itself. Run `git lfs pull`, or "
+                "download the file."
+            )
 
 
 def encoding_of(head: bytes) -> str:
@@ -46,6 +58,7 @@ def decode(data: bytes, name: object) -> str:
 @contextmanager
 def reading(path: Path) -> Iterator[IO[bytes]]:
     """A file's bytes, unpacked if it is gzipped."""
+    require_content(path)
     try:
         with path.open("rb", buffering=2**20) as file:
             packed = file.peek(2).startswith(GZIP_START)  # type: ignore[attr-defined]

@@ -27,11 +27,15 @@ from groundtell.tasks.cli.console import plain_errors, start_logging
 from groundtell.tasks.cli.validation import validated
 
 
-def main() -> None:
+def set_up_process() -> None:
     start_logging()
     _collect_garbage_seldom()
     # As an exception, so that partial files and child processes are cleaned up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+
+
+def main() -> None:
+    set_up_process()
     with plain_errors():
         flags, arguments = parse_command(sys.argv[1:])
         folder, name = flags.config_dir or flags.config_path, flags.config_name or "config"

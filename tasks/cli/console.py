@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from groundtell.errors import InputError
 from groundtell.provenance.code import is_users, raised_through
 
-_NO_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")
+_NO_MEMORY = re.compile("[Oo]ut of memory|can't allocate memory|bad_alloc|_ALLOC_FAILED")
 
 
 class _AboveBars(logging.Handler):
@@ -39,14 +39,17 @@ def start_logging() -> None:
     log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    reported = isinstance(error, RuntimeError | InputError) and _NO_MEMORY.search(str(error))
+    return bool(reported) or isinstance(error, MemoryError)
+
+
 def plain_message(error: BaseException) -> str | None:
     """For a fault that the user can put right. Any other is a bug, and keeps its traceback."""
     text = str(error)
     if isinstance(error, InputError):  # a loader's worker puts its traceback before the message
         return text.rpartition("errors.InputError: ")[2].strip()
-    if isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and _NO_MEMORY.search(text)
-    ):
+    if is_out_of_memory(error):
         return (
             "Out of memory. Lower data.batch_images, data.eval_batch_images or the model's sizes, "
             "or set data.resident=false. A run's checkpoints are untouched."

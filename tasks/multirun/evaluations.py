@@ -1,9 +1,7 @@
 """A sweep's jobs that train nothing: rows of a system, and trained rows narrowed by `images=`."""
 
-import gc
 import logging
 import shlex
-import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +16,9 @@ from groundtell.settings.dotted import get, has, leaves, within
 from groundtell.storage.run_state import has_scores
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.composing import Composed
-from groundtell.tasks.cli.console import plain_message
 from groundtell.tasks.cli.interpolations import escaped, plain
 from groundtell.tasks.cli.validation import validated
-from groundtell.tasks.multirun.folder import forget_failure, note_failure
+from groundtell.tasks.multirun.jobs import attempt
 from groundtell.tasks.multirun.sweep_plan import OWN_KEYS, PlannedRow
 from groundtell.tasks.stored import stored_in
 
@@ -49,26 +46,20 @@ class Job:
 
     def __call__(self) -> bool:
         """Returns whether it did any work, and did not fail."""
+        return attempt(self.folder, self._score_unless_finished)
+
+    def _score_unless_finished(self) -> bool:
         from groundtell.tasks.evaluate import Evaluation
 
-        forget_failure(self.folder)
-        try:
-            if self.run and not has_scores(self.run):
-                raise InputError(f"{self.run.name} did not finish, so it was not scored.")
-            evaluation = Evaluation.of(self.settings)
-            is_there = has_scores(self.folder) and stored_in(self.folder)
-            if is_there and not evaluation.differences(self.folder):
-                log.info("Finished already: %s", self.folder)
-                return False
-            evaluation.run(self.folder, replaces_others=True)
-            return True
-        except Exception as error:
-            message = plain_message(error)
-            log.error("%s failed: %s", self.folder.name, message or traceback.format_exc())
-            note_failure(self.folder, message or f"{type(error).__name__}: {error}")
+        if self.run and not has_scores(self.run):
+            raise InputError(f"{self.run.name} did not finish, so it was not scored.")
+        evaluation = Evaluation.of(self.settings)
+        is_there = has_scores(self.folder) and stored_in(self.folder)
+        if is_there and not evaluation.differences(self.folder):
+            log.info("Finished already: %s", self.folder)
             return False
-        finally:
-            gc.collect()
+        evaluation.run(self.folder, replaces_others=True)
+        return True
 
 
 class EvaluationPlanner:

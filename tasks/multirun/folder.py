@@ -1,15 +1,24 @@
-"""The files that a multirun keeps beside its runs."""
+"""What a multirun keeps beside its runs: their failures, and a count of its jobs."""
 
-from collections.abc import Iterator
+import logging
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 
 from groundtell.errors import InputError, examples
 from groundtell.reports.definition import RECORD
-from groundtell.storage.files import write_text
-from groundtell.storage.outputs import Output, claim
+from groundtell.storage.files import read_json, write_json, write_text
+from groundtell.storage.outputs import LISTS, Output, claim
 from groundtell.storage.run_state import FAILURES, failure_file
+from groundtell.tasks.cli.console import start_logging
 
+log = logging.getLogger(__name__)
 OF_HYDRA, OF_OPTUNA = "multirun.yaml", "optimization_results.yaml"  # each sweeper writes its own
 _FAILED = [f"{FAILURES}/*-seed*.txt", f"{FAILURES}/*-on-*.txt"]  # of runs, and of evaluations
 
@@ -44,3 +53,49 @@ def failed_jobs_reported(root: Path) -> Iterator[None]:
             f"{len(recent)} of the runs failed ({examples(path.stem for path in recent)}). The "
             f"reasons are in {root / FAILURES}. The same command tries them again."
         )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts a multirun's jobs, which may run in other processes or on other machines."""
+
+    folder: Path  # with a file for each job that has begun
+    total: int | None  # a user's sweeper does not say
+
+    def run(self, number: int, job: Callable[[], object], run_folder: Path) -> None:
+        """Says where the multirun stands, and runs its job of that `number`, counted from 0. A
+        job returns False if its time says nothing of the others', as when it had nothing to do."""
+        start_logging()  # a launcher's worker has none yet
+        own = self.folder / f"{number}.json"
+        entry = {"folder": str(run_folder), "ended": False, "seconds": None}
+        write_json(own, entry)
+        place = f"{number + 1} of {self.total}" if self.total else number + 1
+        log.info("Run %s%s", place, self._left(), extra={"folder": str(run_folder)})
+        began = time.monotonic()
+        seconds = None if job() is False else time.monotonic() - began
+        write_json(own, entry | {"ended": True, "seconds": seconds})
+
+    def run_folders(self) -> list[Path]:
+        return sorted({Path(str(entry["folder"])) for entry in self._entries()})
+
+    def _entries(self) -> list[dict[str, str | float | None]]:
+        return [*map(read_json, self.folder.glob("[0-9]*.json"))]
+
+    def _left(self) -> str:
+        """If the jobs to come take as long as those so far, and as many run at once as do now."""
+        entries = self._entries()
+        times = [float(entry["seconds"]) for entry in entries if entry["seconds"] is not None]
+        if not (times and self.total):
+            return ""
+        ended = sum(bool(entry["ended"]) for entry in entries)
+        seconds = fmean(times) * (self.total - ended) / (len(entries) - ended)
+        return f", with about {timedelta(seconds=round(seconds))} left in all"
+
+
+@contextmanager
+def tallied(root: Path, total: int | None) -> Iterator[Tally]:
+    folder = root.absolute() / LISTS / f"jobs-{secrets.token_hex(4)}"
+    try:
+        yield Tally(folder, total)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,61 +1,98 @@
-"""One job of a multirun: skipped if finished, given a GPU, and recorded if it fails."""
+"""One job of a multirun: skipped if it is finished, and recorded if it fails."""
 
 import gc
-import itertools
 import logging
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-import groundtell
 from groundtell.errors import InputError
 from groundtell.provenance.record import VERSION
-from groundtell.storage.files import write_json
-from groundtell.storage.outputs import LISTS
+from groundtell.storage.files import read_json, write_json
 from groundtell.storage.run_folder import write_config
+from groundtell.storage.run_state import has_scores
 from groundtell.tasks import train
 from groundtell.tasks.cli.arguments import quoted
-from groundtell.tasks.cli.console import plain_message
+from groundtell.tasks.cli.console import is_out_of_memory, plain_message
+from groundtell.tasks.multirun import worker
 from groundtell.tasks.multirun.folder import forget_failure, note_failure
-from groundtell.tasks.multirun.launchers import present_gpus
+from groundtell.tasks.multirun.launchers import claimed_gpus, gpus_per_run, present_gpus
 from groundtell.tasks.training.reuse import is_finished
 from groundtell.tasks.training.settings import Settings
 
 log = logging.getLogger(__name__)
 _INTERRUPTED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+# What CUDA says of a GPU that admits one process, and of one too full for cuBLAS to start on.
+_GPU_IS_TAKEN = ("busy or unavailable", "_STATUS_NOT_INITIALIZED")
 
 
-@contextmanager
-def claimed_gpus(root: Path, count: int, present: int) -> Iterator[list[int]]:
-    """`count` GPUs that no other job has. With more jobs than GPUs, they share them evenly."""
-    for slot in itertools.count():
-        lock = FileLock(root / LISTS / "gpus" / str(slot))
+def attempt(folder: Path, work: Callable[[], bool]) -> bool:
+    """Does the work of the run in `folder`, and records its failure instead of raising it.
+    Returns whether there was work to do, and it succeeded."""
+    forget_failure(folder)
+    with _as_submitted(folder) as stopping:
         try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            continue
-        first = slot % max(1, present // count) * count
-        try:
-            yield list(range(first, first + count))
+            return work()
+        except Exception as error:
+            if stopping:  # without a result, so that the launcher waits for the requeued job
+                sys.exit(128 + stopping[0])
+            if worker.SHARES_MEMORY in os.environ and _was_crowded_out(error):
+                sys.exit(worker.NO_MEMORY)
+            message = plain_message(error)
+            log.error("%s failed: %s", folder.name, message or traceback.format_exc())
+            note_failure(folder, message or f"{type(error).__name__}: {error}")
+            return False
         finally:
-            lock.release()
-        return
+            gc.collect()  # a Trainer's cycles hold its device memory
+
+
+def _was_crowded_out(error: BaseException | None) -> bool:
+    """Whether other runs may be the cause of an error, or of one that led to it."""
+    if error is None:
+        return False
+    is_refused = any(sign in str(error) for sign in _GPU_IS_TAKEN)
+    return is_refused or is_out_of_memory(error) or _was_crowded_out(error.__context__)
 
 
 def run_in_multirun(job: Settings, launcher: str) -> bool:
     """Returns whether it trained, and did not fail."""
-    forget_failure(job.folder)
-    with _as_submitted(job.folder) as stopping:
-        return _attempt(job, launcher == "JoblibLauncher", stopping)
+    return attempt(job.folder, partial(_train_unless_finished, job, launcher))
+
+
+def finished_already(job: Settings) -> bool:
+    if finished := is_finished(job):
+        forget_failure(job.folder)
+        log.info("Finished already: %s", job.folder)
+    return finished
+
+
+def _train_unless_finished(job: Settings, launcher: str) -> bool:
+    if finished_already(job):
+        return False
+    began = time.monotonic()
+    if launcher == "JoblibLauncher" and (count := gpus_per_run([job.trainer])):
+        with claimed_gpus(job.folder.parent, count, present_gpus()) as devices:
+            own = {"trainer": job.trainer | {"devices": devices}}
+            _train(job.model_copy(update=own | {"config": job.config | own}))
+    else:
+        _train(job)
+    scores = read_json(job.folder / "metrics.json") if has_scores(job.folder) else {}
+    log.info(
+        "Finished %s in %s%s.",
+        job.folder.name,
+        timedelta(seconds=round(time.monotonic() - began)),
+        f", with {job.monitor} {scores[job.monitor]:.1f}" if job.monitor in scores else "",
+    )
+    return True
 
 
 @contextmanager
@@ -89,37 +126,6 @@ def _as_submitted(folder: Path) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _attempt(job: Settings, side_by_side: bool, stopping: list[int]) -> bool:
-    try:
-        if is_finished(job):
-            log.info("Finished already: %s", job.folder)
-            return False
-        count = job.trainer.get("devices", 1)
-        may_use_gpus = job.trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda")
-        if (
-            side_by_side
-            and may_use_gpus
-            and isinstance(count, int)
-            and count > 0
-            and present_gpus()
-        ):
-            with claimed_gpus(job.folder.parent, count, present_gpus()) as devices:
-                own = {"trainer": job.trainer | {"devices": devices}}
-                _train(job.model_copy(update=own | {"config": job.config | own}))
-        else:
-            _train(job)
-        return True
-    except Exception as error:
-        if stopping:  # without a result, so that the launcher waits for the requeued job
-            sys.exit(128 + stopping[0])
-        message = plain_message(error)
-        log.error("%s failed: %s", job.folder.name, message or traceback.format_exc())
-        note_failure(job.folder, message or f"{type(error).__name__}: {error}")
-        return False
-    finally:
-        gc.collect()  # a Trainer's cycles hold its device memory
-
-
 def _train(job: Settings) -> None:
     devices = job.trainer.get("devices", 1)
     single = devices == 1 or (isinstance(devices, list) and len(devices) == 1)
@@ -141,8 +147,7 @@ def _train(job: Settings) -> None:
 
 def _train_apart(arguments: list[str]) -> None:
     """DDP starts its other ranks with the same command line, so that must be one job's."""
-    paths = [str(Path(groundtell.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    environment = worker.child_environment()
     if "SLURM_JOB_NAME" in environment:  # tells Lightning to start the ranks itself
         environment["SLURM_JOB_NAME"] = "interactive"
     command, reason = [sys.executable, "-m", "groundtell", *arguments], None

@@ -1,13 +1,20 @@
 """What Hydra's launchers are told, unless the user says otherwise."""
 
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import itertools
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 
-from groundtell.settings import Node
+from groundtell.errors import InputError
+from groundtell.settings import Count, Node, Positive, Section, Whole
+from groundtell.storage.outputs import LISTS
+from groundtell.tasks.multirun.pool import GB
 
+_GPU_GB_BESIDE_CORPUS = 5  # CUDA's own needs, and a model of the papers' size with its batches
 _A_DAY, _REQUEUES = 1440, 20  # submitit's own: an hour, and no requeue
 _CPUS_PER_TASK, _GB_PER_TASK = 4, 16  # SLURM's own are often one core, and all memory or 1 GB
 # In SLURM 22.05 to 23.02, srun does not take the job's CPUs for each task by itself.
@@ -20,15 +27,63 @@ def present_gpus() -> int:
     return torch.cuda.device_count()
 
 
+def gpus_per_run(trainers: Sequence[Node]) -> int:
+    """How many GPUs a launcher gives each of these runs. With 0 it gives none: there are none, or
+    the runs want none, or they choose their own."""
+    counts = {_count(trainer.get("devices", 1)) for trainer in trainers}
+    kinds = {trainer.get("accelerator", "auto") for trainer in trainers}
+    if 0 in counts or not kinds & {"auto", "gpu", "cuda"} or not present_gpus():
+        return 0
+    return max(counts)
+
+
+@contextmanager
+def claimed_gpus(root: Path, count: int, present: int) -> Iterator[list[int]]:
+    """For joblib: `count` GPUs that no other job has. More jobs than GPUs share them evenly."""
+    for slot in itertools.count():
+        lock = FileLock(root / LISTS / "gpus" / str(slot))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            continue
+        first = slot % max(1, present // count) * count
+        try:
+            yield list(range(first, first + count))
+        finally:
+            lock.release()
+        return
+
+
 def launcher_class(launcher: DictConfig) -> str:
     return str(launcher._target_).rpartition(".")[2]
 
 
-def complete(launcher: DictConfig, given: Collection[str], trainers: Sequence[Node]) -> None:
-    """Sets the keys of `hydra.launcher` that are not `given`, for jobs with these trainers."""
+class _PoolSettings(Section):
+    n_jobs: Count | None
+    gpus_per_run: Whole
+    gb_per_run: Positive
+
+
+def complete(
+    launcher: DictConfig,
+    given: Collection[str],
+    trainers: Sequence[Node],
+    corpora: Collection[object] = (),
+) -> None:
+    """Sets the keys of `hydra.launcher` that are not `given`, for jobs with these trainers and
+    these values of `data.path`."""
     devices, nodes = ({_count(t.get(key, 1)) for t in trainers} for key in ("devices", "num_nodes"))
     wanted: Node = {}
     match launcher_class(launcher):
+        case "Pool":
+            # Ranks that SLURM or the user has started on their own must take the jobs in step.
+            in_step = nodes != {1} or (
+                devices != {1} and int(os.environ.get("SLURM_NTASKS", 1)) > 1
+            )
+            wanted["gpus_per_run"] = 0 if in_step else gpus_per_run(trainers)
+            files = [Path(str(path)).expanduser() for path in corpora if path]
+            largest = max((file.stat().st_size for file in files if file.is_file()), default=0)
+            wanted["gb_per_run"] = round(_GPU_GB_BESIDE_CORPUS + largest / GB, 1)
         case "JoblibLauncher":
             wanted["batch_size"] = "1"  # else one worker may get several long jobs
             if "hydra.launcher.n_jobs" not in given:
@@ -38,6 +93,11 @@ def complete(launcher: DictConfig, given: Collection[str], trainers: Sequence[No
         case "SlurmLauncher":
             wanted = _for_slurm(launcher, devices, nodes)
     launcher.merge_with({k: v for k, v in wanted.items() if f"hydra.launcher.{k}" not in given})
+    if launcher_class(launcher) == "Pool":
+        try:
+            _PoolSettings.of({str(key): value for key, value in launcher.items()})
+        except InputError as error:
+            raise InputError(f"hydra.launcher.{error}") from None
 
 
 def _count(devices: object) -> int:

@@ -1,8 +1,9 @@
 """-m: hands a command's jobs to Hydra's sweeper and launcher, and reports those that failed."""
 
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
@@ -13,7 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from groundtell.errors import InputError
 from groundtell.settings import Node
@@ -25,9 +26,15 @@ from groundtell.tasks.cli.console import plain_errors
 from groundtell.tasks.cli.interpolations import escaped
 from groundtell.tasks.cli.validation import validated
 from groundtell.tasks.multirun import launchers, searching
-from groundtell.tasks.multirun.folder import OF_HYDRA, OF_OPTUNA, claimed, failed_jobs_reported
+from groundtell.tasks.multirun.folder import (
+    OF_HYDRA,
+    OF_OPTUNA,
+    claimed,
+    failed_jobs_reported,
+    tallied,
+)
 from groundtell.tasks.multirun.jobs import run_in_multirun
-from groundtell.tasks.multirun.tally import tallied
+from groundtell.tasks.multirun.pool import Pool
 from groundtell.tasks.training.placing import placed
 from groundtell.tasks.training.settings import Settings
 
@@ -60,7 +67,8 @@ def run(composed: Composed) -> None:
             tally.run(own.job.num, train, settings.folder)
             return searching.score_of(settings) if searches else None
 
-        with launching(composed, root, _trainers(composed)) as context:
+        corpora = _values(composed, "data", "path", None)
+        with launching(composed, root, _trainers(composed), corpora) as context:
             with claimed(Path(composed.config.hydra.sweep.dir)) as output:
                 output.take(output.folder / (OF_OPTUNA if searches else OF_HYDRA))
             sweeper = Plugins.instance().instantiate_sweeper(
@@ -101,23 +109,33 @@ def _with_sweepers_params(composed: Composed) -> Composed:
     return composed
 
 
+def _values(composed: Composed, group: str, key: str, default: object) -> list[object]:
+    """Those that a key has among a multirun's jobs."""
+    swept = [a for a in composed.arguments if a.key == f"{group}.{key}" and a.is_sweep()]
+    if swept:
+        return swept[-1].values()
+    return [OmegaConf.select(composed.config, f"{group}.{key}", default=default)]
+
+
 def _trainers(composed: Composed) -> list[Node]:
     """The trainer settings among a multirun's jobs, as far as a launcher needs them."""
-    typed = {argument.key: argument for argument in composed.arguments if argument.is_sweep()}
-
-    def counts(key: str) -> list[object]:
-        swept = typed.get(f"trainer.{key}")
-        return swept.values() if swept else [composed.config.trainer.get(key, 1)]
-
-    return [{"devices": d, "num_nodes": n} for d in counts("devices") for n in counts("num_nodes")]
+    defaults = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
+    choices = (_values(composed, "trainer", *entry) for entry in defaults.items())
+    return [dict(zip(defaults, values, strict=True)) for values in itertools.product(*choices)]
 
 
 @contextmanager
-def launching(composed: Composed, root: Path, trainers: Sequence[Node]) -> Iterator[HydraContext]:
-    """Completes Hydra's own settings for jobs with these trainers, and calls its callbacks."""
+def launching(
+    composed: Composed, root: Path, trainers: Sequence[Node], corpora: Collection[object]
+) -> Iterator[HydraContext]:
+    """Completes Hydra's own settings for jobs with these trainers and values of `data.path`, and
+    calls its callbacks."""
+    (plugins := Plugins.instance()).register(Pool)
+    # Hydra would refuse even a registered launcher for lying outside its plugins' package.
+    vars(plugins)["is_in_toplevel_plugins_module"] = plugins.class_name_to_class.__contains__
     config, hydra = composed.config, composed.config.hydra
     hydra.mode = RunMode.MULTIRUN
-    launchers.complete(hydra.launcher, composed.given, trainers)
+    launchers.complete(hydra.launcher, composed.given, trainers, corpora)
     if "hydra.sweep.dir" not in composed.given:
         hydra.sweep.dir = escaped(str(root))
     hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(hydra.sweep.dir)}")  # for the jobs
@@ -128,13 +146,15 @@ def launching(composed: Composed, root: Path, trainers: Sequence[Node]) -> Itera
     callbacks.on_multirun_end(config=config)
 
 
-def launch(composed: Composed, context: HydraContext, jobs: Sequence[Callable[[], object]]) -> None:
-    """Runs jobs whose settings are known already, with the command's launcher."""
-    hydra = composed.config.hydra
+def launch(
+    composed: Composed, context: HydraContext, jobs: Mapping[Path, Callable[[], object]]
+) -> None:
+    """Hands the command's launcher jobs whose settings are known already, by their folders."""
+    hydra, folders = composed.config.hydra, [*jobs]
     with tallied(Path(hydra.sweep.dir), len(jobs)) as tally:
         launcher = Plugins.instance().instantiate_launcher(
             hydra_context=context,
-            task_function=lambda own: tally.run(own.job, jobs[own.job]),
+            task_function=lambda own: tally.run(own.job, jobs[folders[own.job]], folders[own.job]),
             config=composed.config,
         )
         hydra.overrides.hydra = [f"hydra.sweep.dir={quoted(hydra.sweep.dir)}"]

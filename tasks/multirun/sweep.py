@@ -4,20 +4,19 @@ from functools import partial
 from pathlib import Path
 
 from groundtell.errors import InputError, nearest
-from groundtell.reports.definition import VERSION, Row, Started, Sweep, read_record, write_record
+from groundtell.reports.definition import Row, Started, Sweep, read_record, write_record
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.composing import Composed
 from groundtell.tasks.cli.interpolations import plain
 from groundtell.tasks.multirun import launching
 from groundtell.tasks.multirun.evaluations import EvaluationPlanner, checkpoint_of, evaluates
 from groundtell.tasks.multirun.folder import claimed, failed_jobs_reported
-from groundtell.tasks.multirun.jobs import run_in_multirun
+from groundtell.tasks.multirun.jobs import finished_already, run_in_multirun
 from groundtell.tasks.multirun.launchers import launcher_class
 from groundtell.tasks.multirun.sweep_plan import (
     OWN_KEYS,
     PlannedRow,
     Planner,
-    built_in,
     find_sweeps,
 )
 from groundtell.tasks.settings import SweepChoice
@@ -29,17 +28,13 @@ def run(composed: Composed) -> None:
     sweeps = find_sweeps(choice.sweep)
     title, first = next(iter(sweeps.items()))
     root = Path(composed.config.get("out") or Path("runs", first.folder or title)).expanduser()
-    earlier = read_record(root).sweeps
-    for name in earlier.keys() & sweeps.keys() & built_in().keys():
-        if earlier[name].begun_in == 1:  # its rows have changed since
-            sweeps[name] = earlier[name].sweep
     _require_known("rows", choice.rows or [], [row for s in sweeps.values() for row in s.rows])
     _require_known("corpora", [*choice.corpora], [n for s in sweeps.values() for n in s.scenarios])
 
     chosen = {title: _chosen_rows(sweep, choice) for title, sweep in sweeps.items()}
     planner = Planner(composed, _for_all_rows(composed, choice), root)
     planned = {
-        title: _trained_rows(planner, choice, title, sweep, chosen[title], earlier.get(title))
+        title: _trained_rows(planner, choice, title, sweep, chosen[title])
         for title, sweep in sweeps.items()
     }
     evaluations = EvaluationPlanner(composed, root)
@@ -58,7 +53,6 @@ def run(composed: Composed) -> None:
         started[f"{title}-on-{evaluations.images}" if evaluations.images else title] = Started(
             sweep=sweep,
             rows=_scored_rows(evaluations, choice, sweep, chosen[title], trained),
-            begun_in=earlier[title].begun_in if title in earlier else VERSION,
         )
     planner.require_all_read(evaluations.read)
     if not any(own.rows for own in started.values()):
@@ -68,15 +62,16 @@ def run(composed: Composed) -> None:
         by_folder.setdefault(job.folder, job)
     # Seed by seed, so that a sweep which is cut short has every row.
     jobs = sorted(by_folder.values(), key=lambda job: job.seed)
-    kind, scoring = launcher_class(composed.config.hydra.launcher), [*evaluations.jobs.values()]
-    trainers = [job.trainer for job in jobs] or [job.settings.trainer for job in scoring]
+    kind, scoring = launcher_class(composed.config.hydra.launcher), evaluations.jobs
+    settings = jobs or [job.settings for job in scoring.values()]
+    trainers, corpora = [s.trainer for s in settings], [s.data.get("path") for s in settings]
     logger = jobs[0].logger if jobs else plain(composed.config, True, OWN_KEYS)["logger"]
     with failed_jobs_reported(root):
-        with launching.launching(composed, root, trainers) as context:
+        with launching.launching(composed, root, trainers, corpora) as context:
             _record(root, started)
             try:
-                if jobs:
-                    training = [partial(run_in_multirun, job, kind) for job in jobs]
+                if left := [job for job in jobs if not finished_already(job)]:
+                    training = {job.folder: partial(run_in_multirun, job, kind) for job in left}
                     launching.launch(composed, context, training)
                 if scoring:
                     launching.launch(composed, context, scoring)
@@ -99,14 +94,13 @@ def _trained_rows(
     title: str,
     sweep: Sweep,
     names: list[str],
-    earlier: Started | None,
 ) -> list[PlannedRow]:
     given = _listed(planner.command, "seed")
     seeds = [*{str(seed): seed for seed in (sweep.seeds if given is None else given)}.values()]
     if not seeds or choice.rows == []:
         raise InputError("This sweep has no run. Give at least one row and one seed.")
     return [
-        planner.add(title, sweep, name, seeds, scenario, earlier)
+        planner.add(title, sweep, name, seeds, scenario)
         for name in names
         if not evaluates(sweep.rows[name])
         for scenario in _scenarios(sweep, name, choice.corpora)

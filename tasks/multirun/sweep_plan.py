@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from groundtell.errors import InputError, nearest
-from groundtell.reports.definition import Started, Sweep, read_sweep
+from groundtell.reports.definition import Sweep, read_sweep
 from groundtell.settings.dotted import has, within
-from groundtell.storage import migrations
 from groundtell.storage.files import existing
 from groundtell.tasks.cli.arguments import Argument, quoted
 from groundtell.tasks.cli.composing import Composed
@@ -19,7 +18,6 @@ from groundtell.tasks.cli.validation import UnreadKey
 from groundtell.tasks.multirun.launching import train_settings
 from groundtell.tasks.settings import SweepChoice
 from groundtell.tasks.stored import Stored
-from groundtell.tasks.training.placing import as_begun
 from groundtell.tasks.training.reuse import begun_run
 from groundtell.tasks.training.settings import Settings
 
@@ -73,7 +71,6 @@ class Planner:
         name: str,
         seeds: list[object],
         scenario: tuple[str, str] | None,
-        earlier: Started | None,
     ) -> PlannedRow:
         """Plans one row. `scenario` is a name and its corpus."""
         label = f"{scenario[0]}-{name}" if scenario else name
@@ -86,7 +83,7 @@ class Planner:
             for key, text in (("group", title), ("job_type", label)):
                 if composed.config.logger.get(key, "") is None:
                     composed.config.logger[key] = escaped(text)
-            jobs = [self._job(composed, seed, label, [*begun.values()], earlier) for seed in seeds]
+            jobs = [self._job(composed, seed, label) for seed in seeds]
         except ValueError as error:
             raise InputError(f"sweep={title}, row {name}: {error}") from None
         return PlannedRow(name, scenario and scenario[0], composed.choices["data"], jobs, begun)
@@ -138,23 +135,9 @@ class Planner:
                 else:
                     arguments = [*arguments, Argument(unread.key, None, "~")]
 
-    def _job(
-        self,
-        composed: Composed,
-        seed: object,
-        label: str,
-        begun: list[Stored],
-        earlier: Started | None,
-    ) -> Settings:
+    def _job(self, composed: Composed, seed: object, label: str) -> Settings:
         composed.config.seed = seed
-        settings, model = train_settings(composed, OWN_KEYS), composed.choices["model"]
-        if earlier and not begun and migrations.has_other_defaults(model, earlier.begun_in):
-            raise InputError(
-                f"the defaults of model={model} have changed since this sweep began, and the row "
-                "has no run to take the old ones from. Leave it out with rows=, or choose "
-                "another out=."
-            )
-        settings = as_begun(settings, begun[0].config, composed) if begun else settings
+        settings = train_settings(composed, OWN_KEYS)
         return settings.at(self.root / f"{label}-seed{settings.seed}")
 
     def require_all_read(self, read_elsewhere: Collection[str]) -> None:

@@ -2,23 +2,23 @@
 
 from types import SimpleNamespace
 
-from groundtell.tasks.multirun import tally
+from groundtell.tasks.multirun import folder as tally
 
 
 def test_the_time_left_follows_the_jobs_that_worked_and_how_many_run_at_once(tmp_path, monkeypatch):
     clock, said = [0], []
     monkeypatch.setattr(tally, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(tally, "start_logging", lambda: None)
-    monkeypatch.setattr(tally.log, "info", lambda text, *values: said.append(text % values))
+    monkeypatch.setattr(tally.log, "info", lambda text, *values, **_: said.append(text % values))
 
     def lasting(seconds, worked=True):
         return lambda: clock.__setitem__(0, clock[0] + seconds) or worked
 
     with tally.tallied(tmp_path, 7) as jobs:
-        jobs.run(0, lasting(1, worked=False))
-        jobs.run(1, lasting(100))
-        jobs.run(2, lasting(20))
-        jobs.run(3, lambda: jobs.run(4, lasting(60)))
+        jobs.run(0, lasting(1, worked=False), tmp_path)
+        jobs.run(1, lasting(100), tmp_path)
+        jobs.run(2, lasting(20), tmp_path)
+        jobs.run(3, lambda: jobs.run(4, lasting(60), tmp_path), tmp_path)
     assert said == [
         "Run 1 of 7",
         "Run 2 of 7",

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from groundtell.datamodules.corpus_module import CorpusModule
-from groundtell.tasks.multirun.jobs import claimed_gpus
+from groundtell.tasks.multirun.launchers import claimed_gpus
 from tests.modules import MODULES, trained
 from tests.support import NO_JAVA, ROOT, assert_same_weights, logged, on, read, weights
 
