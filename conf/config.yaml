@@ -1,9 +1,9 @@
 # The task brings in its own keys and groups, so a key that it does not read does not exist.
 defaults:
   - _self_
+  - launching
   - task: train
   - experiment: null
-  - override hydra/launcher: pool
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

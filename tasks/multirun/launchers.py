@@ -77,9 +77,8 @@ def complete(
     match launcher_class(launcher):
         case "Pool":
             # Ranks that SLURM or the user has started on their own must take the jobs in step.
-            in_step = nodes != {1} or (
-                devices != {1} and int(os.environ.get("SLURM_NTASKS", 1)) > 1
-            )
+            tasks = int(os.environ.get("SLURM_NTASKS", 1))
+            in_step = nodes != {1} or (devices != {1} and tasks > 1)
             wanted["gpus_per_run"] = 0 if in_step else gpus_per_run(trainers)
             files = [Path(str(path)).expanduser() for path in corpora if path]
             largest = max((file.stat().st_size for file in files if file.is_file()), default=0)

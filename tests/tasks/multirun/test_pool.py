@@ -105,7 +105,10 @@ def test_runs_share_the_gpus_and_one_that_lacks_memory_is_tried_alone(launch, tm
     }
     assert sorted(own[0] for own in tries.values()) == [["3", "4"]] * 2 + [["6", "4"]] * 2
     assert {name: len(own) for name, own in tries.items()} == {
-        "small": 1, "large": 2, "huge": 3, "crashing": 1
+        "small": 1,
+        "large": 2,
+        "huge": 3,
+        "crashing": 1,
     }
     assert tries["large"][1][0] != tries["huge"][1][0] and tries["huge"][2][1] == "16"
     failures = {path.stem: path.read_text() for path in tmp_path.glob("failures/*")}

@@ -7,7 +7,7 @@ import pytest
 
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.reports.definition import read_record
-from groundtell.tasks.multirun import sweep
+from groundtell.tasks.multirun import launchers, sweep
 from groundtell.tasks.multirun.sweep_plan import built_in
 from tests.helpers import SABOTAGE
 from tests.support import ROOT, on, read, run_process
@@ -24,6 +24,7 @@ def cells(folder):
 def planned(monkeypatch):
     """The configs of the jobs, which do not run."""
     configs = {}
+    monkeypatch.setattr(launchers, "present_gpus", lambda: 0)  # so they stay in this process
 
     def note(job, launcher):
         configs[job.folder.name] = job.config
