@@ -29,6 +29,7 @@ tables:
       - {label: β = 0.6, row: beta_0.6}
       - {label: β = 0.8, row: beta_0.8}
       - {label: β = 1, row: beta_1}
+      - {training_free: all}
 
 gallery:
   - {label: Baseline, row: soft_attention, alignment: attention}

@@ -27,6 +27,7 @@ tables:
       - {label: Exact expectation, row: exact}
       - {label: Exact expectation for every word, row: exact_all}
       - {label: Exact marginal likelihood without evidence, row: marginal}
+      - {training_free: all}
 
 gallery:
   - {label: Baseline, row: soft_attention, alignment: attention}

@@ -53,12 +53,13 @@ tables:
       - {label: POS-SCAN† (GP), published: ["28.0", 22.6, 66.2, "17.0", null, 6.53, 15.79]}
       - {label: POS-SCAN† (UP), row: pos_scan, published: [30.1, 22.6, 69.3, 16.8, null, 7.17, 17.49]}
       - {label: Soft attention (G), row: soft_attention, published: [24.3, 20.9, 54.4, 15.5, 21.5, 4.25, 13.37]}
-      - {label: GVD-CVAE as printed (G), row: anneal_clip, published: [25.4, 21.6, 56.1, 15.8, 27.7 ± 1.12, 5.42 ± 0.27, "15.30"]}
+      - {label: GVD-CVAE as published (G), row: anneal_clip, published: [25.4, 21.6, 56.1, 15.8, 27.7 ± 1.12, 5.42 ± 0.27, "15.30"]}
       - {label: Soft attention (GE), row: soft_attention_evidence}
       - {label: GVD-CVAE (GE), row: gvd_cvae}
       - label: GVD-CVAE+† (GE)
         row: gvd_cvae_plus
         metrics: {BLEU-4: null, METEOR: null, SPICE: null, CIDEr: plain/cider}
+      - {training_free: all}
 
   - title: Grounding with all pointing options
     baseline: gvd_cvae_plus
@@ -75,10 +76,11 @@ tables:
       - {label: Sub-GC, row: sub_gc}
       - {label: POS-SCAN†, row: pos_scan}
       - {label: Soft attention, row: soft_attention}
-      - {label: GVD-CVAE as printed, row: anneal_clip}
+      - {label: GVD-CVAE as published, row: anneal_clip}
       - {label: Soft attention with word evidence, row: soft_attention_evidence}
       - {label: GVD-CVAE, row: gvd_cvae}
       - {label: GVD-CVAE+, row: gvd_cvae_plus}
+      - {training_free: all}
 
   - title: Generated sentences with rare classes favoured
     baseline: soft_attention_evidence

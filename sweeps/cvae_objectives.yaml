@@ -1,4 +1,4 @@
-# GVD-CVAE's ablation of its objective, as printed and with word evidence.
+# GVD-CVAE's ablation of its objective, as published and with word evidence.
 folder: cvae
 rows:
   soft_attention: model=soft_attention
@@ -13,7 +13,7 @@ rows:
   gvd_cvae: model=gvd_cvae
 
 tables:
-  - title: Box accuracy by objective, with the printed equations
+  - title: Box accuracy by objective, with the published equations
     split: val
     source: {paper: "Mavroudi and Vidal", data: Flickr30k Entities, preset: flickr30k, train_images: 29000}
     columns: &columns
@@ -29,6 +29,7 @@ tables:
       - {label: "+ anneal (β: 0 → 1)", row: anneal, published: [26.07, 25.61, null, null]}
       - {label: "+ clip (β: 0 → 0.2)", row: anneal_clip, published: [26.31, 28.88, null, null]}
       - {label: "Control: CE with word evidence", row: soft_attention_evidence}
+      - {training_free: all}
 
   - title: Box accuracy by objective, with word evidence
     split: val
@@ -41,9 +42,10 @@ tables:
       - {label: "Evidence: CE + ELBO (β = 1)", row: evidence_ce_elbo}
       - {label: "Evidence: + anneal (β: 0 → 1)", row: evidence_anneal}
       - {label: "Evidence: + clip (β: 0 → 0.2)", row: gvd_cvae}
+      - {training_free: all}
 
 gallery:
   - {label: Baseline, row: soft_attention, alignment: attention}
-  - {label: Printed posterior, row: anneal_clip, alignment: posterior}
+  - {label: Posterior without evidence, row: anneal_clip, alignment: posterior}
   - {label: Prior, row: gvd_cvae, alignment: prior}
   - {label: Posterior, row: gvd_cvae, alignment: posterior}

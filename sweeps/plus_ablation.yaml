@@ -31,6 +31,7 @@ tables:
       - {label: Without all of these, row: marginal}
       - {label: Soft attention with word evidence, row: soft_attention_evidence}
       - {label: Soft attention, row: soft_attention}
+      - {training_free: all}
 
 gallery:
   - {label: Baseline, row: soft_attention, alignment: attention}

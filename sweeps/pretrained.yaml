@@ -25,3 +25,4 @@ tables:
       - {label: Our best, row: best}
       - {label: "Our best, boxes by the detector", row: best_with_detector}
       - {label: Pretrained captioner and detector, row: pretrained}
+      - {training_free: all}

@@ -23,6 +23,7 @@ tables:
         row: transformer
         metrics: {Box acc.: plain/box_acc/all_layers, F1_all: null, F1_loc: null}
       - {label: "Latent Transformer, with word evidence", row: latent_transformer}
+      - {training_free: all}
 
   - title: The latent region's objective, and what the layers see
     split: val
@@ -32,6 +33,7 @@ tables:
       - {label: Marginal likelihood, row: latent_transformer}
       - {label: ELBO, row: latent_elbo}
       - {label: "Marginal likelihood, layers see the regions' mean", row: latent_overview}
+      - {training_free: all}
 
 gallery:
   - {label: Transformer, row: transformer, alignment: attention}

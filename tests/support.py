@@ -14,6 +14,7 @@ import yaml
 
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
+from groundtell.data.word_vectors import WordVectors
 from groundtell.networks.butd import Butd
 from groundtell.networks.captioner import Mean
 from groundtell.networks.cyclical import Cyclical
@@ -67,6 +68,7 @@ INFO = CorpusInfo(
     overview_size=6,
 )
 WITH_LOGITS = replace(INFO, has_logits=True)
+WITH_ENCODER = replace(WITH_LOGITS, has_global_features=True, has_global_words=True)
 _SIZES = {"hidden_size": 8, "embedding_size": 5, "attention_size": 4, "dropout": 0.0}
 _CVAE = {**_SIZES, "appearance_size": 7, "location_size": 3, "samples": 3}
 _MENDED = {**_CVAE, "decoder_evidence": 0.7, "posterior_evidence": 1.1, "predict_by": "mean"}
@@ -74,9 +76,13 @@ _MENDED |= {"clipped_words": "groundable", "latent_words": "groundable"}
 _LAYERS = {"hidden_size": 8, "heads": 2, "feed_forward_size": 5, "encoder_layers": 2}
 _LAYERS |= {"decoder_layers": 2, "dropout": 0.0, "region_dropout": 0.0}
 _LATENT = {**_LAYERS, "attention_size": 4, "decoder_evidence": 0.7}
+_TOKENS = {"global_tokens": 2, "token_dropout": 0.0}
+_BEST = _TOKENS | dict.fromkeys(
+    ["reads_boxes", "presence", "global_presence", "shared_words"], True
+)
 NETWORKS = {
     "evidence": lambda: GvdCvae(INFO, estimator="exact", **_MENDED),
-    "evidence_logits": lambda: GvdCvae(WITH_LOGITS, estimator="exact", **_MENDED),
+    "evidence_logits": lambda: GvdCvae(WITH_ENCODER, estimator="exact", **_MENDED),
     "evidence_gumbel": lambda: GvdCvae(INFO, **_MENDED),
     "evidence_marginal": lambda: GvdCvae(INFO, estimator="marginal", **_MENDED),
     "evidence_all_words": lambda: GvdCvae(INFO, **_MENDED | {"latent_words": "all"}),
@@ -94,9 +100,7 @@ NETWORKS = {
     "transformer_gpt2": lambda: Transformer(INFO, style="gpt2", **_LAYERS),
     "latent_marginal": lambda: LatentTransformer(INFO, estimator="marginal", **_LATENT),
     "latent_elbo": lambda: LatentTransformer(WITH_LOGITS, estimator="exact", **_LATENT),
-    "latent_best": lambda: LatentTransformer(
-        WITH_LOGITS, reads_boxes=True, presence=True, shared_words=True, **_LATENT
-    ),
+    "latent_best": lambda: LatentTransformer(WITH_ENCODER, **_BEST, **_LATENT),
     "latent_overview": lambda: LatentTransformer(
         INFO, estimator="marginal", layers_see="overview", latent_words="all", **_LATENT
     ),
@@ -128,6 +132,8 @@ def network(name):
             part.detector_queries[3:].normal_()
             part.usual_peaks.uniform_(0.5, 2)
         built.take_evidence(part)
+    names = WordVectors("", INFO.words[3:], torch.eye(4, INFO.overview_size).numpy())
+    built.fit_global_feature(lambda: [random_regions((1,) * 9)], names)
     return built
 
 

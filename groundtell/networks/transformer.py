@@ -25,6 +25,7 @@ from groundtell.settings import BelowOne, Count, IdleWhen, Whole
 
 GPT2_POSITIONS = 1024
 _OWN_SHAPE = IdleWhen(lambda s: s.get("language_model"), "the language model decides it")
+_NO_TOKENS = IdleWhen(lambda s: not s["global_tokens"], "model.global_tokens is 0")
 
 
 @dataclass
@@ -64,6 +65,7 @@ class TransformerBody(Captioner[Images]):
         style: Annotated[Literal["transformer", "gpt2"], _OWN_SHAPE] = "transformer",
         reads_boxes: bool = False,
         global_tokens: Whole = 0,
+        token_dropout: Annotated[BelowOne, _NO_TOKENS] = 0.3,
     ) -> None:
         """
         Args:
@@ -76,6 +78,7 @@ class TransformerBody(Captioner[Images]):
             reads_boxes: Gives each region its place, its size and the detector's score.
             global_tokens: Vectors of the picture's global feature that the decoder attends to
                 beside the regions. A corpus without such a feature gets none.
+            token_dropout: The share of that feature's values that training drops.
         """
         super().__init__()
         if hidden_size % heads:
@@ -99,7 +102,7 @@ class TransformerBody(Captioner[Images]):
             self.state_classifier.bias.data = (frequencies / frequencies.sum()).log()
         self.global_tokens = None
         if global_tokens and info.has_global_features:
-            self.global_tokens = GlobalTokens(info, global_tokens, hidden_size)
+            self.global_tokens = GlobalTokens(info, global_tokens, hidden_size, token_dropout)
         use_quick_dropout(self)
 
     @property

@@ -12,6 +12,7 @@ from groundtell.data.info import CorpusInfo
 from groundtell.errors import InputError
 from groundtell.networks.captioner import Captioner
 from groundtell.networks.evidence import WordEvidence
+from groundtell.networks.layers.global_feature import GlobalPresence, Standardised
 from groundtell.storage.checkpoint import KEY, Trained, require_fit
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,20 @@ def _is_of_logits(name: str) -> bool:
     return name.rpartition(".")[2] in WordEvidence.LOGIT_BUFFERS
 
 
+def _is_of_image_encoder(name: str) -> bool:
+    """Whether it belongs to a part that a network has only if its corpus has an image encoder."""
+    return not {"standardised", "global_tokens", "global_presence"}.isdisjoint(name.split("."))
+
+
+def _not_inherited(network: Captioner[Any], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What keeps this corpus's start: its detector's logits, and what the other corpus lacked."""
+    return {
+        name: values
+        for name, values in network.state_dict().items()
+        if _is_of_logits(name) or (_is_of_image_encoder(name) and name not in weights)
+    }
+
+
 def _shared(old: Sequence[str], new: Sequence[str], start: int) -> tuple[Tensor, Tensor]:
     places = {name: start + index for index, name in enumerate(old)}
     pairs = [(i, i) for i in range(start)]
@@ -75,14 +90,16 @@ def transfer(
     A new word starts at the mean of the rarer half of the old ones. From a random start it would
     be far likelier than the trained words, and fill the captions.
     """
-    own = {name: v for name, v in network.state_dict().items() if not _is_of_logits(name)}
+    fresh = _not_inherited(network, weights)
+    targets = {name: v for name, v in network.state_dict().items() if name not in fresh}
     axes = _named_axes(network, settings, new)
-    if odd := own.keys() ^ weights.keys():
+    if odd := targets.keys() ^ weights.keys():
         raise InputError(f"only one of them has {min(odd)}")
     evidence = [(part, part.vectors.clone()) for part in network.evidence_parts()]
+    presences = [(p, p.vectors.clone()) for p in network.modules() if isinstance(p, GlobalPresence)]
     counts = torch.tensor(old.word_counts or [0] * len(old.words))
     rare = counts.argsort(descending=True, stable=True)[len(counts) // 2 :]
-    for name, target in own.items():
+    for name, target in targets.items():
         source, places = weights[name], []
         for axis, size in enumerate(target.shape):
             if (name, axis) in axes:
@@ -112,6 +129,8 @@ def transfer(
         part.vectors.copy_(
             fitted.where((unseen | (groundable & ~part.known))[:, None], part.vectors)
         )
+    for presence, fitted in presences:
+        presence.vectors.copy_(fitted.where(unseen.to(fitted.device)[:, None], presence.vectors))
 
 
 def _features_of(info: CorpusInfo) -> CorpusInfo:
@@ -139,10 +158,15 @@ def start_from(
             f"{path}: was trained on other features than this corpus has: {reason}. Prepare the "
             f"corpus with extractor.like={path} or that model's features, or leave out start_from."
         )
-    # The detector's logits are this corpus's, whether or not the other had any.
     weights = {name: values for name, values in weights.items() if not _is_of_logits(name)}
+    if not info.has_global_words:
+        weights = {k: v for k, v in weights.items() if not k.startswith("global_presence.")}
+    # An encoder that learned from the global feature as it is stored goes on reading it so.
+    standardised = getattr(getattr(network, "encoder", None), "standardised", None)
+    if isinstance(standardised, Standardised) and not old.has_global_features:
+        standardised.load_state_dict(Standardised(info).state_dict())
     if all(getattr(old, name) == getattr(info, name) for name in _LISTS):
-        weights |= {name: own for name, own in network.state_dict().items() if _is_of_logits(name)}
+        weights |= _not_inherited(network, weights)
         state = {prefix + name: values for name, values in weights.items()}
         require_fit(stored | {"state_dict": state}, network, info, path)
         network.load_state_dict(weights)

@@ -7,7 +7,8 @@ from groundtell.bench.decoding import literal_search
 from groundtell.data.batch import Sentences
 from groundtell.decoding.search import beam_search
 from groundtell.networks.literal import transformer as literal_transformer
-from tests.support import network, on, random_regions, read
+from groundtell.storage.checkpoint import load_trained
+from tests.support import ROOT, logged, network, on, random_regions, read
 
 
 @pytest.mark.parametrize("name", ["transformer", "transformer_gpt2"])
@@ -46,3 +47,21 @@ def test_an_export_writes_the_runs_captions(model, cli, corpus):
     cli("task=caption", "checkpoint=shared", f"data.path={corpus}", "draw=false", "out=written")
     ours, theirs = (read(path) for path in ("written/captions.json", "run/captions_test.json"))
     assert [entry["caption"] for entry in ours] == [entry["caption"] for entry in theirs]
+
+
+def test_one_overridden_method_changes_the_best_models_attention(cli, corpus, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/my_project/mine")
+    best = *on(corpus), "+experiment=best", "evaluate_on=[]"
+    cli(*best, "model._target_=attention.DotProduct", "out=run")
+    # The loss is the best model's, with λ = 0.5.
+    terms = (logged("run", f"train/{name}")[0] for name in ("cross_entropy", "marginal_nll"))
+    assert logged("run", "train/loss")[0] == pytest.approx(sum(terms) / 2)
+
+    model, info, _ = load_trained("run", "attention")
+    features, batch = torch.randn(3, 4, info.feature_size), Sentences.of([[[2, 3]]] * 3)
+    regions = random_regions()._replace(features=features, overview=features.mean(1))
+    images = model.encode(regions)
+    queries = model.prior.query(model.decode(images, batch)[0]) * model.prior.u
+    logits = (queries @ images.prior_keys.mT).where(regions.mask[:, None], -torch.inf)
+    prior = model.read(images, batch).alignments["prior"]
+    torch.testing.assert_close(prior[:, 0], logits.log_softmax(-1))

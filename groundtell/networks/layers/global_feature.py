@@ -9,8 +9,6 @@ from groundtell.data.info import CorpusInfo
 from groundtell.data.word_vectors import WordVectors
 from groundtell.networks.layers.rare_words import PresenceTerm
 
-TOKEN_DROPOUT = 0.3
-
 
 class Standardised(nn.Module):
     """Centres and scales the global feature.
@@ -47,9 +45,9 @@ def standardiser(info: CorpusInfo) -> nn.Module:
 class GlobalTokens(nn.Module):
     """The global feature as a few vectors that a decoder can attend to: LN(W dropout(g))."""
 
-    def __init__(self, info: CorpusInfo, count: int, width: int) -> None:
+    def __init__(self, info: CorpusInfo, count: int, width: int, dropout: float) -> None:
         super().__init__()
-        self.standardised, self.dropout = Standardised(info), nn.Dropout(TOKEN_DROPOUT)
+        self.standardised, self.dropout = Standardised(info), nn.Dropout(dropout)
         self.projection = nn.Linear(info.overview_size, count * width)
         self.norm, self.count = nn.LayerNorm(width), count
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from groundtell.data.batch import Regions, Sentences
 from groundtell.networks.evidence import LOGIT_UNIT, WordEvidence
 from groundtell.networks.latent_transformer import LatentTransformer
+from groundtell.networks.layers.global_feature import GlobalPresence
 from groundtell.networks.layers.rare_words import PresenceTerm
 from groundtell.networks.layers.transformer import EncoderLayer
 from groundtell.networks.literal.recurrent import attend, evidence_for_pointing, per_caption
@@ -93,10 +94,35 @@ def transformer_terms(
     """`Transformer.loss_terms`, as a mean."""
     regions, words, real = per_caption(regions, sentences)
     previous = F.pad(words[:, :-1], (1, 0), value=END)
-    states, _ = decoded(network, encoded(network, regions), regions.mask, previous)
+    memory = _with_tokens(network, regions, encoded(network, regions), regions.mask)
+    states, _ = decoded(network, *memory, previous)
     logits = _through(network.state_classifier, states).flatten(0, 1)
     losses = F.cross_entropy(logits, words.flatten(), reduction="none")
     return {"cross_entropy": (losses * real.flatten()).sum() / real.sum()}
+
+
+def _with_tokens(
+    network: TransformerBody[Any], regions: Regions, seen: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    """What the decoder attends to, without the tokens' dropout."""
+    if (part := network.global_tokens) is None:
+        return seen, mask
+    g = (regions.overview.to(seen) - part.standardised.mean) / part.standardised.spread
+    for token in _through(part.projection, g).chunk(part.count, -1):
+        seen = torch.cat([seen, part.norm(token)[:, None]], 1)
+        mask = torch.cat([mask, torch.ones_like(mask[:, :1])], 1)
+    return seen, mask
+
+
+def _piecewise(term: PresenceTerm, y: int, z: Tensor) -> Tensor:
+    first, second, third = term.weights[0] + term.rareness[y] * term.weights[1]
+    gain: Tensor = first * z + second * (z - 1).clamp_min(0) + third * (z - 2.5).clamp_min(0)
+    return gain
+
+
+def _global_term(part: GlobalPresence, regions: Regions) -> Tensor:
+    g = (regions.overview.to(part.mean) - part.mean) / part.spread
+    return torch.stack([_piecewise(part.term, y, g @ t) for y, t in enumerate(part.vectors)], 1)
 
 
 def _presence_term(term: PresenceTerm, part: WordEvidence, regions: Regions, e: Tensor) -> Tensor:
@@ -106,9 +132,7 @@ def _presence_term(term: PresenceTerm, part: WordEvidence, regions: Regions, e: 
     for y, (mean, deviation) in enumerate(part.usual_peaks):
         logits = evidence_for_pointing(part, regions, e, torch.full((len(e),), y)) / LOGIT_UNIT
         z = (logits.where(regions.mask, -torch.inf).amax(1) - mean) / deviation
-        first, second, third = term.weights[0] + term.rareness[y] * term.weights[1]
-        own = first * z + second * (z - 1).clamp_min(0) + third * (z - 2.5).clamp_min(0)
-        columns.append(own if part.known[y] else torch.zeros_like(own))
+        columns.append(_piecewise(term, y, z) if part.known[y] else torch.zeros_like(z))
     return torch.stack(columns, 1)
 
 
@@ -121,12 +145,15 @@ def latent_transformer_terms(
     shown = mask = regions.mask
     if network.layers_see == "overview":
         seen, shown = (mask / mask.sum(1, keepdim=True).to(x))[:, None] @ x, mask[:, :1]
+    seen, shown = _with_tokens(network, regions, seen, shown)
     states, _ = decoded(network, seen, shown, F.pad(words[:, :-1], (1, 0), value=END))
     assert network.evidence is not None
     e = (regions.features.to(x) - network.evidence.mean) @ network.evidence.vectors.T
     b = _through(network.region_classifier, x) + network.decoder_evidence * e
     if network.presence is not None:
         b = b + _presence_term(network.presence, network.evidence, regions, e)[:, None]
+    if network.global_presence is not None:
+        b = b + _global_term(network.global_presence, regions)[:, None]
     rows, totals = torch.arange(len(words)), dict[str, Tensor]()
     for s, y, counts in zip(states.unbind(1), words.unbind(1), real.unbind(1), strict=True):
         a, named = _through(network.state_classifier, s)[:, None], network.can_ground(y)
