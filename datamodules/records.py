@@ -2,81 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from groundtell.data.identity import IdIndex, Join, Names, join
+from groundtell.data.identity import IdIndex
 from groundtell.data.ids import image_id, image_key, is_picture_name
 from groundtell.data.info import Box, Phrase
 from groundtell.data.phrases import BoxedWord
 from groundtell.data.regions import ImageRegions
 from groundtell.datamodules.corpus import RegionSupervision
 from groundtell.errors import InputError
+from groundtell.readers.problems import Problems
 from groundtell.text import checked_words, split_words
 from groundtell.text.words import composed, without_markers
 
 # How Shikra, Kosmos-2, Florence-2, PaliGemma and Qwen-VL mark phrases and boxes inside a sentence.
 _MARKER = re.compile(r"</?(?:ph_st|ph_ed|phrase|ref|box|(?:loc|patch_index)_?\d+|\|\w+\|)>")
-
-
-class Problems:
-    """Stops at the first bad row, or with `skip_bad` keeps a list of them."""
-
-    def __init__(
-        self,
-        skip_bad: bool = False,
-        for_scoring: bool = False,
-        tokenizer: str | None = None,
-        match_by: Mapping[str, str | None] | None = None,
-    ) -> None:
-        """References `for_scoring` are taken as the official scorers take them: nothing may be
-        skipped, and captions or boxes that training could not use are no fault. `tokenizer` must
-        find words in each caption. `match_by` settles, for each input, how its images are named."""
-        self.skip_bad, self.for_scoring, self.tokenizer = skip_bad, for_scoring, tokenizer or "ptb"
-        self.match_by = match_by or {}
-        self.skipped: list[str] = []
-
-    def at(self, place: str) -> AbstractContextManager[None]:
-        """Names `place` in any InputError that the block raises."""
-        return _Place(self, place)
-
-    def join(
-        self,
-        ours: Names,
-        theirs: Names,
-        source: object,
-        option: str,
-        wholes: Iterable[Collection[str]] = (),
-    ) -> Join:
-        """Pairs the images of `source`, which the user gave as `option`, with ours."""
-        found = join(ours, theirs, source, f"match_by.{option}", self.match_by.get(option), wholes)
-        for line in found.unclear:
-            self.report(str(source), line)
-        return found
-
-    def report(self, place: str, problem: str) -> None:
-        if not self.skip_bad:
-            way_on = "" if self.for_scoring else " To go on without it, add skip_bad=true."
-            raise InputError(f"{place}: {problem}{way_on}") from None
-        self.skipped.append(f"{place}: {problem}")
-
-
-class _Place(AbstractContextManager[None]):
-    """A class, because a generator would cost more than most of the rows that it guards."""
-
-    def __init__(self, problems: Problems, place: str) -> None:
-        self.problems, self.place = problems, place
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
-        if isinstance(error, InputError):
-            self.problems.report(self.place, str(error))
-        elif isinstance(error, RecursionError):  # just shallow enough for the JSON parser
-            self.problems.report(self.place, "is nested too deeply. Correct it.")
-        else:
-            return False
-        return True
 
 
 def storable(text: str) -> str:
@@ -185,6 +127,7 @@ class CaptionSet:
     word_classes: dict[str, int] | None = None
     first_pixel: int = field(default=0, kw_only=True)  # in the file; ours count from 0
     id_index: IdIndex = field(default_factory=IdIndex, compare=False, repr=False)
+    image_column: str | None = field(default=None, compare=False)  # if the user named it
     left_out: Counter[str] = field(default_factory=Counter)  # captions, by the reason
     notes: dict[str, None] = field(default_factory=dict)  # what the user should know of the reading
 

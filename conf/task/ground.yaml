@@ -10,5 +10,6 @@ alignment: null
 match_by:
   sentences: null
 caption_columns: null
+image_column: null
 caption_lists: auto
 out: runs/ground

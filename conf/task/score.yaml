@@ -25,5 +25,6 @@ match_by:
   instances: null
   images: null
 caption_columns: null
+image_column: null
 caption_lists: auto
 out: runs/score

@@ -2,8 +2,8 @@
 
 import pytest
 
-from groundtell.datamodules.readers.containers.tables import is_comment
 from groundtell.errors import InputError
+from groundtell.readers.tables import is_comment
 from groundtell.text import split_words
 from tests import formats
 from tests.formats import prepared, text
@@ -94,5 +94,5 @@ def test_markers_around_a_caption_are_no_words():
 
 
 def test_a_hashtag_is_no_comment_where_the_images_name_has_spaces():
-    assert not is_comment(["#sunset at sea", "my holiday 1"], ["caption", "image"])
-    assert is_comment(["# checked by hand", "last week"], ["caption", "image"])
+    assert not is_comment(["#sunset at sea", "my holiday 1"], ("caption", "image"))
+    assert is_comment(["# checked by hand", "last week"], ("caption", "image"))

@@ -11,13 +11,13 @@ import pyarrow
 import pytest
 
 from groundtell.data.pictures import open_picture, upright_size
-from groundtell.datamodules import packed_files
 from groundtell.datamodules.readers.captions.formats import read_captions
 from groundtell.datamodules.readers.captions.rows import CaptionOptions
 from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.readers.splits import read_split_lists
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
+from groundtell.readers import packed_files
+from groundtell.readers.problems import Problems
 from tests.containers import FOLDERS, PICTURES, beside, hub_rows, in_split, packed, parquet, picture
 from tests.formats import CAPTIONS, PAIRS, SPLITS, noise
 from tests.support import write

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,7 @@ from groundtell.data.identity import IdIndex
 from groundtell.data.info import Box
 from groundtell.data.phrases import GroundTruthBox
 from groundtell.data.sizes import Size
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.boxes.attaching import Annotations
-from groundtell.datamodules.readers.boxes.columns import (
-    ANY_BOX_COLUMN,
-    BOX_COLUMNS,
-    LIST_COLUMNS,
-    box_columns,
-    corners,
-    four_numbers,
-)
 from groundtell.datamodules.readers.boxes.detections import (
     Detections,
     are_chains,
@@ -32,21 +23,20 @@ from groundtell.datamodules.readers.boxes.detections import (
 )
 from groundtell.datamodules.readers.boxes.mdetr import is_mdetr, mdetr_boxes
 from groundtell.datamodules.readers.boxes.nested import LABEL_COLUMNS, PHRASE_COLUMNS, box_rows
-from groundtell.datamodules.readers.containers.archives import holds_files
-from groundtell.datamodules.readers.containers.collections import read_collection
-from groundtell.datamodules.readers.containers.columns import Record, image_names, record
-from groundtell.datamodules.readers.containers.documents import image_size, whole_number
-from groundtell.datamodules.readers.containers.rows import (
-    list_cell,
-    listed,
-    pairs_of,
-    read_rows,
-    rows_in_text,
-    unwrapped,
-)
-from groundtell.datamodules.readers.containers.tables import IMAGE_COLUMNS
-from groundtell.datamodules.records import CaptionSet, Problems
+from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError, examples
+from groundtell.readers.boxes import (
+    ANY_BOX_COLUMN,
+    BOX_COLUMNS,
+    LIST_COLUMNS,
+    box_columns,
+    corners,
+    four_numbers,
+)
+from groundtell.readers.cells import image_size, unpacked, whole_number
+from groundtell.readers.columns import IMAGE_COLUMNS, Row, column_name, image_of
+from groundtell.readers.problems import Problems, progress
+from groundtell.readers.rows import Content, Wanted, read_rows
 
 log = logging.getLogger(__name__)
 _CAPTIONS = ("caption", "sentence")
@@ -75,16 +65,17 @@ def read_annotations(
     label_names: Sequence[str] | None = None,
 ) -> Annotations:
     """`label_names` names the categories of rows that give them as numbers."""
-    id_index, content = IdIndex(), _content(path, problems)
-    if isinstance(content, dict) and "categories" in content and not is_mdetr(content):
-        content = coco_detections(content, path, problems)
-    if instances := isinstance(content, Detections):
+    chosen = column_name(captions.image_column or "")
+    id_index, content = IdIndex(), _content(path, problems, chosen)
+    if isinstance(content, Detections):
         id_index, found = content.id_index, _category_boxes(content, path)
-    elif isinstance(content, dict) and is_mdetr(content):
-        found = list(mdetr_boxes(content, path, problems, id_index))
+    elif is_mdetr(content.document):
+        found = list(mdetr_boxes(content.document, path, problems, id_index))
     else:
         rows = []
-        for row in content if isinstance(content, list) else _document_rows(content, path):
+        for row in content.rows:
+            if chosen and chosen in row.columns:
+                row = row.of_image(row.get(chosen), keep_ids=False)
             with problems.at(row.place):
                 rows += box_rows(row, label_names)
         found = _row_boxes(rows, path, problems, id_index, box_format)
@@ -107,14 +98,11 @@ def read_annotations(
             len(strangers),
             examples(strangers),
         )
+    instances = isinstance(content, Detections)
     return Annotations(path, dict(boxes), captions, problems, unite_ambiguous, instances)
 
 
-def _content(path: Path, problems: Problems) -> Detections | list[Record] | dict[str, Any]:
-    def in_metadata(text: str, file: Path) -> list[Record]:
-        rows = rows_in_text(text, file, problems, _IMAGES) or []
-        return rows if isinstance(rows, list) else list(_document_rows(rows, file))
-
+def _content(path: Path, problems: Problems, image_column: str) -> Detections | Content:
     if files := xml_files(path):
         if are_chains(files):
             raise InputError(
@@ -122,20 +110,12 @@ def _content(path: Path, problems: Problems) -> Detections | list[Record] | dict
                 "Entities' whole folder as captions=, or name each object by its word."
             )
         return voc_detections(files, path, problems)
-    if holds_files(path):
-        collection = read_collection(path, problems, in_metadata)
-        rows = list(collection.rows) if collection else []
-        if any(row.get("txt") is None or len(row.columns) > 2 for row in rows):
-            return rows
-        raise InputError(
-            f"{path}: holds no VOC XML files, and no rows with boxes. YOLO's text files are not "
-            "read: export them as Pascal VOC or COCO."
-        )
-    if (content := read_rows(path, problems, _IMAGES, (*ANY_BOX_COLUMN, "objects"))) is None:
-        raise InputError(
-            f"{path}: has no header with an image and a box. Name the columns image, phrase, x1, "
-            "y1, x2, y2; docs/data.md lists the other forms."
-        )
+    remedy = "Name the columns image, phrase, x1, y1, x2, y2; docs/data.md lists the other forms."
+    images = (image_column, *_IMAGES) if image_column else _IMAGES
+    wanted = Wanted("boxes", (*ANY_BOX_COLUMN, "objects"), remedy, images=images)
+    document = (content := read_rows(path, problems, wanted)).document
+    if isinstance(document, dict) and "categories" in document and not is_mdetr(document):
+        return coco_detections(document, path, problems)
     return content
 
 
@@ -149,19 +129,9 @@ def _category_boxes(found: Detections, path: Path) -> list[tuple[str, GroundTrut
     return boxes
 
 
-def _document_rows(document: dict[str, Any], path: Path) -> Iterator[Record]:
-    if isinstance((row := record(str(path), document)).get(*_IMAGES), str | int):
-        yield row
-    elif isinstance(inside := unwrapped(document), list):
-        yield from listed(inside, path)
-    else:
-        for name, boxes in pairs_of(inside):
-            yield record(f"{path}, image {name}", {"image_id": name, "objects": boxes})
-
-
 def _listed_boxes(value: Any) -> list[Any]:
     """The boxes of a cell, which holds one or a list of them."""
-    if isinstance(value, str):
+    if isinstance(value := unpacked(value), str):
         numbers = re.split(r"[\s,;]+", re.sub(r"[\[\]()]", " ", value).strip(" ,"))
         return [numbers[at : at + 4] for at in range(0, len(numbers), 4)]
     several = isinstance(value, list) and all(isinstance(item, list | dict) for item in value)
@@ -169,13 +139,13 @@ def _listed_boxes(value: Any) -> list[Any]:
 
 
 def _row_boxes(
-    rows: list[Record], path: Path, problems: Problems, id_index: IdIndex, box_format: str | None
+    rows: list[Row], path: Path, problems: Problems, id_index: IdIndex, box_format: str | None
 ) -> list[tuple[str, GroundTruthBox]]:
     found: list[tuple[str, GroundTruthBox, str | None]] = []
     unboxed = []
     for row in progress(rows, "Boxes"):
         with problems.at(row.place):
-            name, kind, others = image_names(row, _IMAGES)
+            name, kind, others = image_of(row, columns=_IMAGES)
             key, boxes = id_index.add(name, kind, **others), _numbers(row)
             if not boxes:
                 unboxed.append(row.place)
@@ -203,23 +173,28 @@ def _row_boxes(
     return converted
 
 
-def _numbers(row: Record) -> list[tuple[Any, str | None]]:
+def _numbers(row: Row) -> list[tuple[Any, str | None]]:
     """Each box's numbers, and their convention if the columns' names tell it."""
     if names := box_columns(row.columns):
         values = [row.get(name) for name in names]
         return [(values, BOX_COLUMNS[names])] if any(v is not None for v in values) else []
     if (column := next((name for name in LIST_COLUMNS if name in row.columns), None)) is None:
-        raise InputError("has no box. Give x1, y1, x2, y2, or a list of those four as box.")
+        if "txt" in row.columns:
+            raise InputError("YOLO's text files are not read. Export them as Pascal VOC or COCO.")
+        raise InputError(
+            f"has no box under any of its keys ({row.listed_keys}). Give x1, y1, x2, y2, or a list "
+            "of those four as box."
+        )
     found: list[tuple[Any, str | None]] = []
     for values in [] if row.get(column) is None else _listed_boxes(row.get(column)):
         if isinstance(values, dict):
-            found += _numbers(record(row.place, values))
+            found += _numbers(Row.of(values, row.place))
         else:  # COCO's bbox is x, y, width, height, and GVD's is two corners
             found.append((values, "xyxy" if column.startswith("box") else None))
     return found
 
 
-def _stated_size(row: Record, numbers: Box) -> Size | None:
+def _stated_size(row: Row, numbers: Box) -> Size | None:
     """The image's size by the row. A bare width and height may be the box's own instead."""
     size = row.get(*_SIZES)
     if isinstance(size, dict):
@@ -242,12 +217,12 @@ def _stated_size(row: Record, numbers: Box) -> Size | None:
     return None
 
 
-def _is_label_studio(row: Record) -> bool:
+def _is_label_studio(row: Row) -> bool:
     own = ("x", "y", "width", "height", "rotation", "originalwidth", "originalheight")
     return all(name in row.columns for name in own)
 
 
-def _from_per_cent(row: Record, numbers: Box, size: Size) -> Box:
+def _from_per_cent(row: Row, numbers: Box, size: Size) -> Box:
     if any(four_numbers([0, 0, row.get("rotation") or 0, row.get("imagerotation") or 0])):
         raise InputError("its box is rotated. Draw it upright in Label Studio.")
     if max(numbers) > 100.5:
@@ -259,11 +234,11 @@ def _from_per_cent(row: Record, numbers: Box, size: Size) -> Box:
     return x, y, width, height
 
 
-def _meanings(row: Record, count: int) -> list[GroundTruthBox]:
+def _meanings(row: Row, count: int) -> list[GroundTruthBox]:
     """What each of the row's boxes is of."""
 
     def each(value: Any) -> list[Any]:
-        value = list_cell(value) if isinstance(value, str) else value
+        value = unpacked(value)
         if isinstance(value, list) and len(value) != count:
             raise InputError(f"has {len(value)} words for {count} boxes. Give one for each.")
         return value if isinstance(value, list) else [value] * count
@@ -293,7 +268,10 @@ def _meanings(row: Record, count: int) -> list[GroundTruthBox]:
             f'"{phrase}" does not end at character {end}. Count as Python\'s slices do.'
         )
     if phrase is None and position is None and end is None and (phrase := label) is None:
-        raise InputError("says of no word what its box shows. Add a column named phrase or word.")
+        raise InputError(
+            f"says of no word what its box shows; its keys are {row.listed_keys}. Add a column "
+            "named phrase or word."
+        )
     return [
         GroundTruthBox(
             row.place,

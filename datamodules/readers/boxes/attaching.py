@@ -1,8 +1,10 @@
 """Checks ground-truth boxes against their pictures, and gives them to the captions' words."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,9 @@ import numpy as np
 from groundtell.data.phrases import GroundTruthBox, locate
 from groundtell.data.regions import check_boxes
 from groundtell.data.sizes import Size, reaches_past, require_same_size
-from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.records import CaptionSet, Problems, mention_of
+from groundtell.datamodules.records import CaptionSet, mention_of
 from groundtell.errors import InputError, examples
+from groundtell.readers.problems import Problems, progress
 from groundtell.text.lemmas import ClassMatcher
 
 log = logging.getLogger(__name__)
@@ -40,7 +42,11 @@ class Annotations:
         attached, absent, ambiguous = 0, [], []
         for key, own in progress(boxes.items(), "Annotations"):
             captions = self.captions.images[key].captions
-            found = locate(own, [c.text for c in captions], classes, self.unite_ambiguous)
+            texts = [caption.text for caption in captions]
+            found = locate(own, texts, classes, self.unite_ambiguous)
+            if spellings := _spellings({box.phrase for box in found.absent}, texts):
+                own = [box._replace(phrase=spellings.get(box.phrase, box.phrase)) for box in own]
+                found = locate(own, texts, classes, self.unite_ambiguous)
             for word in found.words:
                 caption, mention = captions[word.caption], mention_of(word)._replace(is_class=True)
                 others = [m for m in caption.mentions if m.position != word.position]
@@ -126,6 +132,19 @@ class Annotations:
                 f"{self.path}: no row means caption 0, and its rows fit as well if captions count "
                 "from 1. Count them from 0, or give each row its caption's text as caption."
             )
+
+
+def _spellings(names: set[str], captions: list[str]) -> dict[str, str]:
+    """How the captions spell names whose words a labelling tool has joined, as `traffic_light`,
+    `traffic-light` or `TrafficLight`."""
+    text = "\n".join(captions).lower()
+    matches = ((name, _in_any_spacing(name).search(text)) for name in names if name)
+    return {name: match[0] for name, match in matches if match and match[0] not in ("", name)}
+
+
+@lru_cache(maxsize=4096)
+def _in_any_spacing(name: str) -> re.Pattern[str]:
+    return re.compile(rf"\b{'[ _-]?'.join(filter(str.isalnum, name.lower()))}(?=(?:e?s)?\b)")
 
 
 def _tell(boxes: list[GroundTruthBox], fault: str, remedy: str) -> None:

@@ -1,6 +1,7 @@
 """Labelled boxes: COCO instances, COCO detection results, or VOC's or Entities' XML files."""
 
 import dataclasses
+import logging
 import re
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -11,16 +12,17 @@ from numpy.typing import NDArray
 from groundtell.data.identity import IdIndex
 from groundtell.data.info import NO_LABEL, Box
 from groundtell.data.regions import check_boxes
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.boxes.entities_xml import parse_chains
 from groundtell.datamodules.readers.boxes.voc import parse_voc
-from groundtell.datamodules.readers.containers.archives import holds_files, members
-from groundtell.datamodules.readers.containers.documents import field, is_box, size_of, whole_number
-from groundtell.datamodules.records import CaptionSet, Problems
+from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError
+from groundtell.readers.archives import holds_files, members
+from groundtell.readers.cells import field, is_box, size_of, whole_number
+from groundtell.readers.problems import Problems, progress
 from groundtell.storage.files import read_json, reading
 from groundtell.text.lemmas import lemma
 
+log = logging.getLogger(__name__)
 # Detection results carry ids alone. These are COCO's; "" marks an id that it never used.
 COCO_NAMES = (
     ",person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,,"  # noqa: SIM905
@@ -148,6 +150,14 @@ def _read_coco(
             if not record.get("iscrowd"):  # a crowd is no one object
                 detection = Detection((x, y, x + width, y + height), labels[category], score)
                 found.images.setdefault(key, []).append(detection)
+    if crowds := sum(isinstance(r, dict) and bool(r.get("iscrowd")) for r in records):
+        log.warning(
+            "%s: %d of its %d boxes are marked iscrowd, and are left out. If each is one thing, "
+            "set its iscrowd to 0.",
+            path,
+            crowds,
+            len(records),
+        )
     for key in list(found.images):
         detections = found.images.pop(key)
         with problems.at(f"{path}, image {key}"):

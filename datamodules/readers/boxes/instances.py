@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from groundtell.data.identity import IdIndex, Names
-from groundtell.datamodules.readers.containers.documents import field, optional_list, whole_number
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
+from groundtell.readers.cells import field, optional_list, whole_number
+from groundtell.readers.problems import Problems
 from groundtell.storage.files import read_json
 
 

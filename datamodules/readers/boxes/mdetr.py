@@ -7,11 +7,11 @@ from typing import Any
 
 from groundtell.data.identity import IdIndex
 from groundtell.data.phrases import GroundTruthBox, locate
-from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.readers.boxes.columns import corners
-from groundtell.datamodules.readers.containers.documents import field, optional_list, size_of
-from groundtell.datamodules.records import Caption, CaptionSet, Problems, mention_of
+from groundtell.datamodules.records import Caption, CaptionSet, mention_of
 from groundtell.errors import InputError
+from groundtell.readers.boxes import corners
+from groundtell.readers.cells import field, optional_list, size_of
+from groundtell.readers.problems import Problems, progress
 
 
 def is_mdetr(document: Any) -> bool:

@@ -1,53 +1,46 @@
 """Rows that hold several boxes, taken apart into a row for each."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from groundtell.datamodules.readers.boxes.columns import ANY_BOX_COLUMN
-from groundtell.datamodules.readers.containers.columns import Record, record
-from groundtell.datamodules.readers.containers.documents import is_box, size_of, whole_number
 from groundtell.errors import InputError
+from groundtell.readers.boxes import ANY_BOX_COLUMN
+from groundtell.readers.cells import is_box, size_of, unpacked, whole_number
+from groundtell.readers.columns import Row
 
 PHRASE_COLUMNS = ("phrase", "phrases", "word", "words", "noun", "entity", "expression", "mention")
 LABEL_COLUMNS = (
     "label", "labels", "labelname", "class", "classname", "category", "categoryname", "object",
-    "name", "categories", "categoryid",
+    "name", "categories", "categoryid", "rectanglelabels",
 )  # fmt: skip
 
 
-def box_rows(row: Record, label_names: Sequence[str] | None) -> list[Record]:
+def box_rows(row: Row, label_names: Sequence[str] | None) -> list[Row]:
     """A row may hold a list of objects, or Hugging Face's one object of lists. The objects share
     the row's other values."""
-    if isinstance(chunks := row.get("nounchunks"), list):
-        return _parts(row, chunks, [_grit_object(row, chunk) for chunk in chunks])
+    if isinstance(chunks := unpacked(cell := row.get("nounchunks")), list):
+        return _parts(row, cell, [_grit_object(row, chunk) for chunk in chunks])
     for column, cell in zip(row.columns, row.values, strict=False):
-        value = cell
-        if column == "objects" and isinstance(cell, str):
-            with suppress(ValueError):  # then the row is reported as having no box
-                value = json.loads(cell or "[]")
+        value = unpacked(cell)
         if (objects := _transposed(value)) is not None:
-            objects = [_with_named_category(record("", own), label_names) for own in objects]
-            named = all(record("", own).get(*PHRASE_COLUMNS) for own in objects)
+            objects = [_with_named_category(Row.of(own), label_names) for own in objects]
+            named = all(Row.of(own).get(*PHRASE_COLUMNS) for own in objects)
             # Categories say what the picture shows, whichever caption stands in their row.
             return _parts(row, cell, objects, () if named else ("caption", "sentence", "text"))
-        if column == "objects" and value in (None, []) and not row.get(*ANY_BOX_COLUMN):
+        if column == "objects" and value in (None, "", []) and not row.get(*ANY_BOX_COLUMN):
             return []
         is_objects = isinstance(value, list) and all(isinstance(item, dict) for item in value)
-        if is_objects and value and _has_box(first := record("", value[0])):
+        if is_objects and value and _has_box(first := Row.of(value[0])):
             labelled = first.get(*LABEL_COLUMNS) and not first.get(*PHRASE_COLUMNS)
             return _parts(row, cell, value, ("text",) if labelled else ())
     return [row]
 
 
-def _has_box(row: Record) -> bool:
+def _has_box(row: Row) -> bool:
     return any(column in ANY_BOX_COLUMN for column in row.columns)
 
 
-def _parts(
-    row: Record, cell: Any, objects: list[Any], unshared: Sequence[str] = ()
-) -> list[Record]:
+def _parts(row: Row, cell: Any, objects: list[Any], unshared: Sequence[str] = ()) -> list[Row]:
     shared = [
         (f"image{column}" if column in ("width", "height", "w", "h") else column, value)
         for column, value in zip(row.columns, row.values, strict=False)
@@ -55,10 +48,10 @@ def _parts(
     ]
     rows = []
     for number, item in enumerate(objects, 1):
-        part = record(f"{row.place}, box {number}", item)
+        part = Row.of(item, f"{row.place}, box {number}")
         own = [(c, v) for c, v in zip(part.columns, part.values, strict=True) if c != "id"]
         columns, values = zip(*own, *shared, strict=True)
-        rows.append(Record(part.place, columns, values))
+        rows.append(Row(part.place, columns, values))
     return rows
 
 
@@ -67,14 +60,14 @@ def _transposed(value: Any) -> list[dict[str, Any]] | None:
     if not isinstance(value, dict):
         return None
     lists = {key: own for key, own in value.items() if isinstance(own, list)}
-    if len(lists) < 2 or not _has_box(record("", lists)):
+    if len(lists) < 2 or not _has_box(Row.of(lists)):
         return None
     if len(set(map(len, lists.values()))) > 1:
         raise InputError(f"its lists {', '.join(lists)} differ in length. Give one item per box.")
     return [dict(zip(lists, own, strict=True)) for own in zip(*lists.values(), strict=True)]
 
 
-def _with_named_category(part: Record, names: Sequence[str] | None) -> dict[str, Any]:
+def _with_named_category(part: Row, names: Sequence[str] | None) -> dict[str, Any]:
     values = dict(zip(part.columns, part.values, strict=True))
     labels = [values[column] for column in LABEL_COLUMNS if column in values]
     if not labels or part.get(*PHRASE_COLUMNS):
@@ -86,7 +79,7 @@ def _with_named_category(part: Record, names: Sequence[str] | None) -> dict[str,
     return values | {"label": (names or ())[number].partition(",")[0]}
 
 
-def _grit_object(row: Record, chunk: Any) -> dict[str, Any]:
+def _grit_object(row: Row, chunk: Any) -> dict[str, Any]:
     """GRIT's noun chunk: its characters in the caption, corners from 0 to 1, and a score."""
     size = size_of({side: row.get(side) for side in ("width", "height")})
     caption = row.get("caption")

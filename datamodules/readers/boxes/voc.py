@@ -9,9 +9,9 @@ from defusedxml import ElementTree
 from groundtell.data.ids import is_picture_name
 from groundtell.data.info import Box
 from groundtell.data.sizes import Size
-from groundtell.datamodules.readers.boxes.columns import four_numbers
-from groundtell.datamodules.readers.containers.documents import size_of
 from groundtell.errors import InputError
+from groundtell.readers.boxes import four_numbers
+from groundtell.readers.cells import size_of
 from groundtell.text.words import composed
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.captions.rows import BY_CONTENT, CaptionOptions, add_rows
-from groundtell.datamodules.readers.containers.columns import Record
-from groundtell.datamodules.readers.containers.documents import field, optional_list, size_of
-from groundtell.datamodules.readers.containers.rows import listed
-from groundtell.datamodules.readers.splits import SPLIT_NAMES
-from groundtell.datamodules.records import CaptionSet, Problems
+from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError
+from groundtell.readers.cells import field, optional_list, size_of
+from groundtell.readers.columns import Row
+from groundtell.readers.problems import Problems, progress
+from groundtell.readers.rows import listed
+from groundtell.readers.split_names import SPLIT_NAMES
 
 
 def read_coco_captions(
@@ -28,14 +28,15 @@ def read_coco_captions(
                 image.size, image.split = size, split
                 described.add(entry)
     notes = document["annotations"]
-    if not options.columns and all(map(_is_plain, notes)):  # COCO's own: twice as fast this way
+    # COCO's own are read twice as fast this way.
+    if not (options.columns or options.image) and all(map(_is_plain, notes)):
         for number, note in enumerate(progress(notes, "Captions"), 1):
             try:
                 found.add_caption(note["image_id"], note["caption"], problems)
             except InputError as error:
                 problems.report(f"{path}, annotation {number}", str(error))
         return found
-    rows = map(_without_own_id, listed(notes, path, "annotation"))
+    rows = map(_without_own_id, options.wanted.named(listed(notes, path, "annotation"), problems))
     return add_rows(found, rows, problems, options)
 
 
@@ -48,7 +49,7 @@ def _is_plain(note: Any) -> bool:
     )
 
 
-def _without_own_id(row: Record) -> Record:
+def _without_own_id(row: Row) -> Row:
     """An annotation's id is not its image's."""
     return (
         row._replace(columns=tuple("" if c == "id" else c for c in row.columns))

@@ -7,16 +7,11 @@ from pathlib import Path
 
 from groundtell.data.ids import image_key
 from groundtell.data.phrases import union
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.boxes.entities_xml import Chains, parse_chains
-from groundtell.datamodules.readers.containers.archives import (
-    MAX_MEMBER_BYTES,
-    entries,
-    holds_files,
-    members,
-)
-from groundtell.datamodules.records import Caption, CaptionSet, Mention, Problems
+from groundtell.datamodules.records import Caption, CaptionSet, Mention
 from groundtell.errors import InputError, examples
+from groundtell.readers.archives import MAX_MEMBER_BYTES, entries, holds_files, members
+from groundtell.readers.problems import Problems, progress
 from groundtell.storage.files import decode
 
 log = logging.getLogger(__name__)

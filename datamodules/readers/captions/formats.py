@@ -6,36 +6,25 @@ from typing import Any
 
 from groundtell.datamodules.readers.boxes.mdetr import is_mdetr, read_mdetr_captions
 from groundtell.datamodules.readers.captions.coco import read_coco_captions
-from groundtell.datamodules.readers.captions.collections import read_collection_captions
 from groundtell.datamodules.readers.captions.entities import holds_entities, read_entities
-from groundtell.datamodules.readers.captions.flickr_tokens import (
-    is_spaced_file,
-    is_token_file,
-    read_spaced_file,
-    read_token_file,
-)
 from groundtell.datamodules.readers.captions.gvd_annotations import read_gvd_annotations
 from groundtell.datamodules.readers.captions.gvd_bundle import is_bundle, read_bundle_captions
-from groundtell.datamodules.readers.captions.json_rows import read_json_document, read_json_lines
 from groundtell.datamodules.readers.captions.karpathy import read_karpathy
 from groundtell.datamodules.readers.captions.rows import (
     BY_CONTENT,
     CaptionOptions,
+    add_rows,
     caption_places,
 )
 from groundtell.datamodules.readers.captions.scan import read_scan_captions, scan_files
-from groundtell.datamodules.readers.captions.table import read_caption_sheets, read_caption_table
-from groundtell.datamodules.readers.containers.collections import is_collection
-from groundtell.datamodules.readers.containers.columns import record
-from groundtell.datamodules.readers.containers.rows import (
-    JsonObject,
-    is_json,
-    is_json_lines,
-)
-from groundtell.datamodules.readers.containers.workbooks import is_workbook
-from groundtell.datamodules.records import CaptionSet, Problems
+from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError, examples
-from groundtell.storage.files import parse_json, read_text
+from groundtell.readers.columns import Row
+from groundtell.readers.folders import is_collection
+from groundtell.readers.problems import Problems
+from groundtell.readers.rows import listed, read_rows
+from groundtell.readers.texts import require_no_bare_markers
+from groundtell.readers.workbooks import is_workbook
 from groundtell.text.words import dropped_symbols, require_spaced
 
 log = logging.getLogger(__name__)
@@ -50,8 +39,10 @@ def read_captions(
 ) -> CaptionSet:
     found = _read(path, problems, boxes, options)
     found.settle()
+    found.image_column = options.image
     texts = [caption.text for image in found.images.values() for caption in image.captions]
     require_spaced(texts, path)
+    require_no_bare_markers(texts, path)
     notes = [*found.notes]
     tokenizer = found.tokenizer if problems.tokenizer == "ptb" else problems.tokenizer
     if not problems.for_scoring and (note := dropped_symbols(texts, tokenizer)):
@@ -73,37 +64,32 @@ def _read(
         return read_scan_captions(parts, problems)
     if holds_entities(path):
         return read_entities(path, problems, boxes)
-    if is_collection(path):
-        return read_collection_captions(path, problems, options)
-    if is_workbook(path):
-        return read_caption_sheets(path, problems, options)
-    text = read_text(path)
-    if is_json_lines(text):
-        return read_json_lines(text, path, problems, options)
-    if is_json(text):
-        return _read_json(text, path, problems, options)
-    if is_token_file(text):
-        return read_token_file(text, path, problems)
-    if is_spaced_file(text):
-        return read_spaced_file(text, path, problems)
-    return read_caption_table(text, path, problems, options)
+    content = read_rows(path, problems, options.wanted)
+    if isinstance(document := content.document, dict) and (
+        known := _known_layout(document, path, problems, options)
+    ):
+        return known
+    return add_rows(CaptionSet(content.format), content.rows, problems, options)
 
 
-def _first_with(document: Any, name: str, key: str) -> Any:
-    records = document.get(name) if isinstance(document, dict) else None
+def _first_with(document: dict[str, Any], name: str, key: str) -> Any:
+    records = document.get(name)
     rows = records if isinstance(records, list) else ()
     return next((row[key] for row in rows if isinstance(row, dict) and key in row), None)
 
 
-def _has_captions(document: Any, name: str, options: CaptionOptions) -> bool:
-    records = document.get(name) if isinstance(document, dict) else None
+def _has_captions(document: dict[str, Any], name: str, options: CaptionOptions) -> bool:
+    records = document.get(name)
     rows = records[:100] if isinstance(records, list) else ()
-    return any(caption_places(record("", row).columns, options) for row in rows)
+    return any(caption_places(Row.of(row).columns, options) for row in rows)
 
 
-def _read_json(text: str, path: Path, problems: Problems, options: CaptionOptions) -> CaptionSet:
-    document = parse_json(text, path)
-    if _first_with(document, "images", "sentences") is not None and not options.columns:
+def _known_layout(
+    document: dict[str, Any], path: Path, problems: Problems, options: CaptionOptions
+) -> CaptionSet | None:
+    """The captions of a JSON object that says more than its rows do."""
+    is_chosen = options.columns or options.image
+    if _first_with(document, "images", "sentences") is not None and not is_chosen:
         return read_karpathy(document, path, problems)
     if is_mdetr(document):
         return read_mdetr_captions(document, path, problems)
@@ -113,14 +99,14 @@ def _read_json(text: str, path: Path, problems: Problems, options: CaptionOption
     if _has_captions(document, "annotations", options):
         return read_coco_captions(document, path, problems, options)
     if _has_captions(document, "images", options):
-        return read_json_document(document["images"], path, problems, options)
-    if isinstance(document, dict) and (
-        isinstance(document.get("annotations"), list) or "images" in document
-    ):
-        raise InputError(
-            f"{path}: holds no captions. Give COCO's captions file or Karpathy's JSON; "
-            "instances go in annotations=, boxes= or detections=."
-        )
-    if isinstance(document, dict) and not isinstance(document.get("data"), list):
-        document = parse_json(text, path, object_pairs_hook=JsonObject)  # an id may stand twice
-    return read_json_document(document, path, problems, options)
+        rows = options.wanted.named(listed(document["images"], path), problems)
+        return add_rows(CaptionSet("JSON rows"), rows, problems, options)
+    for name in ("annotations", "images"):
+        if isinstance(entries := document.get(name), list):
+            keys = Row.of(next(iter(entries), None)).listed_keys
+            raise InputError(
+                f"{path}: holds no captions; its {name} have the keys {keys or 'of no object'}. "
+                "Name the captions' with caption_columns=[KEY], or give COCO's captions file or "
+                "Karpathy's JSON; instances go in annotations=, boxes= or detections=."
+            )
+    return None

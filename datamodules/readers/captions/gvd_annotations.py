@@ -6,15 +6,10 @@ from typing import Any
 import numpy as np
 
 from groundtell.data.regions import check_boxes
-from groundtell.datamodules.readers.containers.documents import (
-    field,
-    image_size,
-    is_box,
-    size_of,
-    whole_number,
-)
-from groundtell.datamodules.records import Caption, CaptionSet, Mention, Problems
+from groundtell.datamodules.records import Caption, CaptionSet, Mention
 from groundtell.errors import InputError
+from groundtell.readers.cells import field, image_size, is_box, size_of, whole_number
+from groundtell.readers.problems import Problems
 from groundtell.text.words import composed
 
 

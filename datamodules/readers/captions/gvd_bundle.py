@@ -16,11 +16,12 @@ from groundtell.datamodules.readers.captions.gvd_annotations import (
     boxed_caption,
     read_gvd_annotations,
 )
-from groundtell.datamodules.readers.containers.documents import field
 from groundtell.datamodules.readers.names import read_names
-from groundtell.datamodules.readers.splits import split_name
-from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
+from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet
 from groundtell.errors import InputError
+from groundtell.readers.cells import field
+from groundtell.readers.problems import Problems
+from groundtell.readers.split_names import split_name
 from groundtell.storage.files import read_json
 
 log = logging.getLogger(__name__)

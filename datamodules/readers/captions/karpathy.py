@@ -3,11 +3,28 @@
 from pathlib import Path
 from typing import Any
 
-from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.readers.containers.documents import field, karpathy_names
-from groundtell.datamodules.readers.splits import split_name
-from groundtell.datamodules.records import Caption, CaptionSet, Problems
+from groundtell.data.ids import is_picture_name
+from groundtell.datamodules.records import Caption, CaptionSet
+from groundtell.errors import InputError
+from groundtell.readers.cells import field
+from groundtell.readers.columns import ImageNames
+from groundtell.readers.problems import Problems, progress
+from groundtell.readers.split_names import split_name
 from groundtell.text.words import is_unspaced
+
+
+def karpathy_names(record: Any) -> ImageNames:
+    """COCO's images go by their cocoid, and all others by their file."""
+    if not (isinstance(record, dict) and (record.get("cocoid") or record.get("filename"))):
+        raise InputError("has no filename. Add it; docs/data.md shows the format.")
+    file, folder = record.get("filename"), record.get("filepath")
+    if is_picture_name(file) and folder and not is_picture_name(folder):
+        file = f"{folder}/{file}"
+    if record.get("cocoid"):
+        return ImageNames(
+            record["cocoid"], "cocoid", {"file_name": file, "imgid": record.get("imgid")}
+        )
+    return ImageNames(file, "file_name", {"imgid": record.get("imgid")})
 
 
 def read_karpathy(document: dict[str, Any], path: Path, problems: Problems) -> CaptionSet:

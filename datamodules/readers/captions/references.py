@@ -9,10 +9,10 @@ from groundtell.data.info import SPLITS, Annotation, Phrase, Reference
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.readers.captions.formats import read_captions
 from groundtell.datamodules.readers.captions.rows import BY_CONTENT, CaptionOptions
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
 from groundtell.provenance.conditions import conditions
 from groundtell.provenance.record import Digests
+from groundtell.readers.problems import Problems
 from groundtell.storage.streamed import OnDemand
 from groundtell.text.words import composed, without_markers
 

@@ -2,33 +2,33 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
-from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.readers.boxes.columns import has_boxes
-from groundtell.datamodules.readers.captions.public_rows import (
+from groundtell.datamodules.readers.captions.layouts import (
     as_caption_row,
+    by_line,
     without_object_number,
 )
-from groundtell.datamodules.readers.containers.columns import Record, image_names, is_blank, record
-from groundtell.datamodules.readers.containers.rows import list_cell
-from groundtell.datamodules.readers.containers.tables import SPLIT_COLUMNS, column_name
-from groundtell.datamodules.readers.splits import split_name
-from groundtell.datamodules.records import Caption, CaptionedImage, CaptionSet, Problems
+from groundtell.datamodules.records import Caption, CaptionedImage, CaptionSet
 from groundtell.errors import InputError, examples
-from groundtell.settings import Section
-from groundtell.text.words import is_unspaced
+from groundtell.readers.boxes import has_boxes
+from groundtell.readers.columns import SPLIT_COLUMNS, Row, column_name, image_of, is_blank
+from groundtell.readers.problems import Problems, progress
+from groundtell.readers.rows import Wanted
+from groundtell.readers.split_names import split_name
+from groundtell.readers.texts import SEPARATORS, are_words, cell_value, joining_separator, texts_in
+from groundtell.settings import PathText, Section
 
 CAPTION_COLUMNS = (
     "caption", "captions", "comment", "sentence", "sentences", "text", "raw", "description",
     "captionstr", "referencestrs", "sentencesraw", "captiontext", "descriptions", "texts",
     "reference", "references", "tokens", "captiontokens", "txt",
 )  # fmt: skip
-NUMBERED_COLUMNS = tuple(
+_NUMBERED_COLUMNS = tuple(
     f"{name}{number}" for name in CAPTION_COLUMNS for number in ("00", "01", *range(10))
 )
 # These repeat a row's caption in another form.
@@ -36,7 +36,6 @@ _RESTATING = re.compile(r"referencestrs|raw|.*tokens")
 _LIKE_A_CAPTION = re.compile(
     r"(?!.*(?:ids?|number|num|no|idx|index|count|length|len)$).*(?:caption|sentence|description).*"
 )
-_MARKERS = re.compile(r"<(?:/?s|start|end|pad|[bes]os)>|\[(?:cls|sep|pad)\]", re.IGNORECASE)
 _FLAGS = {"isprecanned": "is_precanned", "isrejected": "is_rejected"}  # VizWiz's
 _NO_VALUE = ("nan", "n/a", "#n/a", "null")  # what programs write for an empty cell
 _SAMPLED_ROWS, _MOST_ONE_WORD_CAPTIONS = 2000, 5
@@ -47,22 +46,32 @@ class CaptionSettings(Section):
 
     caption_columns: list[str] | str | None = None
     """The columns or keys that hold captions, if their names do not show it."""
+    image_column: PathText | None = None
+    """The column or key that names each caption's image, if its name does not show it."""
     caption_lists: Literal["auto", "captions", "tokens"] = "auto"
     """Whether a list of texts is an image's captions, or one caption's tokens."""
 
 
 @dataclass(frozen=True)
 class CaptionOptions:
+    """What the user says of a caption file's rows."""
+
     columns: tuple[str, ...] = ()  # those that hold captions; by default found by their names
     lists: Literal["auto", "captions", "tokens"] = "auto"  # what a list of texts holds
+    image: str | None = None  # the column that names the image; by default found by its name
     boxes_read: bool = False  # the same file is given as annotations=
 
     @classmethod
     def of(cls, settings: CaptionSettings) -> "CaptionOptions":
-        columns = settings.caption_columns or []
-        return cls(
-            tuple([columns] if isinstance(columns, str) else columns), settings.caption_lists
-        )
+        named = settings.caption_columns or []
+        columns = (named,) if isinstance(named, str) else tuple(named)
+        return cls(columns, settings.caption_lists, settings.image_column)
+
+    @property
+    def wanted(self) -> Wanted:
+        columns = tuple(map(column_name, self.columns)) or CAPTION_COLUMNS + _NUMBERED_COLUMNS
+        remedy = "Name it caption, or add caption_columns=[NAME]."
+        return Wanted("captions", columns, remedy, are_texts=True, image=self.image)
 
 
 BY_CONTENT = CaptionOptions()
@@ -97,7 +106,7 @@ def caption_places(columns: Sequence[str], options: CaptionOptions) -> list[int]
     return _layout(tuple(columns), options.columns).captions
 
 
-def is_flagged(row: Record, found: CaptionSet) -> bool:
+def is_flagged(row: Row, found: CaptionSet) -> bool:
     """VizWiz's own API leaves out stock answers and spam."""
     for column, flag in _FLAGS.items():
         if column in row.columns and str(row.get(column)).strip().lower() in ("true", "1", "1.0"):
@@ -108,36 +117,36 @@ def is_flagged(row: Record, found: CaptionSet) -> bool:
 
 def add_rows(
     found: CaptionSet,
-    rows: Iterable[Record],
+    rows: Iterable[Row],
     problems: Problems,
     options: CaptionOptions = BY_CONTENT,
-    split: str | None = None,
 ) -> CaptionSet:
-    """`split` is that of the rows that name none."""
-    rows = iter(rows)
+    """Adds each row's captions to `found`."""
+    rows = (line for row in rows for line in by_line(row, found, problems, options.columns))
     sample = list(islice(rows, _SAMPLED_ROWS))
     seen = {column for row in sample for column in row.columns}
     if absent := [name for name in options.columns if sample and column_name(name) not in seen]:
         raise InputError(
             f"{sample[0].place}: has no column {examples(absent)}. Choose caption_columns= from "
-            f"{examples(sample[0].written, 12)}."
+            f"{sample[0].listed_keys}."
         )
     fewest = 1 if _holds_tokens(sample, options) else _MOST_ONE_WORD_CAPTIONS + 1
 
     def tokens(texts: list[str]) -> bool:
         if options.lists != "auto":
             return options.lists == "tokens"
-        if joined := len(texts) >= fewest and _are_words(texts):
+        if joined := len(texts) >= fewest and are_words(texts):
             note = "A list of words is read as one caption's tokens. If each word is a caption, "
             found.notes[note + "add caption_lists=captions."] = None
         return joined
 
+    separator = _separator(sample, options)
     named, stated = set[str | None](), False
     for row in progress(chain(sample, rows), "Captions"):
         named.add(row.split)
         stated = stated or row.get(*SPLIT_COLUMNS) is not None
         with problems.at(row.place):
-            _add_row(found, row, problems, options, tokens, row.split or split)
+            _add_row(found, row, problems, options, tokens, separator)
     # One name, such as the train that the Hub gives to any undivided data, is no division.
     if any(named) and not stated and (len(named) == 1 or named == {None, "train"}):
         for image in found.images.values():
@@ -147,25 +156,27 @@ def add_rows(
 
 def _add_row(
     found: CaptionSet,
-    row: Record,
+    row: Row,
     problems: Problems,
     options: CaptionOptions,
     tokens: Callable[[list[str]], bool],
-    split: str | None,
+    separator: re.Pattern[str] | None,
 ) -> None:
     if "refid" in row.columns:
         row = without_object_number(row)
     if not (options.columns or caption_places(row.columns, options)):
         row = as_caption_row(row, found.notes)
-    layout, (name, kind, others) = _layout(row.columns, options.columns), image_names(row)
+    layout, split = _layout(row.columns, options.columns), row.split
     if any(column in row.columns for column in SPLIT_COLUMNS):
         given = next(row.values[row.columns.index(c)] for c in SPLIT_COLUMNS if c in row.columns)
         split = split if given is None else split_name(given)
     cells = [row.values[at] for at in layout.captions]
-    if not row.columns or not (cells or split == "test"):
+    if not row.columns:
+        raise InputError('needs an image and a caption: {"image": "1.jpg", "caption": "…"}.')
+    if not (cells or split == "test"):
         raise InputError(
-            'needs an image and a caption: {"image": "1.jpg", "caption": "…"}. If the caption '
-            "has another key, name it in caption_columns=[KEY]."
+            f"needs a caption, and none of its keys ({row.listed_keys}) is known to hold one. "
+            "Name it with caption_columns=[KEY]."
         )
     if is_flagged(row, found):
         return
@@ -173,7 +184,11 @@ def _add_row(
         cells = [cell for cell in cells if not _is_gap(cell)]
         if not cells and split != "test":
             cells = [""]  # which is reported as a caption without words
-    texts = [text for cell in cells for text in _texts(cell, tokens)]
+    texts = [text for cell in cells for text in texts_in(cell, CAPTION_COLUMNS, tokens)]
+    if separator and all(isinstance(text, str) for text in texts):
+        parts = (part.strip() for text in texts for part in separator.split(str(text)))
+        texts = [*filter(None, parts)] or texts
+    name, kind, others = image_of(row)
     image = found.image(name, kind, **others)
     if split is not None:
         image.put_in(split)
@@ -197,9 +212,7 @@ def _add_text(
         image.captions.append(caption)
 
 
-def _note_the_rest(
-    found: CaptionSet, row: Record, layout: _Layout, options: CaptionOptions
-) -> None:
+def _note_the_rest(found: CaptionSet, row: Row, layout: _Layout, options: CaptionOptions) -> None:
     if layout.has_boxes and not options.boxes_read:
         note = "Its boxes are not read from captions=. To score grounding against them, give the "
         found.notes[note + "file as annotations= too."] = None
@@ -210,53 +223,32 @@ def _note_the_rest(
             found.notes[note + f"caption_columns=[{','.join(names)}]."] = None
 
 
-def _inner(value: Any) -> Any:
-    """What a cell holds: a text, or a list of texts, of token lists or of objects."""
-    if isinstance(value, dict):
-        inside = record("", value)
-        places = _layout(inside.columns, ()).captions
-        if not places:
-            raise InputError(f"the caption has the keys {examples(value)}. Name its text caption.")
-        return _inner(inside.values[places[0]])
-    return list_cell(value) if isinstance(value, str) and "[" in value else value
+def _separator(rows: list[Row], options: CaptionOptions) -> re.Pattern[str] | None:
+    """What stands between an image's captions, where most cells hold several of them joined."""
+    texts = [value for value in _values(rows, options) if isinstance(value, str)]
+    match = None if options.lists == "tokens" else joining_separator(texts, SEPARATORS)
+    if match and options.lists == "auto":
+        raise InputError(
+            f"{rows[0].place}: most of the file's cells seem to hold several captions joined by "
+            f"{match[0].strip(' ')!r}, which would be read as one long caption. To split them, add "
+            "caption_lists=captions. If each cell is one caption, add caption_lists=tokens."
+        )
+    return match and match.re
 
 
-def _texts(cell: Any, tokens: Callable[[list[str]], bool]) -> Iterator[object]:
-    value = _inner(cell)
-    if not isinstance(value, list):
-        yield value
-    elif value and all(isinstance(item, str) for item in value) and tokens(value):
-        yield _sentence(value)
-    else:
-        for item in value:
-            item = _inner(item) if isinstance(item, dict) else item
-            yield _sentence(item) if isinstance(item, list) else item
-
-
-def _sentence(tokens: list[Any]) -> object:
-    if not all(isinstance(token, str) for token in tokens):
-        return tokens  # which `Caption.of` refuses
-    return " ".join(token for token in tokens if not _MARKERS.fullmatch(token))
-
-
-def _holds_tokens(rows: list[Record], options: CaptionOptions) -> bool:
-    """Whether most lists are of words. Otherwise a few words may well be a caption each."""
-    lists = []
+def _values(rows: list[Row], options: CaptionOptions) -> Iterator[Any]:
+    """What the cells of captions hold."""
     for row in rows:
         for at in _layout(row.columns, options.columns).captions:
-            try:
-                value = _inner(row.values[at])
-            except (InputError, RecursionError):  # its row reports it
-                continue
-            if (
-                isinstance(value, list)
-                and len(value) > 1
-                and all(isinstance(v, str) for v in value)
-            ):
-                lists.append(value)
-    return 2 * sum(map(_are_words, lists)) > len(lists)
+            with suppress(InputError, RecursionError):  # its row reports it
+                yield cell_value(row.values[at], CAPTION_COLUMNS)
 
 
-def _are_words(texts: list[str]) -> bool:
-    """A few tokens may hold a space, as "3 1/2" does."""
-    return 4 * sum(len(text.split()) > 1 or is_unspaced(text) for text in texts) < len(texts)
+def _holds_tokens(rows: list[Row], options: CaptionOptions) -> bool:
+    """Whether most lists are of words. Otherwise a few words may well be a caption each."""
+    lists = [
+        value
+        for value in _values(rows, options)
+        if isinstance(value, list) and len(value) > 1 and all(isinstance(v, str) for v in value)
+    ]
+    return 2 * sum(map(are_words, lists)) > len(lists)

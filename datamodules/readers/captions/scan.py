@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from groundtell.data.regions import ImageRegions
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.readers.features.hdf5 import flatten_grid
-from groundtell.datamodules.readers.splits import SPLIT_NAMES
-from groundtell.datamodules.records import Caption, CaptionSet, FeatureRow, FeatureSet, Problems
+from groundtell.datamodules.records import Caption, CaptionSet, FeatureRow, FeatureSet
 from groundtell.errors import InputError
+from groundtell.readers.problems import Problems, progress
+from groundtell.readers.split_names import SPLIT_NAMES
 from groundtell.storage.arrays import map_array
 from groundtell.storage.files import read_text
 

@@ -146,3 +146,16 @@ def list_cell(cell: str) -> Any:
     except (ValueError, SyntaxError, RecursionError, MemoryError):
         pass
     raise InputError(f"the list {text[:40]} is cut short or malformed. Write it as JSON.")
+
+
+def document_rows(document: Any, path: object) -> Iterator[Record]:
+    """A list of rows, one row, or an object from each image's name to its captions."""
+    document = unwrapped(document)
+    if isinstance(document, list):
+        yield from listed(document, path)
+    elif not isinstance(document, dict) or has_image_column(document):
+        yield record(str(path), document)
+    else:
+        for name, value in pairs_of(document):
+            fields = value if isinstance(value, dict) else {"caption": value}
+            yield record(f"{path}, image {name}", {"image_id": name} | fields)

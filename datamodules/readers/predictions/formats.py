@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from groundtell.data.identity import IdIndex
-from groundtell.datamodules.readers.captions.json_rows import document_rows
 from groundtell.datamodules.readers.containers.columns import Record, image_names
 from groundtell.datamodules.readers.containers.documents import is_box
-from groundtell.datamodules.readers.containers.rows import pairs_of, unwrapped
+from groundtell.datamodules.readers.containers.rows import document_rows, pairs_of, unwrapped
 from groundtell.datamodules.readers.containers.tables import column_name
 from groundtell.datamodules.readers.predictions.answer_files import plain_rows, read_content
 from groundtell.datamodules.readers.predictions.boxed import (
