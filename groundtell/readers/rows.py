@@ -80,10 +80,11 @@ class Content(NamedTuple):
 def read_rows(path: Path, problems: Problems, wanted: Wanted) -> Content:
     """The rows of a file, a folder or an archive, whose format is told by its content."""
     if is_collection(path):
-        found = read_collection(
-            path, problems, lambda text, file: _in_text(text, file, problems, wanted).rows
-        )
-        if found is None:
+
+        def in_metadata(text: str, file: Path) -> Iterable[Row]:
+            return _in_text(text, file, problems, wanted).rows if text.strip() else ()
+
+        if (found := read_collection(path, problems, in_metadata)) is None:
             raise InputError(f"{path}: {why_no_rows(path, wanted.what)}")
         content = Content(*found)
     elif is_workbook(path):
@@ -229,8 +230,6 @@ def _sheet_rows(path: Path, problems: Problems, wanted: Wanted) -> Iterator[Row]
 def _table_rows(
     table: Table, place: str, problems: Problems, wanted: Wanted, split: str | None = None
 ) -> Iterator[Row]:
-    if not table.rows:
-        return
     header = table.header or _unwritten_header(table, place, wanted)
     while not header[-1]:
         header = header[:-1]
@@ -249,7 +248,7 @@ def _table_rows(
 
 def _unwritten_header(table: Table, place: str, wanted: Wanted) -> tuple[str, ...]:
     """Without names, only an image and a sentence can be told apart."""
-    first = [cell.strip() for cell in table.rows[0].cells]
+    first = [cell.strip() for row in table.rows[:1] for cell in row.cells]
     has_image, has_values = (
         len(first) > 1 and any(column_name(cell) in names for cell in first)
         for names in (wanted.header[0], wanted.columns)

@@ -74,7 +74,10 @@ def _visible_sheets(path: Path) -> Iterator[tuple[str, list[Line]]]:
                 is_table = about.typ == calamine.SheetTypeEnum.WorkSheet
                 if not (is_table and about.visible == calamine.SheetVisibleEnum.Visible):
                     continue
-                sheet = workbook.get_sheet_by_name(about.name)
+                try:
+                    sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
+                except calamine.MergedCellsNotSupported:  # in OpenDocument
+                    sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=False)
                 (top, left), cells = sheet.start or (0, 0), sheet.to_python()
                 # A cell that is merged down several rows, as an image's is, stands in each.
                 for (first, column), (last, _) in sheet.merged_cell_ranges or ():

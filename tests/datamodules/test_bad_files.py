@@ -78,7 +78,7 @@ def test_a_bad_feature_row_is_named_or_skipped(problem, good):
             "bad, line 3: image 101 is in test",
         ),
         ("captions", "101,0,a dog\n202,0,a cat\n", "add a header row"),
-        ("captions", "", "bad: not a caption file"),
+        ("captions", "", "bad: not a file of captions"),
         ("captions", "image,caption\n7,a dog\n", "No image has both"),
         ("captions", b"image,caption\n101,caf\xe9\n", "bad, line 2: not UTF-8"),
         (

@@ -202,7 +202,7 @@ def damaged(change):
         (lambda: packed("set", {"1.jpg": b"", "1.txt": ""}), "1.txt, line 1"),
         (lambda: packed("set", {"1.jpg": b"", "1.txt": b"caf\xe9"}), "1.txt.*UTF-8"),
         (lambda: packed("set", {"a/1.txt": "A cat.", "b/1.txt": "A dog."}), "same name as a/1"),
-        (lambda: packed("set", {"1.jpg": b"", "all.csv": ""}), r"\(all.csv\), give that file"),
+        (lambda: packed("set", {"1.jpg": b"", "all.csv": ""}), "holds all.csv, .* give that file"),
         (lambda: packed("set", {"data.arrow": b"", "state.json": {}}), "to_parquet"),
         (lambda: packed("set", {"metadata.csv": "", "metadata.jsonl": ""}), "several metadata"),
         (lambda: damaged(lambda whole: whole[:2048]), "cut short"),
