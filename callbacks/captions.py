@@ -1,106 +1,184 @@
-"""Scores the generated captions."""
+"""Feeds the evaluator with a network's captions and boxes."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from groundtell.acceleration.trimming import return_freed_memory
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
-from groundtell.data.ids import json_id
-from groundtell.decoding.rarity import BONUSES
+from groundtell.data.info import CorpusInfo
+from groundtell.decoding.pointing import VARIANTS, PointingOptions
+from groundtell.decoding.predictor import Captions, Protocol
+from groundtell.decoding.rarity import STANDARD_BONUS
+from groundtell.evaluation.details import Details
+from groundtell.evaluation.evaluator import Evaluator, Measure
+from groundtell.evaluation.network_answers import NetworkAnswers
+from groundtell.evaluation.references import GroundTruth
+from groundtell.evaluation.submissions import write_submissions
 from groundtell.metrics import built_in
-from groundtell.metrics.base import PerImageRecords, percent
-from groundtell.metrics.captions import ReferenceSet, WordAverages
-from groundtell.metrics.processes import waiting_for_each_other
+from groundtell.metrics.captions import WordAverages
+from groundtell.metrics.per_image import ImageMetric, built_metrics
+from groundtell.metrics.processes import from_every_process, waiting_for_each_other
 from groundtell.metrics.text.suite import CaptionSuite, Scorer
+from groundtell.needs import Need
 from groundtell.settings import Incidental
-from groundtell.storage.files import write_json
-from groundtell.storage.streamed import OnDemand, stream_json
+from groundtell.storage.pretrained import model_folder
 
 log = logging.getLogger(__name__)
+_DRAWN = "drawn/"  # in a fit, the scores that choose the alignment whose boxes users are shown
 
 
 class CaptionEvaluation(Evaluation):
-    describes = built_in.CAPTIONS
+    """Scores the generated captions, and where the network points for their words and for the
+    references' words and phrases. A fit scores phrases only if a callback monitors them.
+
+    Args:
+        metrics: A user's own, each an `ImageMetric` or a config node that builds one.
+        extra_scores: The further sets of options to score, such as refined.
+    """
+
+    describes = [*built_in.CAPTIONS, *built_in.GROUNDING, *built_in.PHRASES]
 
     def __init__(
         self,
         scorer: Incidental[Scorer] = "groundtell",
         scoring: Incidental[Mapping[str, Any] | None] = None,
+        metrics: Incidental[Mapping[str, ImageMetric | Any] | None] = None,
+        extra_scores: Incidental[Sequence[str]] = (),
     ) -> None:
         super().__init__()
-        self.suite = CaptionSuite(scorer, **(scoring or {}))
-        self._references: dict[str, ReferenceSet] = {}
+        self.suite, self.extra_scores = CaptionSuite(scorer, **(scoring or {})), extra_scores
+        self.metrics = built_metrics(metrics or {})
+        self.describes = [*self.describes, *(metric.described() for metric in self.metrics)]
+        self.details: dict[str, Details] = {}  # of the final evaluations, in the first process
+        self._truths: dict[str, GroundTruth] = {}  # by split
+        self._baselines: dict[str, float] = {}  # their scores do not change during a fit
         self._warned: set[str] = set()
 
+    def needs(self, data: Any) -> Iterator[Need]:
+        if data.info.has_logits and (encoder := data.info.text_encoder):
+            yield partial(model_folder, encoder["model"], "Scoring whole phrases")
+        for part in (self.suite, *self.metrics):
+            yield from part.needs(data) if hasattr(part, "needs") else ()
+
     def start(self) -> None:
-        if self.split not in self._references:
-            references = self.data.references(self.split).items()
-            texts = getattr(self.data, "scoring_references", lambda _: {})(self.split) or {
-                image: [c.text for c in captions] for image, captions in references if captions
-            }
-            self._references[self.split] = ReferenceSet(texts)
-        self._bonuses = BONUSES if self.final else {}
-        self._captions = PerImageRecords().to(self.device)  # its own first, then under each bonus
-        self._likelihood = WordAverages().to(self.device)
+        # With the classes that only held-out annotations have, which no model may know of.
+        info: CorpusInfo = getattr(self.data, "scoring_info", self.data.info)
+        truth = self._truths.get(self.split)
+        if truth is None or truth.references is not self.data.references(self.split):
+            truth = self._truths[self.split] = GroundTruth.of(self.data, self.split)
+        pairs = zip(info.words, info.word_classes, strict=True)
+        self._evaluator = Evaluator(
+            truth,
+            self._measures(truth),
+            suite=self.suite,
+            metrics=[metric for metric in self.metrics if self.can_give(metric.score)],
+            pictures=self.data.picture,
+            class_of={word: info.classes[kind] for word, kind in pairs if kind >= 0}.get,
+            only_answered=True,
+            final=self.final,
+        )
+        self._variants = self._protocols()
+        options = {start: pointing for start, (pointing, _) in self._variants.items()}
+        drawn = self.module.predictor.best_protocol(self.module.pointing, None).pointing
+        self._given = NetworkAnswers(
+            self._evaluator,
+            self.module.predictor,
+            info,
+            options | ({} if self.final else {_DRAWN: drawn}),
+            getattr(self.data, "evidence", None) if info.has_boxes else None,
+            with_baselines=self.final or not self._baselines,
+        )
+        if "phrases" in self._evaluator.measures:
+            self._given.expect_phrases()
+        self._likelihood, self._alignments = WordAverages().to(self.device), list[str]()
+
+    def _measures(self, truth: GroundTruth) -> set[Measure]:
+        measures: set[Measure] = {"captions"}
+        if self.can_give(replace(built_in.GROUNDING[0], label="grounding scores")):
+            measures |= {"f1", "box_acc"}
+        callbacks: Any = self.trainer.callbacks  # type: ignore[attr-defined]
+        monitored = any("/phrase/" in str(getattr(c, "monitor", "")) for c in callbacks)
+        if (self.final or monitored) and self.data.info.has_boxes and hasattr(self.data, "phrases"):
+            if truth.phrases is None:
+                self.note(
+                    "No phrase scores: the corpus is of version 1. Prepare it again for them."
+                )
+            elif any(truth.phrases[image] for image in truth.references):
+                measures.add("phrases")
+        return measures
+
+    def _protocols(self) -> dict[str, tuple[PointingOptions, float]]:
+        """The pointing options and the bonus for rare classes, by the start of the scores' names:
+        the run's own, the papers', and those that were asked for."""
+        offered = {name: (options, 0.0) for name, options in VARIANTS.items()}
+        offered["favoured"] = VARIANTS["refined"], STANDARD_BONUS
+        names = ("plain", *self.extra_scores) if self.final else ()
+        own = self.module.pointing, self.module.rare_bonus
+        return {"": own} | {f"{name}/": offered[name] for name in offered if name in names}
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
-        images, decode = outputs["predictions"], self.data.info.vocabulary.decode
-        others = [outputs["under"](bonus).captions for bonus in self._bonuses.values()]
-        written = zip([image.words for image in images], *others, strict=True)
-        self._captions.update(batch.ids, [[" ".join(decode(w)) for w in own] for own in written])
-        sums = {"nll": [image.nll for image in images]}
-        self._likelihood.update(batch.ids, [image.word_count for image in images], sums)
+        module, evaluator = self.module, self._evaluator
+        captions: dict[float, Captions] = {module.rare_bonus: outputs["captions"]}
+        sentences = {self._variants[""]: [decoded.sentence for decoded in outputs["predictions"]]}
+        for start, (pointing, bonus) in self._variants.items():
+            if bonus not in captions:
+                captions[bonus] = module.caption(outputs["images"], batch.regions, bonus)
+            if (pointing, bonus) not in sentences:
+                scored = captions[bonus].scored_sentences(Protocol(pointing), batch.ids)
+                sentences[pointing, bonus] = scored
+            for sentence in sentences[pointing, bonus]:
+                evaluator.update(sentence, start)
+        self._given.update(batch, outputs["given"])
+        self._alignments = [*outputs["given"].alignments]
+        if self.final and self.data.info.has_boxes:
+            best = module.predictor.best_protocol(module.pointing, module.best_alignment)
+            for image, (drawn,) in zip(batch.ids, outputs["captions"].sentences(best), strict=True):
+                evaluator.answers.best_sentences[image] = replace(drawn, image=image)
+        real = batch.sentences.mask
+        nll = -outputs["log_likelihood"].masked_fill(~real, 0).sum((1, 2))
+        self._likelihood.update(batch.ids, real.sum((1, 2)).tolist(), {"nll": nll.tolist()})
 
     def finish(self) -> Mapping[str, float]:
-        scores = self._finish(self._references[self.split])
-        if self.final:  # its n-grams would stay beside the next callback's work
-            del self._references[self.split]
-            return_freed_memory()
-        return scores
-
-    def _finish(self, references: ReferenceSet) -> Mapping[str, float]:
-        gathered = self._captions.gathered()
-        self._captions.reset()
-        written = {i: gathered[i] for i in self.data.references(self.split) if i in gathered}
-        if self.folder:  # before any Java runs
-            entries = ({"image_id": json_id(i), "caption": own[0]} for i, own in written.items())
-            stream_json(self.folder / f"captions_{self.split}.json", entries)
-        scored = {image: own for image, own in written.items() if image in references.captions}
-        if unscored := len(written) - len(scored):
-            self.note(f"{unscored} {self.split} images have no reference: captioned, not scored.")
-        if not scored:
-            return {}
-        perplexity = float(self._likelihood.compute()["nll"].exp())
+        evaluator, scores = self._evaluator, dict[str, float]()
+        evaluator.answers, *others = from_every_process(evaluator.answers)
+        means = self._likelihood.compute()
         with waiting_for_each_other():
-            first = self.trainer.is_global_zero
-            scores = self._scores(references.subset(scored), scored) if first else {}
-        return {**self.trainer.strategy.broadcast(scores), "perplexity": perplexity}
+            if self.trainer.is_global_zero:
+                for answers in others:
+                    evaluator.answers.include(answers)
+                scores = self._scores(evaluator)
+        scores = self.trainer.strategy.broadcast(scores)
+        del self._evaluator, self._given
+        if self.final:
+            self._truths.clear()  # their n-grams would stay beside the next split's
+        else:
+            scores = self._of_a_fit(scores)
+        return scores | ({"perplexity": float(means["nll"].exp())} if means else {})
 
-    def _scores(self, references: ReferenceSet, written: dict[str, list[str]]) -> dict[str, float]:
-        own, *others = (list(column) for column in zip(*written.values(), strict=True))
-        if self.final:  # the n-grams that follow are the evaluation's peak
-            return_freed_memory()
-        predicted, picture = dict(zip(written, own, strict=True)), self.data.picture
-        results = self.suite.score(references, predicted, self.final, picture)
-        for start, captions in zip(self._bonuses, others, strict=True):
-            overall, per_image = references.score(captions)
-            results.overall[f"{start}cider"] = overall["cider"]
-            results.per_image[f"{start}cider"] = dict(zip(written, per_image["cider"], strict=True))
-        if self.final and len(written) == 1:  # it would be 0, whatever the caption
-            self.note(f"No CIDEr: the {self.split} split has one image, and it needs two.")
-            for name in [name for name in results.overall if name.endswith("cider")]:
-                del results.overall[name], results.per_image[name]
-        for line in results.missing:
-            if self.final:
-                self.note(line)
-            elif line not in self._warned:
+    def _scores(self, evaluator: Evaluator) -> dict[str, float]:
+        if self.folder:  # before any Java runs
+            alignments = {name: f"box_acc/{name}" for name in self._alignments}
+            write_submissions(evaluator, self.folder, self.split, alignments)
+        result = evaluator.compute(self.split)
+        if self.final:
+            self.details[self.split] = result.details(self.split)
+        for line in result.notes:
+            self.note(line)
+            if not self.final and line not in self._warned:
                 self._warned.add(line)
                 log.warning(line)
-        if self.folder:
-            table = OnDemand(results.per_image, lambda name: percent(results.per_image[name]))
-            stream_json(self.folder / "details" / f"per_image_{self.split}.json", table)
-            counts = dict(zip(written, references.bleu_counts(own), strict=True))
-            write_json(self.folder / "details" / f"bleu_counts_{self.split}.json", counts)
-        return percent(results.overall)
+        return {name.partition("/")[2]: value for name, value in result.scores.items()}
+
+    def _of_a_fit(self, scores: dict[str, float]) -> dict[str, float]:
+        """Chooses the alignment that users are shown, and repeats the baselines' scores."""
+        names = dict.fromkeys([self.network.given_alignment, *self._alignments])
+        accuracy = {n: scores[key] for n in names if (key := f"{_DRAWN}box_acc/{n}") in scores}
+        self.module.best_alignment = max(accuracy, key=accuracy.__getitem__, default=None)
+        scores = {name: value for name, value in scores.items() if not name.startswith(_DRAWN)}
+        if not self._baselines and not self.trainer.sanity_checking:
+            baselines = (f"box_acc/{name}" for name in built_in.BASELINES)
+            self._baselines = {name: scores[name] for name in baselines if name in scores}
+        return scores | self._baselines

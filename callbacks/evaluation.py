@@ -1,6 +1,5 @@
-"""What the evaluation callbacks share."""
+"""The base of the callbacks that see an evaluation's batches."""
 
-import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,12 +9,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from groundtell.data.batch import Batch
 from groundtell.data.info import CorpusInfo, Reference
-from groundtell.decoding.grounder import Grounder
-from groundtell.decoding.pointing import PointingOptions
 from groundtell.errors import InputError
 from groundtell.metrics.score import Score
 from groundtell.networks.captioner import Captioner
-from groundtell.networks.evidence import WordEvidence
 from groundtell.settings import Decides
 
 
@@ -25,9 +21,6 @@ class EvaluationData(Protocol):
     info: CorpusInfo
     test_split: str  # the split that `trainer.test` reads
     shown_split: str  # the split whose objects are mapped
-
-    @property
-    def evidence(self) -> WordEvidence: ...
 
     def references(self, split: str) -> Mapping[str, list[Reference]]: ...
 
@@ -43,10 +36,9 @@ class Evaluation(Callback):
     decides = Decides.SCORES
     describes: Sequence[Score] = ()  # the scores that `finish` gives
     trainer: Trainer
+    module: Any  # an `EvaluatedModule`
     network: Captioner[Any]
     data: EvaluationData
-    grounder: Grounder
-    pointing: PointingOptions
     split: str
     final: bool
 
@@ -59,7 +51,7 @@ class Evaluation(Callback):
         """Called before the first batch."""
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
-        """Called with each evaluation step's outputs."""
+        """Called with the outputs of each `EvaluatedModule.validation_step`."""
 
     def finish(self) -> Mapping[str, float]:
         """Called on every process. Returns scores by name, without the split."""
@@ -70,12 +62,6 @@ class Evaluation(Callback):
         """Where to write, if this evaluation and this process should."""
         writes = self.final and self.trainer.is_global_zero
         return Path(self.trainer.default_root_dir) if writes else None
-
-    @property
-    def scoring_info(self) -> CorpusInfo:
-        """With the classes that only held-out annotations have, which no model may know of."""
-        found: CorpusInfo = getattr(self.data, "scoring_info", self.data.info)
-        return found
 
     def can_give(self, score: Score) -> bool:
         """Whether the split has what the score needs. If not, a note says so."""
@@ -91,13 +77,6 @@ class Evaluation(Callback):
             )
         return not lacking
 
-    def baseline_evidence(self) -> WordEvidence | None:
-        """The word evidence of the training-free baseline: the corpus's, so that it is the same
-        for every model, or else the model's."""
-        offered = [getattr(self.data, "evidence", None), *self.network.evidence_parts()]
-        found = next((part for part in offered if part is not None and part.known.any()), None)
-        return None if found is None else copy.deepcopy(found).to(self.device)
-
     def note(self, message: str) -> None:
         """Keeps a line to go with the final scores, such as why one is absent."""
         if self.folder and message not in self.notes:
@@ -105,12 +84,8 @@ class Evaluation(Callback):
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.trainer, self.data = trainer, trainer.datamodule  # type: ignore[attr-defined]
-        self.network, self.device = pl_module.network, pl_module.device  # type: ignore[assignment]
-        self.pointing = getattr(pl_module, "pointing", PointingOptions())
-        own = getattr(pl_module, "grounder", None)
-        self.grounder = own or Grounder(self.network, self.data.info)
-        self.final = trainer.state.fn != "fit"
-        self.rare_bonus = getattr(pl_module, "rare_bonus", 0.0) if self.final else 0.0
+        self.module, self.device = pl_module, pl_module.device
+        self.network, self.final = self.module.network, trainer.state.fn != "fit"
         self.split = self.data.test_split if trainer.testing else "val"
         self.start()
 
@@ -123,8 +98,7 @@ class Evaluation(Callback):
         *_: Any,
         **__: Any,
     ) -> None:
-        # A module's own step may have no way to answer under a bonus for rare classes.
-        self.add({"under": lambda _: outputs["answers"], **outputs}, batch)
+        self.add(outputs, batch)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         scores = {f"{self.split}/{name}": value for name, value in self.finish().items()}

@@ -43,7 +43,7 @@ class PosteriorHealth(Evaluation):
             diagnose: Any = self.network.posterior_diagnostics
             with self.trainer.precision_plugin.forward_context():  # as when `images` was made
                 sums = diagnose(outputs["images"], batch.sentences)
-            words = [image.word_count for image in outputs["predictions"]]
+            words = batch.sentences.mask.sum((1, 2)).tolist()
             self._means.update(batch.ids, words, {name: s.tolist() for name, s in sums.items()})
         else:
             self._means.update([], [], {})
@@ -58,6 +58,8 @@ class PosteriorHealth(Evaluation):
         if gain > self.collapse_kl:
             means["code_share"] = (means["marginal_nll"] - means["swapped_reconstruction"]) / gain
         warning = self.diagnose(means)
+        if warning and not (self.final or self.module.best_alignment):  # no boxes could tell
+            self.module.best_alignment = self.network.generated_alignment
         if warning and self.final and not self.notes:
             self.note(warning)
         elif warning and not self.final and not self._warned and self.trainer.is_global_zero:

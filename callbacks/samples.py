@@ -6,16 +6,15 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.loggers import WandbLogger
 
 from groundtell.callbacks.evaluation import Evaluation
-from groundtell.callbacks.sentences import best_shown
 from groundtell.data.batch import Batch
 from groundtell.data.info import Box
 from groundtell.data.pictures import picture_if_readable
-from groundtell.decoding.grounded import GroundedSentence
+from groundtell.data.sentence import GroundedSentence
 from groundtell.settings import Decides, Whole
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _CORNERS = ("minX", "minY", "maxX", "maxY")
-_LARGEST_PICTURE = 640, 640
+_PICTURE_SIZE = 640, 480  # W&B wants all pictures of a list in one size
 
 
 class Samples(Evaluation):
@@ -48,14 +47,19 @@ class Samples(Evaluation):
         self._others: dict[str, GroundedSentence] = {}
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
-        showing = cache(lambda: best_shown(self, outputs, batch))
+        best = self.module.predictor.best_protocol(self.module.pointing, self.module.best_alignment)
+
+        @cache
+        def sentences() -> list[list[GroundedSentence]]:
+            with self.trainer.precision_plugin.forward_context():  # as when they were generated
+                return [*outputs["captions"].sentences(best)]
+
         for b, image in enumerate(batch.ids):
             if len(self._pictured) == self._wanted:
                 return
             kept = self._pictured if self.data.has_picture(image) else self._others
             if len(kept) < self._wanted:
-                words = self.data.info.vocabulary.decode(outputs["predictions"][b].words)
-                kept[image] = showing().sentence((b, 0), words)
+                kept[image] = sentences()[b][0]
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         samples = dict([*(self._pictured | self._others).items()][: self._wanted])
@@ -88,13 +92,15 @@ def boxed_image(
     import wandb  # slow to import, and logger=csv does without it
 
     first = next(iter(layers.values()))
-    picture = (first.picture or Image.new("RGB", first.size, "#e4e4e4")).copy()
-    picture.thumbnail(_LARGEST_PICTURE)
+    size = first.size or _PICTURE_SIZE
+    picture = first.picture or Image.new("RGB", size, "#e4e4e4")
+    picture = ImageOps.pad(picture, _PICTURE_SIZE, color="white", centering=(0, 0))
+    scale = min(padded / side for padded, side in zip(_PICTURE_SIZE, size, strict=True))
     boxes = {}
     for name, sentence in layers.items():
         data = [
             {
-                "position": _shares(box, first.size),
+                "position": _shares(box, scale),
                 "class_id": classes.index(word) if classes else 0,
                 "box_caption": word,
             }
@@ -105,5 +111,7 @@ def boxed_image(
     return wandb.Image(picture, boxes=boxes, caption=caption)
 
 
-def _shares(box: Box, size: tuple[int, int]) -> dict[str, float]:
-    return {name: value / side for name, value, side in zip(_CORNERS, box, size * 2, strict=True)}
+def _shares(box: Box, scale: float) -> dict[str, float]:
+    """Of the padded picture's sides."""
+    values = zip(_CORNERS, box, _PICTURE_SIZE * 2, strict=True)
+    return {name: value * scale / side for name, value, side in values}

@@ -11,8 +11,8 @@ from groundtell.data.batch import Batch
 from groundtell.errors import InputError
 from groundtell.metrics import built_in
 from groundtell.metrics.base import percent
-from groundtell.metrics.spooled import SpooledObjects
-from groundtell.metrics.structure import NEIGHBOURS, class_sums
+from groundtell.metrics.processes import from_every_process
+from groundtell.metrics.structure import NEIGHBOURS, class_sums, image_digest
 from groundtell.objectives.object_terms import LabelEmbeddings
 from groundtell.reports.figures import save_figure, shown_objects, space_figure
 from groundtell.settings import Count, Incidental
@@ -20,6 +20,7 @@ from groundtell.settings.ranges import Range
 
 _MEASURES = ("mnno", "rho_vis", "c_inter", "c_intra")
 _LIST = Range("a list such as [dog,cat]", lambda value: isinstance(value, list))
+_BySpace = Mapping[str, torch.Tensor]
 _SPACES = {"original": "/original", "projected": ""}  # with each one's ending of a key
 
 
@@ -32,6 +33,7 @@ class StructureEvaluation(Evaluation):
         every_epoch: Scores at each validation too, and not only at the end.
         maps: Draws t-SNE maps of the objects.
         classes: The labels whose objects the maps show; by default the commonest.
+        extra_scores: It works if this has structure, or if `every_epoch` or `classes` is set.
     """
 
     describes = built_in.STRUCTURE
@@ -42,10 +44,12 @@ class StructureEvaluation(Evaluation):
         every_epoch: Incidental[bool] = False,
         maps: Incidental[bool] = True,
         classes: Incidental[Annotated[Sequence[str], _LIST]] = (),
+        extra_scores: Incidental[Sequence[str]] = ("structure",),
     ) -> None:
         super().__init__()
         self.neighbours, self.every_epoch = neighbours, every_epoch
         self.maps, self.classes = maps, classes
+        self.is_wanted = bool("structure" in extra_scores or every_epoch or classes)
         self.png: bytes | None = None  # the maps that it drew
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -57,43 +61,51 @@ class StructureEvaluation(Evaluation):
             )
 
     def start(self) -> None:
-        self._objects: dict[str, SpooledObjects] = {}
-        if not (self.final or self.every_epoch):
-            return
-        embed = LabelEmbeddings(self.data.info).to(self.device)
-        labels = torch.arange(len(self._names) + 1, device=self.device)
-        words, self._has_word = embed(labels, self.network.embedding)
-        self._words = words.detach().float().cpu()
-        self._objects = {space: SpooledObjects() for space in _SPACES}
+        self._is_due = self.is_wanted and (self.final or self.every_epoch)
+        # By image: its objects' labels, and their vectors in each space.
+        self._objects: dict[str, tuple[torch.Tensor, ...]] = {}
+        if self._is_due:
+            embed = LabelEmbeddings(self.data.info).to(self.device)
+            labels = torch.arange(len(self._names) + 1, device=self.device)
+            words, self._has_word = embed(labels, self.network.embedding)
+            self._words = words.detach().float().cpu()
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
-        if not self._objects:
+        if not self._is_due:
             return
         regions = batch.regions
-        counted = (regions.labels, regions.mask & self._has_word[regions.labels])
-        self._objects["original"].update(batch.ids, self.network.region_inputs(regions), *counted)
-        self._objects["projected"].update(batch.ids, outputs["images"].objects, *counted)
+        counted = regions.mask & self._has_word[regions.labels]
+        spaces = self.network.region_inputs(regions).float(), outputs["images"].objects.float()
+        sizes = counted.sum(1).tolist()
+        parts = (
+            values.detach()[counted].cpu().split(sizes) for values in (regions.labels, *spaces)
+        )
+        self._objects |= zip(batch.ids, zip(*parts, strict=True), strict=True)
 
     def finish(self) -> Mapping[str, float]:
-        scores, sums = dict[str, float](), {}
-        for space, objects in self._objects.items():
-            if len(labels := objects.gather()):
-                found = class_sums(objects, labels)
-                measures, sums[space] = found.scores(self._words, self.neighbours), found.raw
-                scores |= {name + _SPACES[space]: v for name, v in percent(measures).items()}
+        if not self._is_due:
+            return {}
+        images = {i: own for part in from_every_process(self._objects) for i, own in part.items()}
+        ordered = (images[image] for image in sorted(images, key=image_digest))
+        labels, *vectors = map(torch.cat, zip(*ordered, strict=True))
+        del images, self._objects
+        scores, sums, spaces = dict[str, float](), {}, dict(zip(_SPACES, vectors, strict=True))
+        for space in spaces if len(labels) else ():
+            by_class = class_sums(spaces[space], labels)
+            measures, sums[space] = by_class.scores(self._words, self.neighbours), by_class.raw
+            scores |= {name + _SPACES[space]: v for name, v in percent(measures).items()}
         if missing := [name for name in _MEASURES if name not in scores]:
             self.note(f"No {', '.join(missing)}: too few regions have a label in the vocabulary.")
-        if self.final and self.maps and "mnno" in scores and self.split == self.data.shown_split:
-            self._draw(labels, sums)
-        self._objects = {}
+        if self.folder and self.maps and "mnno" in scores and self.split == self.data.shown_split:
+            self._draw(labels, spaces, sums)
         return scores
 
-    def _draw(self, labels: torch.Tensor, sums: Mapping[str, torch.Tensor]) -> None:
+    def _draw(self, labels: torch.Tensor, spaces: _BySpace, sums: _BySpace) -> None:
+        assert self.folder
         chosen = [self._names.index(name) for name in self.classes]
         rows = shown_objects(labels, chosen)
-        spaces = {space: objects[rows] for space, objects in self._objects.items()}
-        if self.folder:
-            synthetic = " (synthetic data)" if self.data.info.synthetic else ""
-            title = f"t-SNE, {self.split} split{synthetic}"
-            figure = space_figure(spaces, labels, self._words, self._names, chosen, title, sums)
-            self.png = save_figure(figure, self.folder, "tsne")
+        shown = {space: vectors[rows] for space, vectors in spaces.items()}
+        synthetic = " (synthetic data)" if self.data.info.synthetic else ""
+        title = f"t-SNE, {self.split} split{synthetic}"
+        figure = space_figure(shown, labels, self._words, self._names, chosen, title, sums)
+        self.png = save_figure(figure, self.folder, "tsne")

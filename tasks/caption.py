@@ -1,17 +1,15 @@
 """task=caption: describes images, with boxes for the words."""
 
-from dataclasses import replace
 from typing import Annotated, Self
 
 from pydantic import model_validator
 
 from groundtell.acceleration.fixed import Kept, fixed_weights
 from groundtell.datamodules.records import Problems
-from groundtell.decoding.grounded import GroundedSentence
 from groundtell.errors import InputError
 from groundtell.settings import BeamSize, PathText, Split
 from groundtell.settings.training import CheckpointSearch
-from groundtell.tasks.inference.images import Item, Source, SourceSettings, pictures_of, regions_of
+from groundtell.tasks.inference.images import Source, SourceSettings
 from groundtell.tasks.inference.results import Results
 from groundtell.tasks.inference.systems import NO_CHECKPOINT
 
@@ -34,41 +32,21 @@ class Settings(SourceSettings):
 
 
 def run(settings: Settings) -> None:
-    source = Source(settings, Problems(settings.skip_bad))
+    decoding = {"beam_size": settings.beam_size, "n_best": settings.n_best, **dict(settings.search)}
+    source = Source(settings, Problems(settings.skip_bad), **decoding)
     keys = list(source.ids)
     if source.corpus and settings.split:
         keys = [source.corpus.keys[i] for i in source.corpus.images(settings.split)]
         if not keys:
             raise InputError(f"{source.corpus.path}: has no {settings.split} images. Set split=.")
-    repays = len(keys) > 4 * settings.batch_images and not source.system
+    repays = len(keys) > 4 * settings.batch_images and not settings.has_system
     kept: Kept | None = {} if repays else None
     results = Results(source, "captions.json", dict.fromkeys(keys, settings.n_best))
     with results.claimed("caption"):
         for batch in source.batches(keys):
             with fixed_weights(kept):
-                captions = _captions(source, batch, settings)
+                captions = source.system.caption_images([item.image for item in batch])
             for item, own in zip(batch, captions, strict=True):
                 for caption in own:
                     results.add(item.key, caption)
         results.save()
-
-
-def _captions(
-    source: Source, batch: list[Item], settings: Settings
-) -> list[list[GroundedSentence]]:
-    model, system = source.model, source.system
-    if model is None:
-        assert system is not None
-        return [[caption] for caption in system.caption_all(pictures_of(batch))]
-    wanted = regions_of(batch), [item.picture for item in batch], settings.n_best
-    written = model.captions_of_all(*wanted, settings.beam_size, **dict(settings.search))
-    if system is None:
-        return written
-    boxed = system.ground_all(pictures_of(batch), [[c.text for c in own] for own in written])
-    return [
-        [
-            replace(new, log_probability=c.log_probability, score=c.score)
-            for c, new in zip(*pair, strict=True)
-        ]
-        for pair in zip(written, boxed, strict=True)
-    ]

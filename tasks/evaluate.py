@@ -14,17 +14,17 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
 from groundtell.acceleration.kernels import allow_tf32
-from groundtell.callbacks.gallery import Gallery
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.errors import InputError, examples
+from groundtell.evaluation.about import About, weights_digest
 from groundtell.lightning_modules.evaluated import EvaluatedModule
 from groundtell.metrics.per_image import ImageMetric
+from groundtell.needs import require_needs
 from groundtell.networks.captioner import Captioner
 from groundtell.provenance import rules
 from groundtell.provenance.code import code_digests
 from groundtell.provenance.record import Code, Digests, Record, digest, record_in
-from groundtell.reports.about import About, weights_digest
 from groundtell.settings import (
     BeamSize,
     Decides,
@@ -45,20 +45,18 @@ from groundtell.storage.exports import is_hub_name
 from groundtell.storage.outputs import claim
 from groundtell.storage.pretrained import model_state
 from groundtell.storage.run_folder import write_config
-from groundtell.systems.system import Half, System, lacks
+from groundtell.systems.system import Role, System, lacks
 from groundtell.tasks.cli.interpolations import changed
 from groundtell.tasks.inference.checkpoints import data_for, data_without_model, trained_for
-from groundtell.tasks.inference.narrowing import narrow, require_pictures
-from groundtell.tasks.inference.system_scores import SystemEvaluation, captions_in
+from groundtell.tasks.inference.split_pictures import narrow, require_pictures
+from groundtell.tasks.inference.system_scores import captions_in, score_system
 from groundtell.tasks.inference.systems import (
     NO_CHECKPOINT,
     PRETRAINED,
     SystemSettings,
-    remembering,
+    cached,
     system_for,
 )
-from groundtell.tasks.score.captions import score_captions
-from groundtell.tasks.score.phrases import score_boxed
 from groundtell.tasks.settings import EvaluationSettings
 from groundtell.tasks.stored import stored_in, with_settings
 from groundtell.tasks.training import final
@@ -69,7 +67,7 @@ from groundtell.tasks.training.trainers import make_trainer
 log = logging.getLogger(__name__)
 _BY_A_SYSTEM = IdleWhen(lambda s: s["system"] or s["predictions"], "the system finds the boxes")
 _NO_FILE = IdleWhen(lambda s: not s["predictions"], "predictions= names no file")
-_HALF_KEYS: dict[Half, str] = {"write": "system.captioner", "detect": "system.grounder"}
+_ROLE_KEYS: dict[Role, str] = {"write": "system.captioner", "detect": "system.grounder"}
 
 
 class Settings(EvaluationSettings, SystemSettings, Decoding):
@@ -161,7 +159,7 @@ class Evaluation:
                 {"ensemble": digest(others)} if others else {}
             )
         if self.system:
-            parts += [type(self.system), SystemEvaluation, score_captions, score_boxed]
+            parts += [type(self.system), score_system]
             known["inputs"] |= self._inputs_of_system()
         record = record_in(settings.config).stamped(
             begun_in=then.begun_in,
@@ -187,7 +185,7 @@ class Evaluation:
         """The system's models that are at work, by their keys."""
         idle = "write" if self.trained or self.settings.predictions else None
         names = {
-            k: self.system.model(h) for h, k in _HALF_KEYS.items() if self.system and h != idle
+            k: self.system.model(h) for h, k in _ROLE_KEYS.items() if self.system and h != idle
         }
         return {key: name for key, name in names.items() if name}
 
@@ -239,6 +237,7 @@ class Evaluation:
                 if differences:  # so that no interruption leaves new scores under the old record
                     output.remove(output.folder / "metrics.json", output.folder / "config.yaml")
             trainer = make_trainer(self.settings, folder)
+            require_needs([self.system, *trainer.callbacks], self.data)  # type: ignore[attr-defined]
             allow_tf32(False)
             if self.system:
                 self._score_system(self.system, trainer, folder)
@@ -254,26 +253,24 @@ class Evaluation:
         settings, trained, longest = self.settings, self.trained, self.data.max_words
         assert trained and longest, "`data_for` gives the data the checkpoint's"
         decoding = settings.beam_size, longest, vars(settings.pointing), settings.rare_bonus or 0
-        return EvaluatedModule(trained.network, *decoding, trained.info, settings.search)
+        module = EvaluatedModule(trained.network, *decoding, trained.info, settings.search)
+        module.best_alignment = trained.best_alignment
+        return module
 
     def _score_system(self, system: System, trainer: Trainer, folder: Path) -> None:
         settings, data, split, captions = self.settings, self.data, self.split, None
         if trainer.world_size > 1:
             raise InputError("A system works on one device. Set trainer.devices=1.")
         if self.trained:
-            data.test_split, decode = split, self.trained.info.vocabulary.decode
+            data.test_split = split
             batches: Any = trainer.predict(self._module(), datamodule=data)
-            captions = {p.image: " ".join(decode(p.words)) for own in batches for p in own}
+            captions = {each.image: each.sentence.text for batch in batches for each in batch}
         elif settings.predictions:
             captions = captions_in(settings.predictions, settings.prediction_column, data, split)
-        system = remembering(system.to(trainer.strategy.root_device), settings, folder)
-        galleries = [c for c in trainer.callbacks if isinstance(c, Gallery)]  # type: ignore[attr-defined]
-        sizes = data.eval_batch_images, max((gallery.images for gallery in galleries), default=0)
-        evaluation = SystemEvaluation(system, data, split, folder, captions, *sizes)
-        scored = evaluation.scores(settings, settings.images)
-        scores = {f"{split}/{name}": value for name, value in scored.scores.items()}
-        described, about = scored.described, self._about_system(system)
-        final.report(folder, scores, described, about, self.record, [], galleries, data, [split])
+        system = cached(system.to(trainer.strategy.root_device), settings, folder)
+        result = score_system(system, captions, data, split, settings, folder)
+        result.about, result.record = self._about_system(system), self.record
+        final.save_and_report(result, folder, trainer, data, [split])
 
     def _about_system(self, system: System) -> About:
         settings, corpus, pretrained = self.settings, self.data.corpus, self._pretrained()

@@ -10,16 +10,17 @@ from pydantic import model_validator
 
 from groundtell.data.identity import NameKind
 from groundtell.data.ids import PICTURE_SUFFIXES, image_key, json_id
+from groundtell.data.sentence import GroundedSentence
 from groundtell.datamodules.readers.captions.formats import is_text_file, read_captions
 from groundtell.datamodules.readers.captions.rows import CaptionOptions, CaptionSettings
 from groundtell.datamodules.readers.containers.rows import is_json
 from groundtell.datamodules.records import Caption, CaptionedImage, Problems
-from groundtell.decoding.grounded import GroundedSentence, annotated_phrases, asked_of
+from groundtell.decoding.asked import annotated_phrases, asked_of
 from groundtell.errors import InputError, examples
 from groundtell.settings import PathText, Section
 from groundtell.storage.files import existing, read_text, write_json
 from groundtell.systems.system import lacks
-from groundtell.tasks.inference.images import Item, Source, SourceSettings, pictures_of
+from groundtell.tasks.inference.images import Item, Source, SourceSettings
 from groundtell.tasks.inference.results import Results
 from groundtell.tasks.inference.systems import NO_CHECKPOINT
 from groundtell.text.words import require_spaced
@@ -61,8 +62,9 @@ class Settings(SourceSettings, CaptionSettings):
 def run(settings: Settings) -> None:
     alone, option = bool(settings.phrases), "phrases" if settings.phrases else "sentences"
     path = existing(getattr(settings, option), option)
-    source = Source(settings, Problems(settings.skip_bad, match_by=dict(settings.match_by)))
-    if source.system and not source.system.does("detect"):
+    problems = Problems(settings.skip_bad, match_by=dict(settings.match_by))
+    source = Source(settings, problems, alignment=settings.alignment)
+    if not source.system.does("detect"):
         raise lacks("detect")
     images, first_pixel = _sentences(path, source, settings)
     if not images:
@@ -109,23 +111,14 @@ def _grounded(
     settings: Settings,
 ) -> list[list[GroundedSentence]]:
     """`marked` says that the file marks its phrases."""
-    tokenizer = source.model.tokenizer if source.model else "ptb"
+    tokenizer = source.system.tokenizer
     texts, asked = [[caption.text for caption in image.captions] for image in images], None
     if settings.phrases:
         asked = [asked_of(own, None, tokenizer)[1] for own in texts]
     elif marked:
         pairs = zip(texts, images, strict=True)
         asked = [annotated_phrases(own, image.phrases(), tokenizer) for own, image in pairs]
-    if source.model is None:
-        assert source.system is not None
-        return source.system.ground_all(pictures_of(batch), texts, asked)
-    return [
-        source.model.ground_all(
-            regions, texts[b], picture, settings.alignment, asked[b] if asked else None
-        )
-        for b, (_, regions, picture) in enumerate(batch)
-        if regions
-    ]
+    return source.system.ground_images([item.image for item in batch], texts, asked)
 
 
 def _sentences(

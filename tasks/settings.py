@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, InstanceOf
 
+from groundtell.metrics.built_in import ExtraScores
 from groundtell.settings import (
     IdleWhen,
     Incidental,
@@ -87,6 +88,8 @@ class EvaluationSettings(ScorerSettings):
     """What scores, saves and shows the work. callbacks.NAME=null removes one."""
     metrics: Scoring[dict[str, _Part]] = {}
     """Scores of your own, each as metrics.NAME._target_=CLASS."""
+    extra_scores: Scoring[list[ExtraScores]] = []
+    """Scores under further options, such as [refined,favoured]; structure is the objects' space."""
     data: Data
     """The corpus, and how it is loaded."""
 

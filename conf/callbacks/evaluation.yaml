@@ -2,13 +2,8 @@ captions:
   _target_: groundtell.callbacks.captions.CaptionEvaluation
   scorer: ${scorer}
   scoring: ${scoring}
-grounding:
-  _target_: groundtell.callbacks.grounding.GroundingEvaluation
-phrases:
-  _target_: groundtell.callbacks.phrases.PhraseEvaluation
-metrics:
-  _target_: groundtell.callbacks.metrics.MetricEvaluation
   metrics: ${metrics}
+  extra_scores: ${extra_scores}
 posterior:
   _target_: groundtell.callbacks.posterior.PosteriorHealth
   collapse_kl: 0.02
@@ -19,8 +14,7 @@ structure:
   every_epoch: false
   maps: true
   classes: []
-sentences:
-  _target_: groundtell.callbacks.sentences.SentenceRecorder
+  extra_scores: ${extra_scores}
 gallery:
   _target_: groundtell.callbacks.gallery.Gallery
   images: 12

@@ -15,6 +15,7 @@ ensemble: null
 ensemble_weights: null
 imports: []
 metrics: {}
+extra_scores: []
 split: test
 images: null
 predictions: null

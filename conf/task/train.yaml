@@ -22,6 +22,7 @@ beam_size: 1
 monitor: val/cider
 monitor_mode: null
 metrics: {}
+extra_scores: []
 evaluate_on: [val, test]
 same_code: false
 retrain: false

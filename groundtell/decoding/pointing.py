@@ -82,7 +82,7 @@ class PointingOptions:
         return Pointed(best, chosen, p)
 
 
-# Every final evaluation reports these, each adding to the options of the one before.
+# By the start of their scores' names. Each adds to the options of the one before.
 VARIANTS = {
     "plain": PointingOptions(),
     "box_prior": PointingOptions(True),

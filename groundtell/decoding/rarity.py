@@ -9,8 +9,7 @@ from groundtell.data.batch import Regions
 from groundtell.data.info import CorpusInfo
 from groundtell.networks.captioner import Captioner
 
-STANDARD_BONUS = 0.6  # every final evaluation also reports it
-BONUSES = {"plain/": 0.0, "favoured/": STANDARD_BONUS}  # by the start of their scores' names
+STANDARD_BONUS = 0.6  # that of the scores under favoured/
 _COMMON_WORDS = 30
 _SEEN, _SURE = 1.5, 3.0  # where the bonus begins and stops growing; chosen on validation data
 

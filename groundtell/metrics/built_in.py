@@ -1,18 +1,20 @@
 """The descriptions of the scores that groundtell's own evaluation gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any, Literal, get_args
 
 from groundtell.metrics.score import Score
 
 # The training-free baselines and the oracle, by the last part of their scores' names.
-RULES = {
+BASELINES = {
     "top_score": "Training-free: top detector score",
     "largest": "Training-free: largest region",
     "label_match": "Training-free: label match",
     "evidence": "Training-free: most word evidence",
     "ceiling": "Oracle: best proposal",
 }
+RULES = BASELINES  # TEMP
 # How the scores under each set of options begin, and how a reader is told of them.
 OPTIONS = {
     "": "",
@@ -22,16 +24,25 @@ OPTIONS = {
     "refined/": ", with pointing options",
     "favoured/": ", with pointing options and rare classes favoured",
 }
+ExtraScores = Literal["box_prior", "expected_iou", "refined", "favoured", "structure"]
 _HEADLINES = [
-    *("plain/box_acc", "plain/box_acc/prior", "plain/box_acc/evidence", "plain/f1_all"),
-    *("plain/cider", "refined/box_acc", "refined/box_acc/evidence", "favoured/f1_all"),
-    "favoured/cider",
+    *("cider", "f1_all", "f1_loc", "box_acc", "box_acc/prior", "box_acc/evidence"),
+    *("phrase/merged/recall1", "unfound_phrases"),
+    *("plain/cider", "plain/f1_all", "plain/box_acc", "plain/box_acc/evidence"),
 ]
 _NOTES = {
-    "box_acc": "the model's own alignment, under this run's options",
     "plain/box_acc": "by the likeliest region, as published",
     "refined/box_acc": "with all pointing options",
 }
+_SHARE = Score("", scale=100, bounds=(0, 100))
+
+
+def extra_scores_for(metrics: Iterable[str]) -> list[str]:
+    """The values of `extra_scores` that give these metrics, which may begin with a split."""
+    parts = {part for metric in metrics for part in metric.split("/")}
+    if parts & {score.name for score in STRUCTURE}:
+        parts.add("structure")
+    return [name for name in get_args(ExtraScores) if name in parts]
 
 
 def _kind(baseline: str) -> str:
@@ -44,24 +55,25 @@ def _placed(score: Score) -> Score:
     return replace(score, headline=place, note=_NOTES.get(score.name, score.note))
 
 
-def _mean(name: str, label: str, least_images: int = 1, listed: bool = True) -> Score:
-    score = Score(name, label, scale=100, resampling="mean", parts=("per_image",))
-    return replace(score, least_images=least_images, listed=listed)
+def _mean(name: str, label: str, most: float = 100, **others: Any) -> Score:
+    return Score(name, label, scale=100, resampling="mean", bounds=(0, most), **others)
 
 
 def _grounding(start: str, marked: str) -> list[Score]:
-    base = Score("", scale=100, needs=("boxes", "annotations"), listed=not start)
+    base = replace(_SHARE, needs=("boxes", "annotations"), listed=not start)
     base = replace(base, reads=() if start else ("pointing",))
     own = start + "box_acc"
     accuracy = replace(base, resampling="classes", family=own)
     scores = [
-        replace(accuracy, name=own, label=f"Box accuracy{marked}", listed=own in _NOTES),
+        replace(
+            accuracy, name=own, label=f"Box accuracy{marked}", listed=not start or own in _NOTES
+        ),
         replace(accuracy, name=f"{own}/prior", label=f"Box accuracy of the prior{marked}"),
         replace(accuracy, name=f"{own}/*"),
     ]
     scores += [
         replace(accuracy, name=f"{own}/{baseline}", label=label + marked, note=_kind(baseline))
-        for baseline, label in RULES.items()
+        for baseline, label in BASELINES.items()
     ]
     for mode in ("all", "loc"):
         sides = tuple(f"{start}{side}_{mode}" for side in ("precision", "recall"))
@@ -77,14 +89,14 @@ def _phrases(start: str) -> Iterator[Score]:
         for protocol, label in (("merged", "merged box"), ("any", "any box"))
         for depth in (1, 5, 10)
     }
-    base = Score("", scale=100, needs=("boxes",), resampling="ratio", listed=False)
+    base = replace(_SHARE, needs=("boxes",), resampling="ratio", listed=False)
     for measure, label in (measures | {"pointing": "Pointing game"}).items():
         name = f"{start}phrase/{measure}"
         own = replace(base, name=name, family=name, reads=() if start else ("pointing",))
         yield replace(own, label=label + OPTIONS[start], listed=not start)
         yield replace(own, name=f"{name}/*")
         if name == "phrase/merged/recall1":
-            for baseline in RULES:
+            for baseline in BASELINES:
                 yield replace(own, name=f"{name}/{baseline}", listed=True, note=_kind(baseline))
 
 
@@ -92,39 +104,63 @@ CAPTIONS = [
     _placed(score)
     for score in (
         *(
-            Score(f"bleu{n}", f"BLEU-{n}", scale=100, resampling="bleu", parts=(str(n),))
+            replace(_SHARE, name=f"bleu{n}", label=f"BLEU-{n}", resampling="bleu", parts=(str(n),))
             for n in range(1, 5)
         ),
-        Score("meteor", "METEOR", scale=100),
+        replace(_SHARE, name="meteor", label="METEOR"),
         _mean("rouge_l", "ROUGE-L"),
-        _mean("cider", "CIDEr", least_images=2),
-        _mean("plain/cider", "CIDEr", listed=False),
-        _mean("favoured/cider", "CIDEr, with rare classes favoured", listed=False),
+        _mean("cider", "CIDEr", 1000, least_images=2),
+        _mean("plain/cider", "CIDEr", 1000, listed=False),
+        _mean("favoured/cider", "CIDEr, with rare classes favoured", 1000, listed=False),
         _mean("spice", "SPICE"),
-        _mean("clipscore", "CLIPScore"),
-        _mean("refclipscore", "RefCLIPScore"),
-        Score("perplexity", "Perplexity", "min"),
+        _mean("clipscore", "CLIPScore", 250),
+        _mean("refclipscore", "RefCLIPScore", 143),
+        Score("perplexity", "Perplexity", "min", bounds=(1, None)),
     )
 ]
 GROUNDING = [_placed(score) for item in OPTIONS.items() for score in _grounding(*item)]
-PHRASES = [score for start in ("", "plain/", "refined/") for score in _phrases(start)]
+PHRASES = [_placed(score) for start in ("", "plain/", "refined/") for score in _phrases(start)]
+UNFOUND = _placed(
+    replace(
+        _SHARE,
+        name="unfound_phrases",
+        label="Phrases not found",
+        direction="min",
+        resampling="ratio",
+        note="of the captions' noun phrases, by the detector",
+    )
+)
 CHAIR = [
-    Score(f"chair_{unit}{end}", f"CHAIR{unit}{marked}", "min", scale=100, resampling="ratio")
+    Score(
+        f"chair_{unit}{end}",
+        f"CHAIR{unit}{marked}",
+        "min",
+        scale=100,
+        resampling="ratio",
+        bounds=(0, 100),
+    )
     for end, marked in (("", ""), ("_unofficial", ", groundtell's word list"))
     for unit in "is"
 ]
 STRUCTURE = [
-    Score(name + space, label, direction, scale=100, reads=("callbacks.structure",))  # type: ignore[arg-type]
-    for name, label, direction in (
-        ("mnno", "mNNO", "max"),
-        ("rho_vis", "ρ_vis", "max"),
-        ("c_inter", "C_inter", "min"),
-        ("c_intra", "C_intra", "max"),
+    Score(
+        name + space,
+        label,
+        direction,
+        scale=100,
+        reads=("callbacks.structure",),
+        bounds=(least, 100),
+    )  # type: ignore[arg-type]
+    for name, label, direction, least in (
+        ("mnno", "mNNO", "max", 0),
+        ("rho_vis", "ρ_vis", "max", -100),
+        ("c_inter", "C_inter", "min", -100),
+        ("c_intra", "C_intra", "max", -100),
     )
     for space in ("", "/original")
 ]
 POSTERIOR = [
-    Score("kl", "KL", "min", digits=2),
+    Score("kl", "KL", "min", digits=2, bounds=(0, None)),
     *(
         Score(name, direction="min")
         for name in ("posterior_gap", "marginal_nll", "reconstruction", "swapped_reconstruction")
@@ -139,9 +175,9 @@ TRAINING = [
     ),
     Score("reward"),
     *(
-        Score(f"updates_at_{end}", direction=None, digits=0, listed=False)
+        Score(f"updates_at_{end}", direction=None, digits=0, listed=False, bounds=(0, None))
         for end in ("best", "stop")
     ),
 ]
 # For a folder that holds no descriptions of its own.
-ALL = [*CAPTIONS, *GROUNDING, *PHRASES, *CHAIR, *STRUCTURE, *TRAINING, *POSTERIOR]
+ALL = [*CAPTIONS, *GROUNDING, *PHRASES, UNFOUND, *CHAIR, *STRUCTURE, *TRAINING, *POSTERIOR]

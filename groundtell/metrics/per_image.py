@@ -1,16 +1,15 @@
 """The base of a metric of one's own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from groundtell.data.info import Reference
-from groundtell.decoding.prediction import Prediction
+from groundtell.data.sentence import GroundedSentence
 from groundtell.metrics.score import Score
-
-DETAILS = "own_metrics"  # `details/<this>_<split>.json` holds each image's values
+from groundtell.settings.parts import build
 
 
 class Described(NamedTuple):
@@ -18,7 +17,7 @@ class Described(NamedTuple):
 
     words: list[str]  # of the generated caption
     references: Sequence[Reference]
-    prediction: Prediction  # its id, its regions, and the region behind each word
+    sentence: GroundedSentence  # the same caption, with its image's id and each word's box
 
 
 class ImageMetric(ABC):
@@ -36,4 +35,9 @@ class ImageMetric(ABC):
     def described(self) -> Score:
         a_mean = type(self).overall is ImageMetric.overall
         score = replace(self.score, headline=self.score.headline or 100)
-        return replace(score, resampling="mean" if a_mean else "seeds", parts=(DETAILS,))
+        return replace(score, resampling="mean" if a_mean else "seeds")
+
+
+def built_metrics(metrics: Mapping[str, Any]) -> list[ImageMetric]:
+    """From metrics, or the config nodes that build them. An empty node is left out."""
+    return [m if isinstance(m, ImageMetric) else build(m) for m in metrics.values() if m]

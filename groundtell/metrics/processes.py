@@ -1,16 +1,13 @@
 """Gathering plain values from the processes of a distributed run."""
 
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import torch.distributed as distributed
 from torch import Tensor
-
-from groundtell.storage.scratch import Scratch
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=7)
@@ -20,10 +17,6 @@ def _several() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 
 
-def own_rank() -> int:
-    return distributed.get_rank() if _several() else 0
-
-
 def from_every_process(own: T) -> list[T]:
     """Each process's value, by rank. All processes must call it together."""
     if not _several():
@@ -31,30 +24,6 @@ def from_every_process(own: T) -> list[T]:
     found: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(found, own)
     return found
-
-
-class Records(Generic[T]):
-    """Values that wait in this process's own temporary file."""
-
-    def __init__(self, holds: str) -> None:
-        self._file, self._spans = Scratch(holds), list[tuple[int, int]]()
-
-    def append(self, value: T) -> None:
-        self._spans.append((self._file.size, len(record := pickle.dumps(value))))
-        self._file.append(record)
-
-    def _record(self, place: int) -> bytearray:
-        start, length = self._spans[place] if place < len(self._spans) else (0, 0)
-        self._file.read_into(record := bytearray(length), start)
-        return record
-
-    def __iter__(self) -> Iterator[T]:
-        return (pickle.loads(self._record(place)) for place in range(len(self._spans)))
-
-    def of_every_process(self) -> Iterator[T]:
-        """A few at a time. All processes must go through it together."""
-        for turn in range(max(from_every_process(len(self._spans)))):
-            yield from (pickle.loads(own) for own in from_every_process(self._record(turn)) if own)
 
 
 def summed(values: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from groundtell.metrics.boxes.trials import write_trial_arrays
+from groundtell.metrics.boxes.trials import Trials, write_trials
 
 
 class Ratios:
@@ -30,4 +30,4 @@ class Ratios:
 
     def write(self, folder: Path, split: str) -> None:
         path = folder / "details" / f"ratios_{split}.npz"
-        write_trial_arrays(path, self.images, [], self._counts.items())
+        write_trials(path, Trials([*self.images], [], self._counts))

@@ -25,13 +25,14 @@ class Score:
     # How a resample of the images gives it: not at all, as a mean of the images' scores, or from
     # BLEU's counts, or from the hits of a box accuracy or an F1, or from pooled hits and trials.
     resampling: Literal["seeds", "mean", "bleu", "classes", "f1", "ratio"] = "seeds"
-    parts: tuple[str, ...] = ()  # where that resampling finds its values in `details/`
+    parts: tuple[str, ...] = ()  # BLEU's order, or the trials that an F1 is made of
     family: str = ""  # of a box accuracy: the model's own under the same options
     reads: tuple[str, ...] = ()  # config keys that change it, beside its metric's own
     least_images: int = 1  # with fewer it cannot tell two models apart
     headline: int = 0  # its place, from 1, in a run's closing summary
     listed: bool = True  # whether a run's page lists it
     note: str = ""
+    bounds: tuple[float | None, float | None] = (None, None)  # as reported; no interval leaves them
 
 
 def percent(scores: Mapping[str, SupportsFloat]) -> dict[str, float]:

@@ -6,7 +6,7 @@ of all pairs exists.
 
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,15 +32,6 @@ def mean_neighbour_overlap(first: Tensor, second: Tensor, k: int = NEIGHBOURS) -
 
     shared = neighbours(first)[:, :, None] == neighbours(second)[:, None]
     return int(shared.sum()) / (k * len(first))
-
-
-class Vectors(Protocol):
-    """[N, D], of which a few rows are read at a time."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def __getitem__(self, rows: Tensor, /) -> Tensor: ...
 
 
 class ClassSums(NamedTuple):
@@ -85,7 +76,7 @@ def _square_sum(matrix: Tensor) -> float:
     return float(matrix.flatten() @ matrix.flatten())
 
 
-def class_sums(vectors: Vectors, labels: Tensor) -> ClassSums:
+def class_sums(vectors: Tensor, labels: Tensor) -> ClassSums:
     """Reads the vectors class by class. Σ cos² over pairs is the squared norm of Σ u uᵀ."""
     (classes, counts), width = labels.unique(return_counts=True), vectors.shape[1]
     raw, sums = torch.zeros(2, len(classes), width, dtype=torch.float64)

@@ -19,22 +19,10 @@ def require_averageable(label: str, runs: Sequence[Run]) -> None:
             )
 
 
-def other_conditions(one: Run, other: Run, split: str, among: Collection[str]) -> list[str]:
-    """The conditions of scoring that differ. Where a run has no record of them, its details may
-    still give a difference away."""
-    if split in one.record.conditions and split in other.record.conditions:
-        return rules.why_not_compared(one.record, other.record, split, among)
-    ours, theirs = one.traces(split), other.traces(split)
-    return [name for name in among if _contradict(ours.get(name, {}), theirs.get(name, {}))]
-
-
-def _contradict(ours: Mapping[object, object], theirs: Mapping[object, object]) -> bool:
-    return len(ours.items() & theirs.items()) < len(ours.keys() & theirs.keys())
-
-
 def scored_alike(runs: Sequence[Run], split: str, metric: str) -> bool:
     pairs = combinations(runs, 2)
-    return not any(other_conditions(*pair, split, conditions_for(metric)) for pair in pairs)
+    among = conditions_for(metric)
+    return not any(rules.why_not_compared(a.record, b.record, split, among) for a, b in pairs)
 
 
 def require_same_images(runs: Sequence[Run], split: str) -> None:
@@ -54,7 +42,7 @@ def require_comparable(scored: Mapping[Run, Collection[str]], split: str) -> Non
     """`scored` has the conditions that each run's scores in a table depend on."""
     require_same_images([*scored], split)
     for one, other, among in _pairs(scored):
-        if names := other_conditions(one, other, split, among):
+        if names := rules.why_not_compared(one.record, other.record, split, among):
             raise InputError(
                 f"{other.folder} and {one.folder} were scored with different "
                 f"{' and '.join(names)}, so their scores cannot be compared. Score both against "

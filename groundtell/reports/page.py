@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 from PIL import Image
 
-from groundtell.decoding.grounded import GroundedSentence
+from groundtell.data.sentence import GroundedSentence
 from groundtell.reports.differences import as_typed
 from groundtell.storage.files import replacing
 

@@ -54,7 +54,17 @@ def summary_rows(scores: Mapping[str, float], described: Sequence[Score]) -> lis
     shown = sorted(
         (s for s in described if s.headline and s.name in cells), key=lambda s: s.headline
     )
-    return _rows([(s.label or s.name, cells[s.name], s.name) for s in shown])
+    rows = []
+    for score in shown:
+        name = score.name.removeprefix("plain/")
+        # The papers' protocol gets a line only where the run's own options change the score.
+        if cells.get(f"plain/{name}", cells[name]) == cells.get(name):
+            end = "" if name == score.name else None
+        else:
+            end = ", with this run's options" if name == score.name else ", without options"
+        if end is not None:
+            rows.append(((score.label or name) + end, cells[score.name], score.name))
+    return _rows(rows)
 
 
 def summary(scores: Mapping[str, float], described: Sequence[Score]) -> str:

@@ -15,7 +15,7 @@ from groundtell.storage.pretrained import model_state
 from groundtell.systems.boxes import choose_boxes
 from groundtell.systems.captioner import Captioner, Precision
 from groundtell.systems.grounders import Grounder, grounder_for
-from groundtell.systems.system import Detection, Half, System
+from groundtell.systems.system import Detection, Role, System
 
 CAPTIONER, GROUNDER = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/owlvit-base-patch32"
 _NOT_WRITING = IdleWhen(
@@ -69,21 +69,21 @@ class Pretrained(System):
         assert self._detector is not None
         return grounder_for(self._detector).to(self.device)
 
-    def _is_own(self, half: Half) -> bool:
-        """A subclass may replace either half."""
-        return getattr(type(self), half) is getattr(Pretrained, half)
+    def _is_own(self, role: Role) -> bool:
+        """A subclass may replace either role."""
+        return getattr(type(self), role) is getattr(Pretrained, role)
 
-    def does(self, half: Half) -> bool:
-        return bool(self.captioner if half == "write" else self._detector) or not self._is_own(half)
+    def does(self, role: Role) -> bool:
+        return bool(self.captioner if role == "write" else self._detector) or not self._is_own(role)
 
-    def model(self, half: Half) -> str | None:
-        name = self._detector if half == "detect" else self.captioner and self.captioner.model
-        return name or None if self._is_own(half) else None
+    def model(self, role: Role) -> str | None:
+        name = self._detector if role == "detect" else self.captioner and self.captioner.model
+        return name or None if self._is_own(role) else None
 
-    def recipe(self, half: Half) -> Any:
-        if not (model := self.model(half)):
+    def recipe(self, role: Role) -> Any:
+        if not (model := self.model(role)):
             return None
-        if half == "write" and self.captioner:
+        if role == "write" and self.captioner:
             return self.captioner.recipe()
         code = code_digests([type(self.grounder), choose_boxes])
         return [model_state(model), self.min_score, self.device.type, code]

@@ -11,9 +11,9 @@ import torch
 from groundtell.bench.measuring import now, process_peak_megabytes
 from groundtell.bench.pretrained import Plain
 from groundtell.data.pictures import open_picture
+from groundtell.data.sentence import GroundedPhrase
 from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import Problems
-from groundtell.decoding.grounded import GroundedPhrase
 from groundtell.metrics.phrases import HIT_IOU, overlap
 from groundtell.systems import Pretrained
 from groundtell.tasks.inference.images import BATCH_IMAGES

@@ -3,17 +3,14 @@
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import h5py
 from annotated_types import Le
-from PIL import Image
 from tqdm import tqdm
 
-from groundtell.api import Model
 from groundtell.data.identity import Names
 from groundtell.data.pictures import open_picture, picture_if_readable
-from groundtell.data.regions import ImageRegions
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.prepare.extracting import Extraction
 from groundtell.datamodules.readers.boxes.detections import read_detections
@@ -22,13 +19,14 @@ from groundtell.datamodules.records import CaptionSet, Problems
 from groundtell.errors import InputError, examples
 from groundtell.settings import Count, PathText
 from groundtell.storage.files import existing
-from groundtell.systems import System
+from groundtell.systems.model import Model
+from groundtell.systems.system import ImageInput, Joined, System
 from groundtell.tasks.inference.checkpoints import data_for, trained_for
 from groundtell.tasks.inference.extractors import ExtractorSettings
 from groundtell.tasks.inference.systems import (
     NO_CHECKPOINT,
     SystemSettings,
-    remembering,
+    cached,
     system_for,
 )
 from groundtell.tasks.settings import Data
@@ -60,17 +58,16 @@ class SourceSettings(SystemSettings):
 
 class Item(NamedTuple):
     key: str
-    regions: ImageRegions | None  # for a checkpoint
-    picture: Image.Image | None  # for a system, or to draw on
+    image: ImageInput
 
 
 class Source:
-    """The checkpoint's model, the system or both, and the images that the settings name."""
+    """The system and the images that the settings name. `options` are a checkpoint's decoding."""
 
-    def __init__(self, settings: SourceSettings, problems: Problems) -> None:
+    def __init__(self, settings: SourceSettings, problems: Problems, **options: Any) -> None:
         self.settings, self.problems = settings, problems
-        self.model: Model | None = None
-        self.system: System | None = None
+        self.model: Model | None = None  # the checkpoint, which reads regions
+        self.system: System
         self.corpus: Corpus | None = None
         if not (settings.checkpoint or settings.images):
             raise InputError("images is required. Add images=, a picture or a folder of them.")
@@ -78,10 +75,12 @@ class Source:
             trained, extractor = trained_for(settings), None
             if settings.extractor.is_named:
                 extractor = settings.extractor.build(trained.info.label_names, bool(settings.boxes))
-            self.model = Model(trained, extractor, settings.device)
+            model = Model(trained, extractor, settings.device)
+            self.system = self.model = model.with_options(**options)
         if settings.has_system:
             system = system_for(settings).to(settings.device)
-            self.system = remembering(system, settings, Path(settings.out).expanduser())
+            system = cached(system, settings, Path(settings.out).expanduser())
+            self.system = Joined(self.model, system) if self.model else system
         path = existing(settings.images, "images") if settings.images else None
         if path and not (path.is_file() and h5py.is_hdf5(path)):
             self._id_index, self._paths = named_pictures(path, problems)
@@ -118,15 +117,16 @@ class Source:
             batch = []
             for key in chunk:
                 with self.problems.at(str(self._paths[key])):
-                    batch.append(Item(key, None, open_picture(self._paths[key])))
+                    batch.append(Item(key, ImageInput(open_picture(self._paths[key]))))
             yield batch
 
     def _stored(self, corpus: Corpus, keys: Sequence[str]) -> Iterator[list[Item]]:
-        is_shown = self.settings.draw or self.system
+        is_read = self.settings.has_system
+        is_shown = self.settings.draw or is_read
         lacking = [
             self.ids[key] for key in keys if is_shown and not corpus.has_picture(self.ids[key])
         ]
-        if lacking and self.system:
+        if lacking and is_read:
             raise InputError(
                 f"{corpus.path}: has no picture of {len(lacking):,} of the images "
                 f"({examples(lacking)}), and a system reads pictures. Give their folder as images=."
@@ -139,12 +139,10 @@ class Source:
                 with self.problems.at(f"{corpus.path}, image {(name := self.ids[key])}"):
                     stored = corpus.picture(name) if is_shown else None
                     picture = (
-                        open_picture(stored)
-                        if stored and self.system
-                        else picture_if_readable(stored)
+                        open_picture(stored) if stored and is_read else picture_if_readable(stored)
                     )
                     regions = corpus.regions(corpus.positions[name]) if self.model else None
-                    batch.append(Item(key, regions, picture))
+                    batch.append(Item(key, ImageInput(picture, regions)))
             yield batch
 
     def _extracted(self, model: Model, keys: Sequence[str]) -> Iterator[list[Item]]:
@@ -166,15 +164,8 @@ class Source:
             )
         extraction = Extraction(extractor, self.problems, boxes, None, self.settings.batch_images)
         for batch in extraction.batches({key: self._paths[key] for key in keys}):
-            draw = self.settings.draw or self.system
+            is_shown = settings.draw or settings.has_system
             yield [
-                Item(k, r, open_picture(self._paths[k]) if draw else None) for k, r in batch.items()
+                Item(key, ImageInput(open_picture(self._paths[key]) if is_shown else None, regions))
+                for key, regions in batch.items()
             ]
-
-
-def regions_of(batch: Sequence[Item]) -> list[ImageRegions]:
-    return [item.regions for item in batch if item.regions]
-
-
-def pictures_of(batch: Sequence[Item]) -> list[Image.Image]:
-    return [item.picture for item in batch if item.picture]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from groundtell.data.ids import json_id
-from groundtell.decoding.grounded import GroundedSentence
+from groundtell.data.sentence import GroundedSentence
 from groundtell.errors import InputError, examples
 from groundtell.storage.files import replacing, write_json
 from groundtell.storage.outputs import Output, claim
@@ -55,7 +55,7 @@ class Results:
         for entry in self._entries[:10]:
             print(f"{entry['image_id']}: {entry['caption']}")
         phrases = [phrase for entry in self._entries for phrase in entry["phrases"]]
-        if self.source.system and phrases:
+        if self.source.settings.has_system and phrases:
             unfound = [phrase["phrase"] for phrase in phrases if not phrase["found"]]
             print(
                 f"Not found in their picture: {len(unfound):,} of {len(phrases):,} phrases"

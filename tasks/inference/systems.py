@@ -13,7 +13,7 @@ from groundtell.settings.dotted import leaves
 from groundtell.settings.parts import build
 from groundtell.storage.outputs import LISTS
 from groundtell.storage.pretrained import model_state
-from groundtell.systems.remembering import Remembering
+from groundtell.systems.cache import CachedSystem
 from groundtell.systems.system import System
 from groundtell.tasks.settings import EnsembleSettings
 
@@ -40,7 +40,7 @@ class SystemSettings(EnsembleSettings):
 
 
 def system_for(settings: SystemSettings) -> System:
-    """Its models are not loaded yet."""
+    """Builds the configured system. Its models load on first use."""
     if not isinstance(system := build({"_target_": PRETRAINED} | settings.system), System):
         raise InputError(
             f"system._target_={settings.system['_target_']} is no groundtell.systems.System. "
@@ -49,7 +49,8 @@ def system_for(settings: SystemSettings) -> System:
     return system
 
 
-def remembering(system: System, settings: SystemSettings, out: Path) -> System:
+def cached(system: System, settings: SystemSettings, out: Path) -> System:
+    """The system, keeping its answers in cache= or else in `out`."""
     folder = Path(settings.cache).expanduser() if settings.cache else out / LISTS
     if folder.is_file():
         raise InputError(f"{folder}: is a file, which stays. Give cache= a folder.")
@@ -60,4 +61,4 @@ def remembering(system: System, settings: SystemSettings, out: Path) -> System:
         if os.path.exists(name)
     ]
     described = settings.system, files, code_digests([type(system)]), system.device.type
-    return Remembering(system, folder, digest(described))
+    return CachedSystem(system, folder, digest(described))

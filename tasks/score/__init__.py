@@ -93,6 +93,7 @@ def _about(scope: Scope, settings: Settings) -> About:
         settings.name or Path(settings.predictions).name,
         f"{Path(settings.references).name}, {images}",
         scored_split=split,
+        layout=3,  # TEMP
         split_is_known=scope.split is not None,
         partial={split: (len(scope.keys), whole)} if is_partial else {},
     )

@@ -37,9 +37,6 @@ def score_captions(
         scored.conditions |= clip_conditions(settings.scoring)
     else:
         results = suite.score(texts, captions)
-    if results.scorer != settings.scorer:
-        reason = results.missing[0].partition(": ")[2]
-        raise InputError(f"scorer={settings.scorer} gave no scores: {reason}")
     for line in results.missing:
         log.warning(line)
     if len(captions) == 1:

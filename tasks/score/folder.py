@@ -5,7 +5,7 @@ from pathlib import Path
 
 from groundtell.data.info import SPLITS
 from groundtell.metrics.boxes.misses import judged_file
-from groundtell.metrics.boxes.trials import write_trials
+from groundtell.metrics.boxes.trials import Trials, write_trials
 from groundtell.metrics.score import percent, write_descriptions
 from groundtell.reports.sentences import CaptionedImage, sentences_file
 from groundtell.storage.files import write_json
@@ -33,7 +33,12 @@ def write_details(folder: Path, split: str, scored: Scored) -> None:
         write_json(folder / "details" / f"bleu_counts_{split}.json", scored.bleu_counts)
     if scored.trials:
         classes = sorted({name for own in scored.trials.values() for _, name, _ in own})
-        write_trials(folder / "details" / f"trials_{split}.npz", scored.ids, classes, scored.trials)
+        import numpy as np  # TEMP
+
+        at, kind = ({name: i for i, name in enumerate(names)} for names in (scored.ids, classes))
+        rows = {n: [(at[i], kind[c], h) for i, c, h in own] for n, own in scored.trials.items()}
+        arrays = {n: np.array(own, np.int32).reshape(-1, 3).T.copy() for n, own in rows.items()}
+        write_trials(folder / f"details/trials_{split}.npz", Trials(scored.ids, classes, arrays))
     if scored.ratios.scores():
         scored.ratios.write(folder, split)
     if scored.judged:

@@ -1,52 +1,43 @@
 """The evaluation that ends a task, and the files that it leaves."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import nn
 
+from groundtell.callbacks.captions import CaptionEvaluation
 from groundtell.callbacks.evaluation import Evaluation, described_scores
 from groundtell.callbacks.gallery import Gallery
 from groundtell.callbacks.structure import StructureEvaluation
 from groundtell.data.info import SPLITS
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.corpus_module import CorpusModule
+from groundtell.evaluation.about import About, weights_digest
+from groundtell.evaluation.result import Result
+from groundtell.evaluation.submissions import submission_files
 from groundtell.metrics import built_in
-from groundtell.metrics.per_image import DETAILS as OWN_METRICS
-from groundtell.metrics.score import Score, write_descriptions
 from groundtell.networks.ensemble import Ensemble
 from groundtell.provenance.record import Record
-from groundtell.reports.about import About, weights_digest
 from groundtell.reports.figures import figure_files
 from groundtell.reports.remarks import remarks
 from groundtell.reports.run_report import write_run_report
 from groundtell.reports.runs import Run
 from groundtell.reports.scores import summary
 from groundtell.reports.sources import Pictures, Sources
-from groundtell.storage.files import write_json
 from groundtell.tasks.sources import training_captions
 
 _PICTURES_IN_THE_PAGE = 200  # a sweep has many such pages; task=report takes any number
 
 
-def writes(splits: Iterable[str]) -> list[str]:
+def writes(splits: Collection[str]) -> list[str]:
     """Glob patterns for all that a final evaluation on these splits may write."""
-    tables = ("per_image", "bleu_counts", "references", "split_ids", "per_class", "gallery")
-    by_split = [
-        *("captions_{}.json", "grounding_{}_*.json", "phrases_{}.json", "answers_{}.jsonl"),
-        *(f"details/{name}_{{}}.json" for name in (*tables, OWN_METRICS)),
-        *("details/trials_{}.npz", "details/ratios_{}.npz", "details/phrases_{}.jsonl"),
-        "details/sentences_{}.jsonl",
-    ]
-    return [
-        *("metrics.json", "report.html", "details/scores.json", "details/about.json"),
-        *figure_files("curves"),
-        *figure_files("tsne"),
-        *(name.format(split) for split in splits for name in by_split),
-    ]
+    answers = (f"answers_{split}.jsonl" for split in splits)
+    figures = (name for figure in ("curves", "tsne") for name in figure_files(figure))
+    return [*Result.files(splits), *submission_files(splits), *answers, "report.html", *figures]
 
 
 def evaluate_and_report(
@@ -72,47 +63,42 @@ def evaluate_and_report(
     scores = {name: value for name, value in found.items() if math.isfinite(value)}
     scores |= extra or {}
     if trainer.is_global_zero:
-        about = _about(module.get_submodule("network"), data, splits, record)
-        about.name = name
         notes = [note for callback in callbacks for note in callback.notes]
-        notes += [
-            f"No {name}: it came out as {v}." for name, v in found.items() if name not in scores
+        notes += [f"No {key}: it came out as {found[key]}." for key in found if key not in scores]
+        details = [
+            d for c in callbacks if isinstance(c, CaptionEvaluation) for d in c.details.values()
         ]
-        folder = Path(trainer.default_root_dir)
-        described = [*described_scores(callbacks), *built_in.TRAINING]
-        report(folder, scores, described, about, record, notes, callbacks, data, splits)
+        result = Result(scores, [*described_scores(callbacks), *built_in.TRAINING], details, notes)
+        result.about = replace(
+            _about(module.get_submodule("network"), data, splits, record), name=name
+        )
+        result.record = record
+        for gallery in (callback for callback in callbacks if isinstance(callback, Gallery)):
+            for split, entries in gallery.entries.items():
+                result.details(split).gallery = entries
+        save_and_report(result, Path(trainer.default_root_dir), trainer, data, splits)
     return scores
 
 
-def report(
-    folder: Path,
-    scores: Mapping[str, float],
-    described: Sequence[Score],
-    about: About,
-    record: Record,
-    notes: Sequence[str],
-    callbacks: Sequence[Evaluation],
-    data: CorpusModule,
-    splits: Sequence[str],
+def save_and_report(
+    result: Result, folder: Path, trainer: Trainer, data: CorpusModule, splits: Sequence[str]
 ) -> None:
-    """Writes the scores and the page, and prints the closing summary."""
-    write_descriptions(folder, described)
-    about.write(folder)
-    write_json(folder / "metrics.json", scores, indent=2)  # after the files that explain it
+    """Writes the result and its page, and prints the closing summary."""
+    result.save(folder)
+    callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     galleries = [callback for callback in callbacks if isinstance(callback, Gallery)]
     sources = Sources(
         Pictures(data.has_picture, data.picture),
         _PICTURES_IN_THE_PAGE if all(gallery.images for gallery in galleries) else 0,
         cache(lambda _: training_captions(data.corpus)),
     )
-    curves = all(gallery.curves for gallery in galleries)
+    curves, synthetic = all(gallery.curves for gallery in galleries), data.info.synthetic
     maps = next((c.png for c in callbacks if isinstance(c, StructureEvaluation)), None)
-    run, synthetic = Run(folder, record=record), data.info.synthetic
-    run.scores = dict(scores)  # to any other reader, the run is still unfinished
-    write_run_report(run, splits[-1] if splits else "val", notes, sources, synthetic, curves, maps)
+    shown = splits[-1] if splits else "val"
+    write_run_report(Run.of(result), shown, result.notes, sources, synthetic, curves, maps)
     print("\nScores on the synthetic demo set" if synthetic else "\nScores")
-    print(summary(scores, described))
-    print("", *remarks(record, about), *notes, sep="\n")
+    print(summary(result.scores, result.described))
+    print("", *remarks(result.record, result.about), *result.notes, sep="\n")
     print(f"Report: {folder / 'report.html'}, and every score in metrics.json beside it")
 
 

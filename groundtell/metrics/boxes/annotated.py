@@ -64,7 +64,9 @@ class AnnotatedWords:
         self.kinds = {name: kind for kind, name in enumerate(self.classes)}
 
         self.caption_offsets = np.cumsum([0, *map(len, references.values())])
-        by_caption = np.cumsum([0, *(len(caption.annotations) for caption in captions)])
+        self._by_caption = by_caption = np.cumsum(
+            [0, *(len(caption.annotations) for caption in captions)]
+        )
         self.offsets = by_caption[self.caption_offsets]
         self.image = np.repeat(np.arange(len(self.ids), dtype=np.int32), np.diff(self.offsets))
         self.caption = np.repeat(np.arange(len(captions), dtype=np.int32), np.diff(by_caption))
@@ -94,9 +96,13 @@ class AnnotatedWords:
         self.boxed_rows = np.asarray(rows)[first]  # a caption's first word of a class
         self.excused_keys = np.sort(excused)  # classes that a caption says without a box
 
-    def rows_of(self, image: str) -> slice:
+    def rows_of(self, image: str, caption: int | None = None) -> slice:
+        """Those of an image, or of one of its captions."""
         place = self.places[image]
-        return slice(self.offsets[place], self.offsets[place + 1])
+        if caption is None:
+            return slice(self.offsets[place], self.offsets[place + 1])
+        first = self.caption_offsets[place] + caption
+        return slice(self._by_caption[first], self._by_caption[first + 1])
 
     def of(self, ids: Sequence[str]) -> BatchWords:
         images = np.array([self.places[image] for image in ids], np.int64)

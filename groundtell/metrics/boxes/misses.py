@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from groundtell.data.info import Box, Phrase, Reference
 from groundtell.metrics.phrases import HIT_IOU, Flags, TruePhrases, overlap, shared_area
 from groundtell.text.lemmas import ClassMatcher, lemma
+from groundtell.text.matching import letters
 
 Miss = Literal[
     "no_box", "plural", "no_proposal", "other_instance", "part", "too_large", "wrong_object"
@@ -40,6 +41,12 @@ class JudgedImage(NamedTuple):
     size: tuple[int, int] | None
     captions: list[str]
     phrases: list[JudgedPhrase]
+
+    def in_order(self) -> "JudgedImage":
+        """With its phrases in one order, in whichever order its references were listed."""
+        texts = [*map(letters, self.captions)]
+        phrases = sorted(self.phrases, key=lambda p: (texts[p.phrase.caption], *p.phrase[:3]))
+        return self._replace(phrases=phrases)
 
 
 class Judge:

@@ -1,18 +1,22 @@
 """All caption metrics in one call, going on without those that cannot be computed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from groundtell.errors import InputError
 from groundtell.metrics.score import PAPERS_CLIP
 from groundtell.metrics.text.jars import JavaScorers
 from groundtell.metrics.text.java import Java, ScorerUnavailable
 from groundtell.metrics.text.references import ReferenceSet, Scored
+from groundtell.metrics.text.spice_models import find_spice_models
+from groundtell.needs import Need
 from groundtell.settings import IdleWhen, Incidental, PathText, Positive, never
 
+T = TypeVar("T")
+_OFFICIAL = "scorer=pycocoevalcap"
 Scorer = Literal["groundtell", "pycocoevalcap"]
 When = Literal["final", "always", "never"]
 Pictures = Callable[[str], bytes | None]  # an image's file, by its id
@@ -24,7 +28,6 @@ class CaptionResults:
     overall: dict[str, float] = field(default_factory=dict)
     per_image: dict[str, dict[str, float]] = field(default_factory=dict)  # metric → id → score
     missing: list[str] = field(default_factory=list)  # a line for each absent score
-    scorer: Scorer = "groundtell"  # the one that did give BLEU, ROUGE-L and CIDEr
 
 
 @dataclass
@@ -53,6 +56,18 @@ class CaptionSuite:
     clipscore: When = "never"
     clip_model: Annotated[PathText, _WITHOUT_CLIPSCORE] = PAPERS_CLIP
 
+    def needs(self, _data: object) -> Iterator[Need]:
+        """What it cannot do without. METEOR and SPICE cost only their own scores."""
+        if self.scorer == "pycocoevalcap":
+            yield partial(_required, Java(self.java).executable, _OFFICIAL)
+        if self.spice != "never" and self.download:
+            folder = Path(self.spice_models) if self.spice_models else None
+            yield partial(_required, partial(find_spice_models, folder, True), "SPICE")
+        if self.clipscore != "never":
+            from groundtell.storage.pretrained import model_folder
+
+            yield partial(model_folder, self.clip_model, "CLIPScore")
+
     def score(
         self,
         references: ReferenceSet,
@@ -66,22 +81,19 @@ class CaptionSuite:
         official = self.scorer == "pycocoevalcap"
         jars = JavaScorers(Java(self.java, self.timeout), official)
 
-        def attempt(score: Callable[[ReferenceSet, list[str]], Scored], absence: str) -> bool:
+        def add(scored: Scored) -> None:
+            results.overall |= scored.overall
+            for name, values in scored.per_image.items():
+                results.per_image[name] = dict(zip(references.captions, values, strict=True))
+
+        def attempt(score: Callable[[ReferenceSet, list[str]], Scored], absence: str) -> None:
             try:
-                overall, per_image = score(references, texts)
+                add(score(references, texts))
             except ScorerUnavailable as reason:
                 results.missing.append(f"{absence}: {reason}")
-                return False
-            results.overall |= overall
-            for name, values in per_image.items():
-                results.per_image[name] = dict(zip(references.captions, values, strict=True))
-            return True
 
-        fallback = "BLEU, ROUGE-L and CIDEr come from scorer=groundtell, not pycocoevalcap"
-        if official and attempt(jars.ngram_scores, fallback):
-            results.scorer = "pycocoevalcap"
-        else:
-            attempt(ReferenceSet.score, "")
+        ngram_scores = jars.ngram_scores if official else ReferenceSet.score
+        add(_required(partial(ngram_scores, references, texts), _OFFICIAL))
         due = ("always", "final") if final else ("always",)
         if self.clipscore in due:
             attempt(partial(self._clip_scores, pictures=pictures), "CLIPScore is missing")
@@ -102,3 +114,10 @@ class CaptionSuite:
             return ClipScorer(self.clip_model).score(by_image, references.captions, pictures)
         except InputError as error:
             raise ScorerUnavailable(error) from None
+
+
+def _required(work: Callable[[], T], scorer: str) -> T:
+    try:
+        return work()
+    except ScorerUnavailable as reason:
+        raise InputError(f"{scorer} gave no scores: {reason}") from None

@@ -10,29 +10,29 @@ from typing import Any
 
 from PIL import Image
 
-from groundtell.systems.system import Detection, Half, System
+from groundtell.systems.system import Detection, Role, System
 
 FILE = "answers.cache"
 
 
-class Remembering(System):
-    """An answer is found again only for the same pixels, phrases and recipe. The file has an
-    answer on each line, and only ever grows."""
+class CachedSystem(System):
+    """A system whose answers are kept in a file, one on each line. An answer is found again only
+    for the same pixels, phrases and recipe."""
 
     def __init__(self, system: System, folder: Path, described: Any) -> None:
-        """`described` has the system's settings and code, for a half that gives no recipe."""
+        """`described` has the system's settings and code, for a role that gives no recipe."""
         self.system, self.path = system, folder / FILE
-        self._recipe = cache(lambda half: system.recipe(half) or described)
+        self._recipe = cache(lambda role: system.recipe(role) or described)
         self._known: dict[str, Any] = {}
         for line in self.path.read_bytes().splitlines() if self.path.is_file() else ():
             with suppress(ValueError, TypeError):  # a kill may have cut a line short
                 self._known.update([json.loads(line)])
 
-    def does(self, half: Half) -> bool:
-        return self.system.does(half)
+    def does(self, role: Role) -> bool:
+        return self.system.does(role)
 
-    def model(self, half: Half) -> str | None:
-        return self.system.model(half)
+    def model(self, role: Role) -> str | None:
+        return self.system.model(role)
 
     def write(self, pictures: Sequence[Image.Image]) -> list[str]:
         keys = [self._key("write", picture) for picture in pictures]
@@ -48,8 +48,8 @@ class Remembering(System):
         )
         return [[Detection(*answer) for answer in own] for own in found]
 
-    def _key(self, half: Half, picture: Image.Image, phrases: Sequence[str] = ()) -> str:
-        asked = json.dumps([half, self._recipe(half), picture.size, phrases], default=str)
+    def _key(self, role: Role, picture: Image.Image, phrases: Sequence[str] = ()) -> str:
+        asked = json.dumps([role, self._recipe(role), picture.size, phrases], default=str)
         return hashlib.sha256(asked.encode() + picture.tobytes()).hexdigest()[:32]
 
     def _answers(self, keys: list[str], compute: Callable[[list[int]], Sequence[Any]]) -> list[Any]:

@@ -1,18 +1,10 @@
-"""A sentence with a box for each word, and boxes for its phrases."""
+"""The phrases of a sentence whose boxes are wanted."""
 
-import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
-
-from PIL import Image
 
 from groundtell.data.info import Phrase
 from groundtell.data.phrases import find_phrases
-from groundtell.data.pictures import PictureSource, open_picture
-from groundtell.data.sentence import GroundedPhrase as GroundedPhrase  # TEMP
-from groundtell.data.sentence import GroundedSentence as GroundedSentence
-from groundtell.data.sentence import GroundedWord as GroundedWord
 from groundtell.errors import InputError
 from groundtell.text.things import things_among
 from groundtell.text.words import checked_words, split_words, word_at
@@ -70,17 +62,3 @@ def require_text(value: object) -> str:
     if not isinstance(value, str):
         raise InputError(f"A {type(value).__name__} is no sentence or phrase. Give one text.")
     return value
-
-
-def picture_of(source: PictureSource) -> Image.Image:
-    """For the Python API, where a refusal has to name the file itself."""
-    if not isinstance(source, str | Path | bytes | Image.Image | io.IOBase):
-        raise InputError(
-            f"A {type(source).__name__} is no picture. Give a path, a PIL image or a file's bytes."
-        )
-    try:
-        return open_picture(source)
-    except InputError as error:
-        raise InputError(
-            f"{source}: {error}" if isinstance(source, str | Path) else error
-        ) from None
