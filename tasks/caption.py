@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import model_validator
 
 from groundtell.acceleration.fixed import Kept, fixed_weights
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
+from groundtell.readers.problems import Problems
 from groundtell.settings import BeamSize, PathText, Split
 from groundtell.settings.training import CheckpointSearch
 from groundtell.tasks.inference.images import Source, SourceSettings

@@ -13,12 +13,12 @@ from groundtell.data.ids import PICTURE_SUFFIXES, image_key, json_id
 from groundtell.data.sentence import GroundedSentence
 from groundtell.datamodules.readers.captions.formats import is_text_file, read_captions
 from groundtell.datamodules.readers.captions.rows import CaptionOptions, CaptionSettings
-from groundtell.datamodules.readers.containers.rows import is_json
-from groundtell.datamodules.records import Caption, CaptionedImage, Problems
+from groundtell.datamodules.records import Caption, CaptionedImage
 from groundtell.decoding.asked import annotated_phrases, asked_of
 from groundtell.errors import InputError, examples
+from groundtell.readers.problems import Problems
 from groundtell.settings import PathText, Section
-from groundtell.storage.files import existing, read_text, write_json
+from groundtell.storage.files import existing, json_start, read_text, write_json
 from groundtell.systems.system import lacks
 from groundtell.tasks.inference.images import Item, Source, SourceSettings
 from groundtell.tasks.inference.results import Results
@@ -158,7 +158,7 @@ def _sentences(
 
 
 def _names_images(path: Path, text: str, name: str) -> bool:
-    if is_json(text) or any(suffix in text.lower() for suffix in PICTURE_SUFFIXES):
+    if json_start(text) or any(suffix in text.lower() for suffix in PICTURE_SUFFIXES):
         return True
     try:
         return (

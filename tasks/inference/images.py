@@ -15,8 +15,9 @@ from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.prepare.extracting import Extraction
 from groundtell.datamodules.readers.boxes.detections import read_detections
 from groundtell.datamodules.readers.pictures import named_pictures
-from groundtell.datamodules.records import CaptionSet, Problems
+from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError, examples
+from groundtell.readers.problems import Problems
 from groundtell.settings import Count, PathText
 from groundtell.storage.files import existing
 from groundtell.systems.model import Model

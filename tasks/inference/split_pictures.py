@@ -7,8 +7,8 @@ from PIL import Image
 from groundtell.data.pictures import open_picture
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.datamodules.readers.pictures import named_pictures
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
+from groundtell.readers.problems import Problems
 from groundtell.storage.files import existing
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from groundtell.datamodules.packed_files import file_state
 from groundtell.errors import InputError
 from groundtell.provenance.code import code_digests
 from groundtell.provenance.record import digest
+from groundtell.readers.packed_files import file_state
 from groundtell.settings import IdleWhen, Incidental, Node, PathText, Positive, TakenBy
 from groundtell.settings.dotted import leaves
 from groundtell.settings.parts import build
