@@ -114,10 +114,10 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
         seen, mask = x, regions.mask
         if self.layers_see == "overview":
             seen, mask = mean[:, None], mask.any(1, keepdim=True)
+        keys, b = self.prior.key(x), RegionLogits(self.region_logits(regions, x))
         memory, mask = self.decoder_memory(regions, seen, mask)
         return LatentImages(
-            *(objects, regions.mask, mean, x, self.prior.key(x)),
-            RegionLogits(self.region_logits(regions, x)),
+            *(objects, regions.mask, mean, x, keys, b),
             features=regions.features,
             logit_terms=regions.logit_terms,
             memory=memory,
