@@ -10,6 +10,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from groundtell.errors import InputError
+from groundtell.needs import require_needs
 from groundtell.reports.definition import Row
 from groundtell.settings import Node
 from groundtell.settings.dotted import get, has, leaves, within
@@ -19,12 +20,13 @@ from groundtell.tasks.cli.composing import Composed
 from groundtell.tasks.cli.interpolations import escaped, plain
 from groundtell.tasks.cli.validation import validated
 from groundtell.tasks.multirun.jobs import attempt
-from groundtell.tasks.multirun.sweep_plan import OWN_KEYS, PlannedRow
+from groundtell.tasks.multirun.sweep_plan import OWN_KEYS, ExtraScores, PlannedRow
 from groundtell.tasks.stored import stored_in
 
 log = logging.getLogger(__name__)
 _OF_EVALUATING = ("images", "split", "cache")  # of the command's keys; a system's are `system`
-_OF_SCORING = ("scorer", "scoring", "trainer.accelerator", "trainer.enable_progress_bar")
+_OF_SCORING = ["scorer", "scoring", "extra_scores"]
+_OF_SCORING += ["trainer.accelerator", "trainer.enable_progress_bar"]
 
 
 def evaluates(row: str) -> bool:
@@ -63,8 +65,8 @@ class Job:
 
 
 class EvaluationPlanner:
-    def __init__(self, command: Composed, root: Path) -> None:
-        self.command, self.root = command, root
+    def __init__(self, command: Composed, root: Path, extras: ExtraScores) -> None:
+        self.command, self.root, self.extras = command, root, extras
         self.config = plain(command.config, False, OWN_KEYS)
         self.jobs: dict[Path, Job] = {}
         self.read: set[str] = set()  # the command's keys that reach an evaluation
@@ -96,6 +98,7 @@ class EvaluationPlanner:
                     OmegaConf.update(
                         composed.config, key, escaped(value), merge=False, force_add=True
                     )
+            self.extras.ask(row.name, composed.config)
             if job:  # by way of the seed, so that the evaluations are averaged as their runs are
                 run = str(job.folder.resolve()).removesuffix(str(job.seed))
                 OmegaConf.update(composed.config, "seed", job.seed, force_add=True)
@@ -132,8 +135,10 @@ class EvaluationPlanner:
         """Refuses now what would otherwise fail only after all the training."""
         from groundtell.tasks.evaluate import checked_system
         from groundtell.tasks.inference.checkpoints import data_without_model
+        from groundtell.tasks.training.trainers import callbacks_of
 
-        asked = repr([data, settings.images, settings.split, settings.system])
+        asked = repr([data, settings.images, settings.split, settings.system, settings.scoring])
         if asked not in self._checked:
             self._checked.add(asked)
-            checked_system(settings, data_without_model(data))
+            system = checked_system(settings, loaded := data_without_model(data))
+            require_needs([system, *callbacks_of(settings)], loaded)

@@ -15,6 +15,7 @@ from groundtell.tasks.multirun.jobs import finished_already, run_in_multirun
 from groundtell.tasks.multirun.launchers import launcher_class
 from groundtell.tasks.multirun.sweep_plan import (
     OWN_KEYS,
+    ExtraScores,
     PlannedRow,
     Planner,
     find_sweeps,
@@ -32,12 +33,14 @@ def run(composed: Composed) -> None:
     _require_known("corpora", [*choice.corpora], [n for s in sweeps.values() for n in s.scenarios])
 
     chosen = {title: _chosen_rows(sweep, choice) for title, sweep in sweeps.items()}
-    planner = Planner(composed, _for_all_rows(composed, choice), root)
+    earlier = {name: started.sweep for name, started in read_record(root).sweeps.items()}
+    extras = ExtraScores(composed, (earlier | sweeps).values())
+    planner = Planner(composed, _for_all_rows(composed, choice), root, extras)
     planned = {
         title: _trained_rows(planner, choice, title, sweep, chosen[title])
         for title, sweep in sweeps.items()
     }
-    evaluations = EvaluationPlanner(composed, root)
+    evaluations = EvaluationPlanner(composed, root, extras)
     if not evaluations.images and not any(
         evaluates(sweeps[t].rows[n]) for t in sweeps for n in chosen[t]
     ):

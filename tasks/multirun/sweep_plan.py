@@ -2,12 +2,15 @@
 
 import logging
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
+from omegaconf import DictConfig, OmegaConf
+
 from groundtell.errors import InputError, nearest
+from groundtell.metrics.built_in import extra_scores_for
 from groundtell.reports.definition import Sweep, read_sweep
 from groundtell.settings.dotted import has, within
 from groundtell.storage.files import existing
@@ -44,6 +47,27 @@ def find_sweeps(given: str) -> dict[str, Sweep]:
     return {name: read_sweep(ours[name]) for name in given.split(",")}
 
 
+class ExtraScores:
+    """Asks a row's jobs for the `extra_scores` that its tables show, unless the user has chosen.
+    Sweeps in one folder share their common rows, so such a row serves the tables of them all."""
+
+    def __init__(self, command: Composed, sweeps: Iterable[Sweep]) -> None:
+        self._sweeps = [] if "extra_scores" in command.given else [*sweeps]
+
+    def ask(self, row: str, config: DictConfig) -> None:
+        metrics = [
+            metric
+            for sweep in self._sweeps
+            if row in sweep.rows
+            for table in sweep.tables
+            for named in (table.columns, *(line.metrics for line in table.lines))
+            for metric in named.values()
+            if metric
+        ]
+        if (wanted := extra_scores_for(metrics)) and OmegaConf.is_list(own := config.extra_scores):
+            config.extra_scores = [*own, *(name for name in wanted if name not in own)]
+
+
 class PlannedRow(NamedTuple):
     name: str
     scenario: str | None
@@ -57,10 +81,10 @@ class PlannedRow(NamedTuple):
 
 
 class Planner:
-    def __init__(self, command: Composed, settings: list[Argument], root: Path) -> None:
+    def __init__(self, command: Composed, settings: list[Argument], root: Path, extras: ExtraScores) -> None:
         """`settings` are the user's. Each applies to the rows that read it."""
         self.command, self.composer = command, command.composer
-        self.settings, self.root = settings, root
+        self.settings, self.root, self.extras = settings, root, extras
         self._read: set[str] = set()
         self._unread: dict[str, UnreadKey] = {}
 
@@ -80,6 +104,7 @@ class Planner:
         begun = {folder: stored for folder in sorted(seeded) if (stored := begun_run(folder))}
         try:
             composed = self._composed(self._arguments(sweep, name, scenario), seeds[0])
+            self.extras.ask(name, composed.config)
             for key, text in (("group", title), ("job_type", label)):
                 if composed.config.logger.get(key, "") is None:
                     composed.config.logger[key] = escaped(text)

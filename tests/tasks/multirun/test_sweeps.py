@@ -56,6 +56,23 @@ def test_a_setting_reaches_the_rows_that_read_it(cli, planned, no_report):
     assert betas == {"soft_attention-seed7": None, "one_sample-seed7": 0.3, "exact-seed7": 0.3}
 
 
+def test_a_row_is_asked_for_the_extra_scores_of_every_table_in_its_folder(cli, planned, no_report):
+    def asked(name, rows, metric, *more):
+        table = f"{{title: T, columns: {{A: cider}}, lines: [{{label: L, metrics: {{A: {metric}}}}}]}}"
+        Path(f"{name}.yaml").write_text(f"rows: {rows}\ntables: [{table}]")
+        planned.clear()
+        cli("-m", f"sweep={name}.yaml", "seed=1", "logger=csv", *FEW, "out=both", *more)
+        return {folder: config["extra_scores"] for folder, config in planned.items()}
+
+    assert asked("first", "{a: model=butd}", "refined/box_acc") == {"a-seed1": ["refined"]}
+    rows = "{a: model=butd, b: 'model=gvd extra_scores=[box_prior]'}"
+    assert asked("second", rows, "favoured/cider") == {
+        "a-seed1": ["refined", "favoured"],
+        "b-seed1": ["box_prior", "favoured"],
+    }
+    assert asked("first", "{a: model=butd}", "mnno", "extra_scores=[]") == {"a-seed1": []}
+
+
 def test_each_scenario_runs_on_its_own_corpus(cli, corpus, planned):
     write_demo_corpus(Path("other, é.h5"), {"train": 2, "val": 1})
     corpora = (f"corpora.cnn_ssd={corpus}", "corpora.ground_truth=other, é.h5")
