@@ -7,18 +7,16 @@ task may write there. Each other line has a file that it wrote, with a digest of
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock, Timeout
-
 from groundtell.errors import InputError, examples
 from groundtell.provenance.record import file_digest
-from groundtell.storage import files
-from groundtell.storage.migrations import written_before_lists
+from groundtell.storage import files, locks
+from groundtell.storage.migrations.folders import written_before_lists
 
 LISTS, VERSION = ".groundtell", 1
 _TOO_LARGE_FOR_A_DIGEST = (".ckpt", ".h5", ".hdf5")
@@ -48,11 +46,9 @@ def _read_list(path: Path) -> _Listed:
 
 
 def _is_held(listing: Path) -> bool:
-    try:
-        with FileLock(listing.with_suffix(".lock"), timeout=0):
-            return False
-    except Timeout:
-        return True
+    if lock := locks.acquire(listing.with_suffix(".lock")):
+        lock.release()
+    return lock is None
 
 
 class Output:
@@ -81,8 +77,8 @@ class Output:
         if self.listing.is_file():
             self._digests = _read_list(self.listing).digests
         elif found:
-            own = written_before_lists(self.folder, self.task, [*map(self._name, found)])
-            self._digests = {name: {None} for name in own}
+            stored = self._matching(written_before_lists(self.folder, self.task, self.names))
+            self._digests = {self._name(path): {None} for path in stored if path in found}
         folders = {str(above) for name in self.names for above in Path(name).parents if above.name}
         self._require_own(
             [*(path for path in self._matching(folders) if not path.is_dir()), *found]
@@ -170,18 +166,21 @@ def claim(
     the task's earlier files that were not written again are deleted once the command succeeds.
     """
     output = Output(folder, task, names)
-    lock = FileLock(output.listing.with_suffix(".lock"), timeout=-1 if wait else 0)
+    lock_file = output.listing.with_suffix(".lock")
     if new_folders := list(takewhile(lambda place: not place.is_dir(), output.listing.parents)):
         output.require_free()
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"{output.folder}: another command is using it now. Wait, or choose another out=."
-        ) from None
+    in_use = f"{output.folder}: another command is using it now. Wait, or choose another out=."
+    if (lock := locks.acquire(lock_file, wait)) is None:
+        raise InputError(in_use)
+
+    def take(path: Path, content: Path) -> None:
+        if locks.was_lost(lock):
+            raise InputError(in_use)
+        output.take(path, content)
+
     was_listed = output.listing.exists()
     try:
-        with files.watched(output.folder, output.take):
+        with files.watched(output.folder, take):
             output.require_free()
             output._save()
             output.require_free()  # another task may have begun at the same moment
@@ -190,12 +189,10 @@ def claim(
             if replaces:
                 output.remove(*(output.folder / n for n in output._digests.keys() - output.written))
     finally:
+        steps: list[Callable[[], None]] = [lock.release]
         if not (was_listed or output.written & output._digests.keys()):  # so it leaves no trace
-            for remove in (
-                output.listing.unlink,
-                Path(lock.lock_file).unlink,
-                *(place.rmdir for place in new_folders),
-            ):
-                with suppress(OSError):
-                    remove()
-        lock.release()
+            steps = [output.listing.unlink, lock_file.unlink, *steps]
+            steps += [place.rmdir for place in new_folders]
+        for step in steps:
+            with suppress(OSError):
+                step()

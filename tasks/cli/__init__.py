@@ -15,6 +15,7 @@ from hydra.core.utils import run_job
 from hydra.types import HydraContext, RunMode
 
 from groundtell.errors import InputError
+from groundtell.settings import Node
 from groundtell.tasks.cli.arguments import parse_command
 from groundtell.tasks.cli.composing import (
     Composed,
@@ -63,6 +64,7 @@ def _run_once(composed: Composed) -> None:
     def job(_: object) -> None:
         with plain_errors():
             settings = validated(composed)
+            _tell_lightning_the_node(getattr(settings, "trainer", {}))
             task = task_module(settings.task)
             if hasattr(task, "placed"):  # its folder depends on what is stored
                 settings = task.placed(settings, composed)
@@ -73,6 +75,18 @@ def _run_once(composed: Composed) -> None:
     context = HydraContext(composed.composer.loader, callbacks)
     ended = run_job(job, config, "hydra.run.dir", None, context)
     callbacks.on_run_end(config=config, job_return=ended)
+
+
+def _tell_lightning_the_node(trainer: Node) -> None:
+    """Only the first process of the first node writes. Until a Trainer exists, Lightning takes no
+    notice of NODE_RANK, and so would take each node's first process for that one."""
+    node = os.environ.get("NODE_RANK", os.environ.get("GROUP_RANK", "0"))
+    if trainer.get("num_nodes", 1) > 1 and node != "0":
+        from pytorch_lightning.utilities import rank_zero_only
+
+        if not node.isdigit():
+            raise InputError(f"NODE_RANK={node} is no number. Count the nodes from 0.")
+        rank_zero_only.rank = rank_zero_only.rank or int(node)  # type: ignore[attr-defined]
 
 
 def _show(hydra: Hydra, flags: Namespace, composed: Composed) -> None:

@@ -81,7 +81,9 @@ class PlannedRow(NamedTuple):
 
 
 class Planner:
-    def __init__(self, command: Composed, settings: list[Argument], root: Path, extras: ExtraScores) -> None:
+    def __init__(
+        self, command: Composed, settings: list[Argument], root: Path, extras: ExtraScores
+    ) -> None:
         """`settings` are the user's. Each applies to the rows that read it."""
         self.command, self.composer = command, command.composer
         self.settings, self.root, self.extras = settings, root, extras

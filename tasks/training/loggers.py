@@ -27,6 +27,7 @@ from groundtell.tasks.training.trainers import callbacks_of
 log = logging.getLogger(__name__)
 WANDB_PATIENCE_SECONDS = 20
 STEP = "trainer/global_step"
+_staging: str | None = None  # the WANDB_DATA_DIR that this module last set
 _TAGS = Range(
     "a list of tags of 1 to 64 characters each, as W&B asks",
     lambda tags: all(0 < len(tag) <= 64 for tag in _tags(tags)),
@@ -84,9 +85,18 @@ def wandb_identity(folder: Path, mode: str, group: str | None) -> Node:
     return {"group": group or f"{folder.name}-{own}", **same_run}
 
 
+def _stage_in(folder: Path) -> None:
+    """W&B stages tables and pictures under HOME, which a cluster's nodes may be unable to write.
+    They go beside its other files instead, unless the user has chosen a place."""
+    global _staging
+    if os.environ.get("WANDB_DATA_DIR") in (None, _staging):
+        os.environ["WANDB_DATA_DIR"] = _staging = str(folder.absolute() / "wandb")
+
+
 def start_wandb(config: Node, folder: Path, resumes: bool = True) -> Any:
     import wandb  # slow to import, and logger=csv does without it
 
+    _stage_in(folder)
     options = dict(config["logger"])
     mode = wandb_mode(options.pop("mode"))
     settings = wandb.Settings(

@@ -58,7 +58,9 @@ def test_a_setting_reaches_the_rows_that_read_it(cli, planned, no_report):
 
 def test_a_row_is_asked_for_the_extra_scores_of_every_table_in_its_folder(cli, planned, no_report):
     def asked(name, rows, metric, *more):
-        table = f"{{title: T, columns: {{A: cider}}, lines: [{{label: L, metrics: {{A: {metric}}}}}]}}"
+        table = (
+            f"{{title: T, columns: {{A: cider}}, lines: [{{label: L, metrics: {{A: {metric}}}}}]}}"
+        )
         Path(f"{name}.yaml").write_text(f"rows: {rows}\ntables: [{table}]")
         planned.clear()
         cli("-m", f"sweep={name}.yaml", "seed=1", "logger=csv", *FEW, "out=both", *more)

@@ -29,7 +29,7 @@ torch.distributed.new_group = lambda **given: groups.append([*given]) or new_gro
 for arguments in json.loads(runs):
     os.environ["WORLD_SIZE"], sys.argv = "2", ["groundtell", *arguments]
     main()
-with open(f"{root}/groups.{os.environ['RANK']}.json", "w") as file:
+with open(f"{root}/groups.{os.environ['NODE_RANK']}.json", "w") as file:
     json.dump(groups, file)
 for name in MODULES:
     module, trainer = trained(name, CorpusModule(corpus, max_words=8), num_nodes=2, strategy="ddp")
@@ -47,7 +47,7 @@ def command(corpus, model):
 @pytest.fixture(scope="module")
 def two_nodes(corpus, tmp_path_factory):
     """Each command's folder, and as `modules` that of the modules' weights. The two processes are
-    started as two nodes would be."""
+    started as Lightning's documentation starts two nodes: with NODE_RANK, and no RANK."""
     root = tmp_path_factory.mktemp("nodes")
     folders = {model: root / str(index) for index, model in enumerate([WATCHED, STAGED, *SAMPLED])}
     runs = [
@@ -58,12 +58,12 @@ def two_nodes(corpus, tmp_path_factory):
     runs[2] += ["callbacks.watch._target_=tests.helpers.SentBuffers"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    shared = {**os.environ, **place, "LOCAL_RANK": "0", "OMP_NUM_THREADS": "1"}
+    shared = {**os.environ, **place, "OMP_NUM_THREADS": "1"}
     nodes = [
         subprocess.Popen(
             [sys.executable, "-c", _DRIVER, corpus, root, json.dumps(runs)],
             cwd=ROOT,
-            env={**shared, "NODE_RANK": str(node), "RANK": str(node)},
+            env={**shared, "NODE_RANK": str(node)},
             stdout=subprocess.DEVNULL,
         )
         for node in range(2)
