@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from groundtell.data import image_hashes
 from groundtell.data.info import Annotation, CorpusInfo, Reference
 from groundtell.data.word_vectors import WordVectorFile, WordVectors
 from groundtell.datamodules.packed_files import PictureFile
-from groundtell.datamodules.prepare.copies import hashes_of
+from groundtell.datamodules.prepare.copies import find_copies
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.loading import Facts, RegionLoader
 from groundtell.datamodules.prepare.progress import progress
@@ -110,11 +109,8 @@ class CorpusBuilder:
             )
         keys = sorted(facts, key=lambda key: (len(key), key))
         by_features = [facts[key].feature_hash for key in keys]
-        by_pixels = [facts[key].picture_hash for key in keys]
-        hashes = hashes_of(self.captions, keys, by_features, by_pixels)
-        firsts = {
-            key: keys[i] for key, i in zip(keys, image_hashes.first_copies(hashes), strict=True)
-        }
+        pictures = [facts[key].picture for key in keys]
+        hashes, firsts = find_copies(self.captions, keys, pictures, by_features)
         splits = self.assign_splits(firsts)
         self.left_out.without_split = [wanted[key].id for key in keys if key not in splits]
         if len(self.left_out.without_split) == len(keys):
@@ -124,9 +120,14 @@ class CorpusBuilder:
             )
         images = [
             CorpusImage(
-                key, wanted[key].id, splits[key], self.pictures.get(key), facts[key].size, own
+                key,
+                wanted[key].id,
+                splits[key],
+                self.pictures.get(key),
+                facts[key].size,
+                hashes[key],
             )
-            for key, own in zip(keys, hashes, strict=True)
+            for key in keys
             if key in splits and self._has_extras(key)
         ]
         if not images:
@@ -141,6 +142,7 @@ class CorpusBuilder:
         kept = []
         for image in images:
             if image.split == "train" and (other := held_out.get(firsts[image.key])):
+                other.hashes += image.hashes  # for a model that trained on the copy elsewhere
                 self.left_out.copies_of_held_out.append(image.id)
                 self.problems.skipped.append(
                     f"training image {image.id}: is the same picture as {other.split} image "

@@ -1,39 +1,104 @@
-"""Which images of a corpus in the making are the same picture."""
+"""Finds which images of a corpus in the making are the same picture."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple
 
 from groundtell.acceleration.cpus import usable_cpus
-from groundtell.data import image_hashes
+from groundtell.data.image_hashes import name_hashes, picture_hash
 from groundtell.data.pictures import open_picture
 from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError
 
+if TYPE_CHECKING:  # SciPy is slow to import, and only pictures need it
+    from groundtell.data.near_copies import Signature
 
-def picture_hash(picture: PictureFile | bytes | None) -> int | None:
-    """None unless it is a readable file. Whatever needs its pixels reports the fault."""
-    if not isinstance(picture, PictureFile):
+
+class HashedPicture(NamedTuple):
+    """What tells a picture's exact copies, and what tells its near ones."""
+
+    pixel_hash: int
+    signature: "Signature"
+
+
+def hashed_picture(file: PictureFile | bytes | None) -> HashedPicture | None:
+    """None for a blank picture, which stands for a missing one, and for a file that cannot be read.
+    Whatever needs its pixels reports that fault."""
+    if not isinstance(file, PictureFile):
         return None
+    from groundtell.data.near_copies import Signature
+
     try:
-        return image_hashes.picture_hash(open_picture(picture))
+        picture = open_picture(file)
     except InputError:
         return None
+    if picture.getcolors(1):
+        return None
+    return HashedPicture(picture_hash(picture), Signature.of(picture))
 
 
-def hashes_of(
-    captions: CaptionSet, keys: Sequence[str], *content: Sequence[int | None]
-) -> list[list[int]]:
-    """Each image's marks by name, and its own from each list of `content`."""
+class Copies(NamedTuple):
+    """Both are by the captions' keys."""
+
+    hashes: dict[str, list[int]]  # by which an image is known in other corpora
+    firsts: dict[str, str]  # the first image that is the same picture, mostly the image itself
+
+
+def find_copies(
+    captions: CaptionSet,
+    keys: Sequence[str],
+    pictures: Sequence[HashedPicture | None],
+    feature_hashes: Sequence[int | None] = (),
+) -> Copies:
+    """The lists have an entry for each of `keys`."""
     images = [captions.images[key] for key in keys]
     files = captions.id_index.names.get("file_name", {})
-    by_name = image_hashes.name_hashes(
+    hashes = name_hashes(
         [(image.id, files.get(key, "")) for key, image in zip(keys, images, strict=True)],
         [[caption.text for caption in image.captions] for image in images],
     )
-    kinds = zip(by_name, *map(image_hashes.without_placeholders, content), strict=True)
-    return [[*named, *filter(None, others)] for named, *others in kinds]
+    # Features that all images have are a placeholder, as in a corpus that serves only to score.
+    by_features = feature_hashes if len(keys) == 1 or len({*feature_hashes}) > 1 else ()
+    by_pixels = [picture.pixel_hash if picture else None for picture in pictures]
+    for content in (by_features, by_pixels):
+        for image, value in enumerate(content):
+            hashes[image] += [value] if value else []
+    groups = _near_copy_groups(pictures)
+    labels = (
+        [*values, ("near", groups[pixels])] if pixels else values
+        for values, pixels in zip(hashes, by_pixels, strict=True)
+    )
+    firsts = (keys[image] for image in _first_copies(labels))
+    return Copies(dict(zip(keys, hashes, strict=True)), dict(zip(keys, firsts, strict=True)))
+
+
+def _near_copy_groups(pictures: Iterable[HashedPicture | None]) -> dict[int, int]:
+    """By pixel hash. In that order too, so that the result does not depend on the names."""
+    if not (distinct := dict(sorted(dict(filter(None, pictures)).items()))):
+        return {}
+    from groundtell.data.near_copies import near_copies
+
+    return dict(zip(distinct, near_copies(list(distinct.values())), strict=True))
+
+
+def _first_copies(labels: Iterable[Iterable[Hashable]]) -> list[int]:
+    """For each image, the first that shares a label with it, if only by way of a third."""
+    parents, owners = list[int](), dict[Hashable, int]()
+
+    def root(image: int) -> int:
+        while parents[image] != image:
+            image = parents[image]
+        return image
+
+    for image, its_labels in enumerate(labels):
+        parents.append(image)
+        for label in its_labels:
+            if (owner := owners.setdefault(label, image)) != image:
+                first, second = sorted((root(image), root(owner)))
+                parents[second] = first
+    return [root(image) for image in range(len(parents))]
 
 
 def training_only(captions: CaptionSet, pictures: Mapping[str, PictureFile]) -> list[str]:
@@ -45,11 +110,8 @@ def training_only(captions: CaptionSet, pictures: Mapping[str, PictureFile]) -> 
         if image.is_wanted and (image.split or key in pictures)
     )
     with ThreadPoolExecutor(usable_cpus()) as pool:
-        found = pool.map(picture_hash, pictures.values())  # a container is best read in order
-        by_key = dict(zip(pictures, progress(found, "Pictures", len(pictures)), strict=True))
-    by_pixels = [by_key.get(key) for key in keys]
-    firsts = dict(
-        zip(keys, image_hashes.first_copies(hashes_of(captions, keys, by_pixels)), strict=True)
-    )
+        hashed = pool.map(hashed_picture, pictures.values())  # a container is best read in order
+        by_key = dict(zip(pictures, progress(hashed, "Pictures", len(pictures)), strict=True))
+    firsts = find_copies(captions, keys, [by_key.get(key) for key in keys]).firsts
     held_out = {firsts[key] for key in keys if captions.images[key].split in ("val", "test")}
     return [k for k in keys if captions.images[k].split == "train" and firsts[k] not in held_out]

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from groundtell.acceleration.cpus import usable_cpus
-from groundtell.data import image_hashes
 from groundtell.data.ids import image_id, image_key
+from groundtell.data.image_hashes import feature_hash
 from groundtell.data.info import NO_LABEL
 from groundtell.data.pictures import upright_size
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import Size, is_turned, reaches_past, require_same_size
 from groundtell.datamodules.packed_files import PictureFile
-from groundtell.datamodules.prepare.copies import picture_hash
+from groundtell.datamodules.prepare.copies import HashedPicture, hashed_picture
 from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.writer import Spool
 from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
@@ -37,7 +37,7 @@ class Facts(NamedTuple):
     has_scores: bool
     has_global_feature: bool
     feature_hash: int | None
-    picture_hash: int | None
+    picture: HashedPicture | None
 
 
 _Loaded = tuple[ImageRegions, Facts] | None  # None for an image that is not wanted
@@ -106,11 +106,9 @@ class RegionLoader:
         if self.features.background_scores:
             image = _with_object_scores(image)
         image = self._labelled(key, image)
-        completed, pixels = image.completed(), picture_hash(self.pictures.get(key))
+        completed, pixels = image.completed(), hashed_picture(self.pictures.get(key))
         given = image.boxes is not None, image.scores is not None, has_global
-        return completed, Facts(
-            image.size, *given, image_hashes.feature_hash(completed.features), pixels
-        )
+        return completed, Facts(image.size, *given, feature_hash(completed.features), pixels)
 
     def _in_original_pixels(self, key: str, image: ImageRegions) -> ImageRegions:
         stated, picture = self.captions.images[key].size, self.pictures.get(key)
@@ -210,7 +208,7 @@ def _in_parallel(
     for row, loaded in map(attempt, remaining):  # threads would only slow small images down
         yield row, loaded
         if isinstance(loaded, tuple) and (
-            loaded[0].features.size >= _WORTH_THREADS or loaded[1].picture_hash
+            loaded[0].features.size >= _WORTH_THREADS or loaded[1].picture
         ):
             break
     with ThreadPoolExecutor(workers) as pool:

@@ -86,7 +86,7 @@ class CorpusImage:
     split: str
     picture: PictureFile | bytes | None
     known_size: Size | None
-    hashes: Sequence[int]
+    hashes: list[int]
     references: list[Reference] = field(default_factory=list)
     words: list[list[int]] = field(default_factory=list)
     scored_against: Sequence[str] = ()  # in the place of `references`, for caption scores

@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
-from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +20,6 @@ from groundtell.text.words import composed
 ImageHashes = tuple[NDArray[np.int64], NDArray[np.uint64]]  # images' positions, and their hashes
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _FLOAT16_ONE = 0x3C00
-_MOST_COPIES = 10
 
 
 def _hash(kind: bytes, content: bytes) -> int:
@@ -39,14 +37,6 @@ def feature_hash(features: NDArray[np.float16]) -> int | None:
 def picture_hash(picture: Image.Image) -> int:
     """Of the upright RGB pixels, so the file's format and metadata do not count."""
     return _hash(b"pixels %d %d" % picture.size, picture.tobytes())
-
-
-def without_placeholders(hashes: Sequence[int | None]) -> list[int | None]:
-    """Drops a hash that most images have, or far more images than share any usual one: it stands
-    for features or a picture that were missing."""
-    counts = Counter(value for value in hashes if value is not None)
-    most = min(max(_MOST_COPIES, 4 * median(counts.values() or [1])), max(2, len(hashes) / 2))
-    return [None if value is None or counts[value] > most else value for value in hashes]
 
 
 def name_hashes(
@@ -74,23 +64,6 @@ def name_hashes(
 
 def packed(images: Iterable[int], hashes: Iterable[Iterable[int | None]]) -> ImageHashes:
     """`hashes` has those of each of the positions `images`."""
-    rows = [sorted(value for value in own if value is not None) for own in hashes]
+    rows = [sorted({value for value in values if value is not None}) for values in hashes]
     positions = np.repeat(np.fromiter(images, np.int64), [len(row) for row in rows])
     return positions, np.fromiter(chain(*rows), np.uint64)
-
-
-def first_copies(hashes: Sequence[Iterable[int]]) -> list[int]:
-    """For each image, the first image that is the same picture, if only by way of a third."""
-    parents, owners = list(range(len(hashes))), dict[int, int]()
-
-    def root(image: int) -> int:
-        while parents[image] != image:
-            image = parents[image]
-        return image
-
-    for image, own in enumerate(hashes):
-        for value in own:
-            if (owner := owners.setdefault(value, image)) != image:
-                first, second = sorted((root(image), root(owner)))
-                parents[second] = first
-    return [root(image) for image in range(len(hashes))]

@@ -89,6 +89,21 @@ def test_a_large_corpus_is_read_again_only_after_it_changed(path, reads, home_is
     assert len(reads) == 1
 
 
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_references_are_those_in_the_file(split, corpus):
+    stored = Corpus(corpus)
+    texts = stored.texts()
+    annotations = [[] for _ in texts]
+    names = "captions", "positions", "words", "classes", "boxes"
+    columns = (stored.dataset(f"annotations/{name}")[:].tolist() for name in names)
+    for caption, position, word, kind, box in zip(*columns, strict=True):
+        annotations[caption].append((position, word, stored.classes[kind], tuple(box)))
+    assert list(stored.references(split).items()) == [
+        (stored.ids[image], [(texts[c], annotations[c]) for c in stored.captions(image)])
+        for image in stored.images(split)
+    ]
+
+
 def test_a_corpus_that_changes_while_it_is_in_use_is_refused(path):
     corpus = Corpus(path)
     features, _ = corpus.regions(0).features, corpus.fingerprint

@@ -66,8 +66,15 @@ def test_a_training_copy_of_a_held_out_picture_is_left_out_and_listed():
     assert "training image 13: is the same picture as test image 3" in listed
 
 
+@pytest.mark.parametrize("count", [11, 30])
+def test_any_number_of_images_with_the_same_features_are_copies(count):
+    features = {n: own_features(0 if n <= count else n) for n in range(1, 41)}
+    splits = write("s.json", {"train": list(range(2, 41)), "test": [1]})
+    assert len(prepared(**collection(features), splits=splits).ids) == 41 - count
+
+
 @pytest.mark.parametrize(
-    ("placeholder", "count"), [(np.zeros((3, 5), "f4"), 2), (own_features(0), 14)]
+    ("placeholder", "count"), [(np.zeros((3, 5), "f4"), 2), (own_features(0), 40)]
 )
 def test_placeholder_features_make_no_copies(placeholder, count):
     features = {n: placeholder if n <= count else own_features(n) for n in range(1, 41)}

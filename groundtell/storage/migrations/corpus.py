@@ -1,7 +1,9 @@
 """Derives what corpus files before version 3 lack. Version 4 only added optional parts."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import median
 
 import h5py
 import numpy as np
@@ -40,8 +42,16 @@ def hashes_of(file: h5py.File, images: Sequence[int]) -> image_hashes.ImageHashe
     captions = [texts[start:end] for start, end in pairwise(file["images/caption_offsets"][:])]
     by_name = image_hashes.name_hashes(list(zip(ids, files, strict=True)), captions)
     features, offsets = file["regions/features"], file["images/region_offsets"][:]
-    by_features = image_hashes.without_placeholders(
+    by_features = _without_placeholders(
         [image_hashes.feature_hash(features[offsets[i] : offsets[i + 1]]) for i in images]
     )
     pairs = zip(images, by_features, strict=True)
     return image_hashes.packed(images, ([*by_name[image], value] for image, value in pairs))
+
+
+def _without_placeholders(hashes: Sequence[int | None]) -> list[int | None]:
+    """Features that most images have, or over ten where copies are otherwise rare, stood for
+    missing ones. Those releases let them cross the splits, and their runs must still be scored."""
+    counts = Counter(value for value in hashes if value is not None)
+    most = min(max(10, 4 * median(counts.values() or [1])), max(2, len(hashes) / 2))
+    return [None if counts[value or 0] > most else value for value in hashes]
