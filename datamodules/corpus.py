@@ -19,10 +19,9 @@ from groundtell.data.info import SPLITS, Annotation, CorpusInfo, Reference
 from groundtell.data.regions import ImageRegions
 from groundtell.data.word_vectors import WordVectors
 from groundtell.datamodules.fingerprint import fingerprint
-from groundtell.datamodules.hdf5_files import open_hdf5
-from groundtell.datamodules.packed_files import PictureFile, file_at
 from groundtell.datamodules.stored_phrases import StoredPhrases
 from groundtell.errors import InputError
+from groundtell.readers.packed_files import PictureFile, file_at
 from groundtell.storage.digests import cached_digest
 from groundtell.storage.files import existing
 from groundtell.storage.migrations import corpus as migrations
@@ -31,6 +30,17 @@ from groundtell.text import split_words
 FORMAT, VERSION = "groundtell-corpus", 4
 # How ground-truth boxes got into the regions: as their labels, or as the regions themselves.
 RegionSupervision = Literal["labels", "regions"]
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    """Opens any HDF5 file for reading."""
+    try:
+        try:
+            return h5py.File(path, "r", locking=False)  # locks fail on network file systems
+        except OSError:
+            return h5py.File(path, "r")  # if this process has it open, the flags must match
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read as HDF5 ({error}). Fetch it again.") from None
 
 
 def is_corpus(path: Path) -> bool:

@@ -29,6 +29,7 @@ match_by:
   annotations: null
   references: null
   extras: null
+image_column: null
 caption_columns: null
 caption_lists: auto
 box_format: null

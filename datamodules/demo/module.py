@@ -11,7 +11,8 @@ from typing import Annotated, Any
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.datamodules.demo import scenes
 from groundtell.datamodules.prepare.builder import CorpusBuilder
-from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
+from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet
+from groundtell.readers.problems import Problems
 from groundtell.settings import Count, Whole, never
 
 CAPTIONS_PER_IMAGE = 5

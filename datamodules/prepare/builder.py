@@ -10,17 +10,17 @@ from typing import Any
 
 from groundtell.data.info import Annotation, CorpusInfo, Reference
 from groundtell.data.word_vectors import WordVectorFile, WordVectors
-from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.copies import find_copies
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.prepare.loading import Facts, RegionLoader
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.words import counted_words, found_classes
 from groundtell.datamodules.prepare.writer import Contents, CorpusImage, Spool, write_corpus
 from groundtell.datamodules.readers.boxes.attaching import Annotations
-from groundtell.datamodules.records import CaptionSet, FeatureSet, Problems
+from groundtell.datamodules.records import CaptionSet, FeatureSet
 from groundtell.errors import InputError, examples
 from groundtell.extraction import TextEncoder
+from groundtell.readers.packed_files import PictureFile
+from groundtell.readers.problems import Problems, progress
 from groundtell.storage.files import replacing
 from groundtell.text.lemmas import ClassMatcher
 from groundtell.text.words import word_at

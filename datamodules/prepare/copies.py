@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from groundtell.acceleration.cpus import usable_cpus
 from groundtell.data.image_hashes import name_hashes, picture_hash
 from groundtell.data.pictures import open_picture
-from groundtell.datamodules.packed_files import PictureFile
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError
+from groundtell.readers.packed_files import PictureFile
+from groundtell.readers.problems import progress
 
 if TYPE_CHECKING:  # SciPy is slow to import, and only pictures need it
     from groundtell.data.near_copies import Signature

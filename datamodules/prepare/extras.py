@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from groundtell.data.identity import IdIndex, Names
-from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError, examples
+from groundtell.readers.problems import Problems, progress
 
 _KINDS = {"b": "booleans", "i": "whole numbers", "u": "whole numbers", "f": "floats"}
 

@@ -17,12 +17,12 @@ from groundtell.data.info import NO_LABEL
 from groundtell.data.pictures import upright_size
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import Size, is_turned, reaches_past, require_same_size
-from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.copies import HashedPicture, hashed_picture
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.writer import Spool
-from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
+from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet
 from groundtell.errors import InputError
+from groundtell.readers.packed_files import PictureFile
+from groundtell.readers.problems import Problems, progress
 
 log = logging.getLogger(__name__)
 _ROWS_PER_JOB, _MOST_THREADS = 8, 16

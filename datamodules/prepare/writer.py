@@ -20,10 +20,10 @@ from groundtell.data.sizes import Size
 from groundtell.data.word_vectors import WordVectors
 from groundtell.datamodules.corpus import FORMAT, VERSION, RegionSupervision
 from groundtell.datamodules.fingerprint import blocks, fingerprint
-from groundtell.datamodules.packed_files import PictureFile, address
 from groundtell.datamodules.prepare.extras import Extra
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.stored_phrases import write_phrases
+from groundtell.readers.packed_files import PictureFile, address
+from groundtell.readers.problems import progress
 
 
 @dataclass

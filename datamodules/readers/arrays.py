@@ -7,7 +7,6 @@ from typing import Any
 
 from groundtell.data.identity import IdIndex, join
 from groundtell.data.regions import ImageRegions
-from groundtell.datamodules.readers.containers.archives import visible_files
 from groundtell.datamodules.readers.features.hdf5 import (
     flatten_grid,
     stated_logit_terms,
@@ -15,6 +14,7 @@ from groundtell.datamodules.readers.features.hdf5 import (
 )
 from groundtell.datamodules.records import FeatureRow, FeatureSet
 from groundtell.errors import InputError, examples
+from groundtell.readers.archives import visible_files
 from groundtell.storage.arrays import each_array
 from groundtell.storage.files import existing
 

@@ -9,37 +9,22 @@ from typing import Any, NamedTuple
 
 from groundtell.data.identity import IdIndex
 from groundtell.data.ids import PICTURE_SUFFIXES, image_key, is_picture_name
-from groundtell.datamodules.readers.containers.archives import is_hidden
-from groundtell.datamodules.readers.containers.columns import ImageNames, Record, image_names
-from groundtell.datamodules.readers.containers.documents import karpathy_names
-from groundtell.datamodules.readers.containers.rows import (
-    listed,
-    pairs_of,
-    read_rows,
-    record,
-    unwrapped,
-)
-from groundtell.datamodules.readers.containers.tables import (
+from groundtell.datamodules.readers.captions.karpathy import karpathy_names
+from groundtell.errors import InputError, examples
+from groundtell.readers.archives import is_hidden
+from groundtell.readers.columns import (
     IMAGE_COLUMNS,
     SPLIT_COLUMNS,
-    read_table,
+    ImageNames,
+    Row,
+    image_names,
+    image_of,
 )
-from groundtell.datamodules.records import Problems
-from groundtell.errors import InputError, examples
-from groundtell.storage.files import read_text
+from groundtell.readers.problems import Problems
+from groundtell.readers.rows import Wanted, listed, pairs_of, read_rows, unwrapped
+from groundtell.readers.split_names import SPLIT_NAMES, TRAIN_AND_VAL, split_in_name, split_name
 
 log = logging.getLogger(__name__)
-SPLIT_NAMES = {
-    "train": "train", "training": "train", "restval": "train",
-    "val": "val", "valid": "val", "validation": "val", "dev": "val",
-    "test": "test", "testing": "test",
-}  # fmt: skip
-_WORD = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
-_AFTER = "images?|imgs?|ids?|set|list|split|files|names|data"
-_APART = re.compile(f"(?<![a-z])({_WORD})(?:{_AFTER})?(?![a-z])")
-_RUN_TOGETHER = re.compile(f"({_WORD})(?:{_AFTER})?(?![a-z])")
-_OTHER_WORDS = re.compile("interval|retrieval|eval|latest|contest|invalid|pretrain")
-_BOTH = re.compile(r"train[\W_]?val")
 _LIST_SUFFIXES = ("", ".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", ".parquet")
 _PICTURE = "|".join(map(re.escape, PICTURE_SUFFIXES))
 _PATH_AND_MORE = re.compile(rf"(.*?(?:{_PICTURE}))(?:#\d+)?(?:\s+(.*))?", re.IGNORECASE)
@@ -51,22 +36,6 @@ Listing = Iterator[tuple[str, ImageNames, object]]  # place, image, split
 class SplitLists(NamedTuple):
     id_index: IdIndex
     splits: dict[str, str]  # by the keys of `id_index`
-
-
-def split_name(text: object) -> str:
-    if (name := str(text).strip().casefold()) not in SPLIT_NAMES:
-        raise InputError(f"{str(text)[:40]!r} is no split. Write train, val or test.")
-    return SPLIT_NAMES[name]
-
-
-def split_in_name(name: str) -> str | None:
-    """The one split that a file or a key is named after, as `flickr8ktrain` is."""
-    name = name.casefold()
-    if _BOTH.search(name):
-        return None
-    words = _APART.findall(name) or _RUN_TOGETHER.findall(_OTHER_WORDS.sub("", name))
-    splits = {SPLIT_NAMES[word] for word in words}
-    return splits.pop() if len(splits) == 1 else None
 
 
 def read_split_lists(path: Path, problems: Problems) -> SplitLists:
@@ -100,12 +69,12 @@ def _folder(folder: Path, problems: Problems) -> Listing:
     files = {
         path: Path(path.name.lower().removesuffix(".gz"))
         for path in sorted(folder.iterdir())
-        if path.is_file() and not is_hidden(Path(path.name))
+        if not path.is_dir() and not is_hidden(Path(path.name))
     }
     files = {path: name for path, name in files.items() if name.suffix in _LIST_SUFFIXES}
     lists = {path: split for path, name in files.items() if (split := split_in_name(name.stem))}
     if not {"train", "val"} & set(lists.values()):  # then trainval.txt repeats no other list
-        lists |= {path: "train" for path, name in files.items() if _BOTH.search(name.stem)}
+        lists |= {path: "train" for path, name in files.items() if TRAIN_AND_VAL.search(name.stem)}
     # JSON beside plain lists is more likely their captions or boxes.
     lists = {p: s for p, s in lists.items() if files[p].suffix not in _LIST_SUFFIXES[-3:]} or lists
     if not lists:
@@ -117,20 +86,22 @@ def _folder(folder: Path, problems: Problems) -> Listing:
             examples(unread, 6) + (" is" if len(unread) == 1 else " are"),
         )
     for path, split in lists.items():
+        if not path.exists():
+            raise InputError(f"{path}: is a link that leads nowhere. Repair it, or remove it.")
         yield from ((place, names, split) for place, names in _one_list(path, problems))
 
 
 def _one_list(path: Path, problems: Problems) -> Iterator[tuple[str, ImageNames]]:
-    rows = read_rows(path, problems, IMAGE_COLUMNS)
-    if isinstance(rows, dict):
-        one_row = isinstance(image_names(record("", rows)).name, str | int)
-        inside = [rows] if one_row else rows.get("images") or unwrapped(rows)
-        rows = list(listed(inside if isinstance(inside, list) else list(inside), path))
-    if rows is not None:
-        found = ((row, _row_names(row)) for row in rows)
-        yield from ((row.place, names) for row, names in found if names.name is not None)
+    _, rows, document, table = read_rows(path, problems, Wanted("images"))
+    if isinstance(document, dict):
+        one_row = isinstance(image_names(Row.of(document)).name, str | int)
+        document = [document] if one_row else document.get("images") or unwrapped(document)
+    if isinstance(document, dict | list):
+        rows = listed(list(document), path)
+    if table is None:
+        named = ((row.place, _row_names(row)) for row in rows)
+        yield from ((place, names) for place, names in named if names.name is not None)
         return
-    table = read_table(read_text(path), path, IMAGE_COLUMNS)
     for line, cells in table.rows:
         cells = [cell.strip() for cell in cells if cell.strip()]
         if not cells[0].startswith("#"):
@@ -138,7 +109,7 @@ def _one_list(path: Path, problems: Problems) -> Iterator[tuple[str, ImageNames]
                 yield f"{path}, line {line}", names
 
 
-def _row_names(row: Record) -> ImageNames:
+def _row_names(row: Row) -> ImageNames:
     return image_names(row) if row.columns else _plain(row.values[0] if row.values else None)
 
 
@@ -168,13 +139,15 @@ def _names_in_line(cells: list[str], alone: bool) -> list[ImageNames]:
 
 
 def _file(path: Path, problems: Problems) -> Listing:
-    rows = read_rows(path, problems, IMAGE_COLUMNS, SPLIT_COLUMNS)
-    if isinstance(rows, dict):
-        yield from _json(rows, path)
-    elif rows is not None:
-        yield from ((row.place, image_names(row), row.get(*SPLIT_COLUMNS) or "") for row in rows)
+    _, rows, document, table = read_rows(path, problems, Wanted("splits", SPLIT_COLUMNS))
+    if isinstance(document, dict):
+        yield from _json(document, path)
+    elif table is None:
+        for row in rows:
+            with problems.at(row.place):
+                yield row.place, image_of(row), row.get(*SPLIT_COLUMNS) or row.split or ""
     else:
-        for line, cells in read_table(read_text(path), path, IMAGE_COLUMNS, SPLIT_COLUMNS).rows:
+        for line, cells in table.rows:
             cells = cells[0].rsplit(None, 1) if len(cells) == 1 else cells
             if cells[0].startswith("#"):
                 continue
@@ -196,7 +169,7 @@ def _json(document: dict[str, Any], path: Path) -> Listing:
             names = (
                 karpathy_names(image)
                 if by_file
-                else image_names(record("", image), ("id", *IMAGE_COLUMNS))
+                else image_names(Row.of(image), ("id", *IMAGE_COLUMNS))
             )
             if image["split"] != "rest":
                 yield f"{path}, image {number}", names, image["split"]

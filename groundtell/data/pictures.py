@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from groundtell.errors import InputError
+from groundtell.storage.files import require_content
 
 MAX_PIXELS = 150_000_000
 # The values that stand for white in floats, and in 8, 10, 12, 14, 16, 31 and 32 bits.
@@ -48,6 +49,8 @@ def open_picture(source: PictureSource) -> Image.Image:
     except InputError:
         raise
     except (OSError, SyntaxError, ValueError, RuntimeError) as error:  # the last is AVIF's
+        if isinstance(source, str | Path):
+            require_content(Path(source))
         reason = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(f"not a readable picture ({reason}). Replace the file.") from None
 

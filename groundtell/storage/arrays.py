@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from groundtell.errors import InputError
+from groundtell.storage.files import require_content
 
 
 @contextmanager
@@ -27,6 +28,7 @@ def _plain(path: Path) -> Iterator[None]:
         zlib.error,
         tokenize.TokenError,
     ):
+        require_content(path)
         raise InputError(
             f"{path.name} is cut short, or is no plain array (pickles are never loaded). "
             "Fetch it again, or save it with numpy.save."

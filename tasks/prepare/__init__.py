@@ -12,14 +12,13 @@ from groundtell.datamodules.prepare.builder import CorpusBuilder, LeftOut
 from groundtell.datamodules.prepare.summary import summary
 from groundtell.datamodules.readers.boxes.annotations import read_annotations
 from groundtell.datamodules.readers.names import read_names
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
+from groundtell.readers.problems import Problems
 from groundtell.storage.files import existing, write_text
 from groundtell.storage.outputs import claim
-from groundtell.tasks.prepare.captions import captions_of, scoring_references
+from groundtell.tasks.prepare.captions import Splitter, captions_of, scoring_references
 from groundtell.tasks.prepare.regions import RegionSource, boxes_role, extras_of
 from groundtell.tasks.prepare.settings import Settings
-from groundtell.tasks.prepare.splits import Splitter
 
 __all__ = ["Settings", "run"]
 log = logging.getLogger(__name__)

@@ -17,19 +17,20 @@ from groundtell.data.labelling import labels_by_overlap
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import require_same_size
 from groundtell.data.word_vectors import GlobalWordVectorFile, WordVectorFile, WordVectors
-from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.extras import Extra
 from groundtell.datamodules.readers.arrays import SUFFIXES
 from groundtell.datamodules.readers.boxes.detections import Detections, read_detections
 from groundtell.datamodules.readers.captions.entities import holds_entities
-from groundtell.datamodules.readers.containers.archives import holds_files, visible_files
 from groundtell.datamodules.readers.features.formats import read_features
 from groundtell.datamodules.readers.features.projection import has_projection, read_projection
 from groundtell.datamodules.readers.names import read_names
 from groundtell.datamodules.readers.pictures import named_pictures
-from groundtell.datamodules.records import CaptionSet, FeatureSet, Problems
+from groundtell.datamodules.records import CaptionSet, FeatureSet
 from groundtell.errors import InputError
 from groundtell.extraction import Extractor, OwlVitExtractor, TextEncoder
+from groundtell.readers.archives import holds_files, visible_files
+from groundtell.readers.packed_files import PictureFile
+from groundtell.readers.problems import Problems
 from groundtell.storage.files import existing
 from groundtell.tasks.inference.extractors import model_name
 from groundtell.tasks.prepare.extraction import PictureFeatures

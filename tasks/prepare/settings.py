@@ -5,10 +5,10 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from groundtell.data.identity import NameKind
-from groundtell.datamodules.readers.boxes.columns import BoxFormat
 from groundtell.datamodules.readers.captions.rows import CaptionSettings
 from groundtell.datamodules.readers.splits import HELD_OUT_SHARE
 from groundtell.errors import InputError
+from groundtell.readers.boxes import BoxFormat
 from groundtell.settings import BelowOne, Count, Node, PathText, RequiredPath, Section, Seed, Share
 from groundtell.tasks.inference.extractors import ExtractorSettings
 from groundtell.tasks.settings import TaskSettings

@@ -1,10 +1,14 @@
 """No picture is both trained on and held out, in one corpus or in its subsets."""
 
+import io
 import re
+import tarfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from groundtell.errors import InputError
@@ -80,3 +84,59 @@ def test_placeholder_features_make_no_copies(placeholder, count):
     features = {n: placeholder if n <= count else own_features(n) for n in range(1, 41)}
     splits = write("s.json", {"train": list(range(2, 41)), "test": [1]})
     assert len(prepared(**collection(features), splits=splits).ids) == 40
+
+
+def imagefolder(folder, numbers):
+    for number in numbers:
+        formats.noise(number).save(folder / f"{number}.png")
+    rows = "".join(f"{number}.png,a dog called {number}\n" for number in numbers)
+    (folder / "metadata.csv").write_text("file_name,text\n" + rows)
+
+
+def texts_beside_pictures(folder, numbers):
+    for number in numbers:
+        formats.noise(number).save(folder / f"{number}.png")
+        (folder / f"{number}.txt").write_text(f"a dog called {number}")
+
+
+def parquet_shard(folder, numbers):
+    """Named as `push_to_hub` names a data set's only split."""
+    rows = {"image_id": numbers, "caption": [f"a dog called {number}" for number in numbers]}
+    pq.write_table(pa.table(rows), folder / "train-00000-of-00001.parquet")
+
+
+def tar_shard(folder, numbers):
+    with tarfile.open(folder / "train-000.tar", "w") as tar:
+        for name in (f"{number}.{suffix}" for number in numbers for suffix in ("jpg", "txt")):
+            member, content = tarfile.TarInfo(name), f"a dog called {name[0]}".encode()
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+
+def splits_of_folder(root):
+    features = collection({number: own_features(number) for number in range(1, 5)})["features"]
+    return splits_of(prepared(captions=root, features=features))
+
+
+@pytest.mark.parametrize("layout", [imagefolder, texts_beside_pictures, parquet_shard, tar_shard])
+def test_a_splits_folder_decides_and_may_be_a_link(layout):
+    layout(formats.folder("train_set/data/train"), [1, 2])
+    layout(formats.folder("train_set/data/test"), [3])
+    layout(elsewhere := formats.folder("elsewhere"), [4])
+    Path("train_set/data/validation").symlink_to(elsewhere.resolve())
+    Path("train_set/data/train/all").symlink_to("..")
+    assert splits_of_folder("train_set") == {"1": "train", "2": "train", "3": "test", "4": "val"}
+
+
+def test_a_splits_link_that_leads_nowhere_is_refused():
+    imagefolder(formats.folder("set/train"), [1, 2])
+    Path("set/test").symlink_to("unmounted")
+    with pytest.raises(InputError, match="set/test"):
+        splits_of_folder("set")
+
+
+def test_a_split_list_that_is_a_link_to_nowhere_is_refused():
+    Path(formats.splits(), "test.txt").unlink()
+    Path("splits/test.txt").symlink_to("unmounted")
+    with pytest.raises(InputError, match=r"test\.txt: .*link"):
+        prepared(splits="splits")

@@ -13,10 +13,10 @@ import pybase64
 
 from groundtell.data.ids import MAX_ID_LENGTH, image_id, written
 from groundtell.data.regions import MAX_REGIONS, ImageRegions
-from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.readers.containers.documents import whole_number
 from groundtell.datamodules.records import FeatureRow, FeatureSet
 from groundtell.errors import InputError
+from groundtell.readers.cells import whole_number
+from groundtell.readers.problems import progress
 from groundtell.storage.files import reading
 
 MAX_ROW_BYTES = 2**27

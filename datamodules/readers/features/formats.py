@@ -11,18 +11,19 @@ from groundtell.datamodules.corpus import is_corpus
 from groundtell.datamodules.readers import arrays
 from groundtell.datamodules.readers.captions.gvd_bundle import is_bundle, read_bundle_features
 from groundtell.datamodules.readers.captions.scan import read_scan_features, scan_files
-from groundtell.datamodules.readers.containers.archives import visible_files
 from groundtell.datamodules.readers.features.bottom_up import is_bottom_up, read_bottom_up
 from groundtell.datamodules.readers.features.hdf5 import read_hdf5
 from groundtell.datamodules.readers.scene_graphs import read_scene_graph_features
 from groundtell.datamodules.records import FeatureSet
 from groundtell.errors import InputError
-from groundtell.storage.files import existing
+from groundtell.readers.archives import visible_files
+from groundtell.storage.files import existing, require_content
 
 
 def read_features(source: str, boxes: Path | None = None) -> FeatureSet:
     """`source` is a file, a folder, a pattern with *, or the stem of `name.tsv.0`, `name.tsv.1`."""
     path = Path(source).expanduser()
+    require_content(path)
     if is_bundle(path):
         return read_bundle_features(path)
     if parts := scan_files(path, captions=False):
@@ -50,6 +51,8 @@ def read_features(source: str, boxes: Path | None = None) -> FeatureSet:
 
 
 def _read_shards(shards: list[Path], source: Path) -> FeatureSet:
+    for shard in shards:
+        require_content(shard)
     tables = [shard for shard in shards if shard.is_file() and h5py.is_hdf5(shard)]
     if tables and len(tables) == len(shards):
         if corpus := next(filter(is_corpus, tables), None):

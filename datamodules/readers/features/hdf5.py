@@ -11,7 +11,7 @@ import numpy as np
 
 from groundtell.data.ids import image_id, is_picture_name, written
 from groundtell.data.regions import MAX_REGIONS, ImageRegions
-from groundtell.datamodules.hdf5_files import open_hdf5
+from groundtell.datamodules.corpus import open_hdf5
 from groundtell.datamodules.records import FeatureRow, FeatureSet
 from groundtell.errors import InputError, examples
 
