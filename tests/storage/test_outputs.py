@@ -1,5 +1,7 @@
 """The list of a task's files in an output folder, and its lock."""
 
+import shutil
+import tarfile
 import threading
 from pathlib import Path
 
@@ -7,7 +9,8 @@ import pytest
 
 from groundtell.errors import InputError
 from groundtell.storage.files import write_text
-from groundtell.storage.outputs import claim
+from groundtell.storage.outputs import Output, claim
+from tests.support import ROOT
 
 NAMES = ["a.txt", "b.txt", "parts/*.txt"]
 
@@ -164,3 +167,41 @@ def test_a_list_of_a_newer_format_is_refused(out):
     users(Path(out, ".groundtell/one.jsonl")).write_text('{"format": 99, "names": []}\n')
     with pytest.raises(InputError, match="Upgrade"):
         written(out)
+
+
+RUN = ["config.yaml", "best.ckpt", "metrics.json", "captions_val.json", "grounding_val_*.json"]
+
+
+@pytest.fixture
+def unlisted(tmp_path):
+    """The folders of the last release that listed no files."""
+    with tarfile.open(ROOT / "tests/data/release_2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_a_run_or_a_sweep_without_a_list_goes_on_and_takes_no_file_of_the_users(unlisted):
+    run = unlisted / "multirun/gvd-corpus-seed1-bdb4ed"
+    by_hand = users(run / "grounding_val_by_hand.json")
+    with pytest.raises(InputError, match="by_hand.json was not written"), claim(run, "train", RUN):
+        pass
+    by_hand.unlink()
+    with claim(run, "train", RUN) as output:
+        assert len(output.own_files(RUN)) == 7
+    with claim(unlisted / "sweep", "multirun", ["sweeps.json", "multirun.yaml"]) as output:
+        assert len(output.own_files(output.names)) == 2
+
+
+def test_no_other_file_without_a_list_is_anyones(unlisted):
+    users(unlisted / "copy/captions_val.json")
+    shutil.copy(unlisted / "last_stage/config.yaml", unlisted / "copy")
+    users(unlisted / "sweep/captions.csv")  # its report was never written
+    for folder, task, name in [
+        ("copy", "train", "captions_val.json"),
+        ("evaluation", "train", "metrics.json"),
+        ("sweep", "report", "captions.csv"),
+        ("export", "export", "README.md"),
+        ("captioned", "caption", "captions.json"),
+    ]:
+        with pytest.raises(InputError, match=f"{name} was not written"):
+            Output(unlisted / folder, task, [name]).require_free()

@@ -172,23 +172,25 @@ def test_any_folder_of_other_files_is_unchanged(task, cli, outputs):
     others = [t for t in COMMANDS if t != task and t not in SLOW and {t, task} - SHARE_FILES]
     for seed in range(int(os.environ.get("FOLDERS", 2 if task in SLOW else 5))):
         random, replaceable = Random(f"{task} {seed}"), []
+        is_harmless = seed % 5 == 0  # so that refusing everything does not pass
         with fresh_folder(f"seed{seed}"):
             start = random.choice(["nothing", "nothing", "another task's", "its own"])
-            if start == "another task's":
-                shutil.copytree(outputs[random.choice(others)], "out")
-            elif start == "its own":
+            if is_harmless or start == "its own":
                 shutil.copytree(outputs[task], "out")
                 replaceable = [*contents("out")]
                 # Checkpoints, corpora and configs are known by their names alone.
                 texts = [n for n in written if not re.search(r"\.(ckpt|h5)$|config.yaml", n)]
-                if texts:
+                if texts and not is_harmless:
                     replaceable.remove(edited := random.choice(texts))
                     with Path("out", edited).open("ab") as file:
                         file.write(b"\n")
+            elif start == "another task's":
+                shutil.copytree(outputs[random.choice(others)], "out")
             for _ in range(random.randint(start == "nothing", 3)):
                 names = random.choice([written, written, TEMPTING, UNRELATED])
-                put(random.choice(names), random.choice(KINDS))
-            try_command(cli, command(task, outputs.inputs, "out"), replaceable)
+                put(random.choice(UNRELATED if is_harmless else names), random.choice(KINDS))
+            status = try_command(cli, command(task, outputs.inputs, "out"), replaceable)
+            assert status == 0 or not is_harmless
 
 
 @pytest.mark.exhaustive
