@@ -272,6 +272,10 @@ def write_pretrained(transformers):
         projection_dim=8,
         initializer_factor=0.1,
     )
+    siglip = transformers.SiglipConfig(
+        text_config=layers | words | {"max_position_embeddings": 32, "pad_token_id": 0},
+        vision_config=layers | {"image_size": 32, "patch_size": 8},
+    )
     cnn = {"embedding_size": 4, "hidden_sizes": [4] * 4, "depths": [1] * 4, "layer_type": "basic"}
     detr = transformers.DetrConfig(
         backbone_config=transformers.ResNetConfig(**cnn, out_features=["stage4"]),
@@ -293,6 +297,11 @@ def write_pretrained(transformers):
                 transformers.OwlViTImageProcessorPil(size={"height": 128, "width": 128}),
                 transformers.CLIPTokenizer(**vocabulary, model_max_length=32),
             ),
+        ],
+        "google/siglip2-base-patch16-224": [
+            transformers.SiglipModel(siglip),
+            transformers.SiglipImageProcessorPil(size={"height": 32, "width": 32}),
+            transformers.CLIPTokenizer(**vocabulary),
         ],
         "microsoft/resnet-50": [transformers.ResNetModel(transformers.ResNetConfig(**cnn))],
         "facebook/detr-resnet-50": [transformers.DetrForObjectDetection(detr)],

@@ -8,5 +8,7 @@ regions: null
 nms_iou: null
 queries: null
 projection: null
+image_encoder: auto
+image_projection: null
 directions: 128
 precision: null

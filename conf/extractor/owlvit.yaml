@@ -1,4 +1,4 @@
-# An open-vocabulary detector's own region vectors, with labels.
+# An open-vocabulary detector's own region vectors, with labels, and SigLIP's beside them.
 kind: owlvit
 model: google/owlvit-base-patch32
 resolution: 768
@@ -6,5 +6,7 @@ regions: 64
 nms_iou: 0.8
 queries: null
 projection: null
+image_encoder: auto
+image_projection: null
 directions: 128
-precision: int8
+precision: auto

@@ -8,12 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from groundtell.acceleration.cpus import usable_cpus
-from groundtell.acceleration.precision import has_int8
 from groundtell.data.pictures import open_picture
 from groundtell.data.regions import ImageRegions, check_boxes
 from groundtell.data.sizes import require_same_size
@@ -21,29 +21,31 @@ from groundtell.datamodules.packed_files import PictureFile, file_state
 from groundtell.datamodules.readers.boxes.detections import Detections
 from groundtell.datamodules.records import FeatureRow, Problems
 from groundtell.errors import InputError
-from groundtell.extraction.extractor import Boxes, Extractor
+from groundtell.extraction.extractor import PURPOSE, Boxes, Extractor
+from groundtell.extraction.towers import precision_on
 from groundtell.storage.arrays import load_arrays
 from groundtell.storage.files import replacing
-from groundtell.storage.pretrained import folder_state
+from groundtell.storage.pretrained import model_state
 
 _CACHE_VERSION = 3  # rises when a picture or a model is read in a new way
 
 
 @dataclass
 class Extraction:
+    """An extractor at work on picture files, with a folder of earlier results as its `cache`."""
+
     extractor: Extractor
     problems: Problems
     boxes: Detections | None = None
     cache: Path | None = None
-    batch_images: int = 8
+    batch_images: int | None = None  # by default as suits the device
 
     def __post_init__(self) -> None:
-        recipe = self.extractor.recipe()
-        models = (recipe.get(key) for key in ("model", "backbone", "detector"))
-        folders = [folder_state(Path(name)) for name in models if name and Path(name).is_dir()]
-        if recipe.get("precision") == "int8" and not has_int8(self.extractor.device):
-            del recipe["precision"]  # it runs in float32
-        state = _CACHE_VERSION, recipe, folders
+        recipe, device = self.extractor.recipe(), self.extractor.device
+        self.batch_images = self.batch_images or (8 if device.type == "cpu" else 32)
+        recipe["precision"] = precision_on(device, recipe.get("precision", "float32"))
+        models = [model_state(name, PURPOSE) for name in self.extractor.models()]
+        state = _CACHE_VERSION, recipe, models
         self._recipe = hashlib.sha256(json.dumps(state, sort_keys=True).encode())
 
     def rows(
@@ -59,7 +61,7 @@ class Extraction:
         """`problems` stands in for its own."""
         for jobs in self._read_ahead(pictures):
             found: dict[str, ImageRegions] = {}
-            opened: dict[str, Image.Image] = {}
+            opened: dict[str, Any] = {}
             for key, job in jobs.items():
                 with (problems or self.problems).at(str(pictures[key])):
                     if isinstance(result := job.result(), ImageRegions):
@@ -74,13 +76,13 @@ class Extraction:
                     self._keep(key, pictures[key], regions)
             yield {key: found[key] for key in jobs if key in found}
 
-    def _read_ahead(
-        self, pictures: Mapping[str, PictureFile]
-    ) -> Iterator[dict[str, Future[ImageRegions | Image.Image]]]:
-        """Batches of cached regions or pictures. The next is decoded while the detector works."""
+    def _read_ahead(self, pictures: Mapping[str, PictureFile]) -> Iterator[dict[str, Future[Any]]]:
+        """Batches of cached regions or resized pictures. Threads prepare the next batch while the
+        models work."""
+        resize = self.extractor.resizer()
 
-        def read(key: str) -> ImageRegions | Image.Image:
-            return self._recall(key, pictures[key]) or self._open(key, pictures[key])
+        def read(key: str) -> Any:
+            return self._recall(key, pictures[key]) or resize(self._open(key, pictures[key]))
 
         remaining = iter(pictures)
         chunks = iter(lambda: list(islice(remaining, self.batch_images)), [])

@@ -5,11 +5,19 @@ from typing import Any
 
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import Extractor
-from groundtell.extraction.owlvit import OwlVitExtractor
+from groundtell.extraction.image_encoder import ImageEncoder
+from groundtell.extraction.owlvit import UNSTATED, OwlVitExtractor
 from groundtell.extraction.roi import RoiExtractor
 from groundtell.extraction.text_encoder import TextEncoder
 
-__all__ = ["Extractor", "OwlVitExtractor", "RoiExtractor", "TextEncoder", "from_recipe"]
+__all__ = [
+    "Extractor",
+    "ImageEncoder",
+    "OwlVitExtractor",
+    "RoiExtractor",
+    "TextEncoder",
+    "from_recipe",
+]
 KINDS: dict[str, type[Extractor]] = {kind.kind: kind for kind in (OwlVitExtractor, RoiExtractor)}
 
 
@@ -22,5 +30,5 @@ def from_recipe(recipe: Mapping[str, Any]) -> Extractor:
             "trained on a corpus that was prepared with images=."
         )
     if kind == OwlVitExtractor.kind:
-        settings.setdefault("precision", "float32")
+        settings = UNSTATED | settings
     return KINDS[kind](**settings)

@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from groundtell.extraction.extractor import PURPOSE
 from groundtell.storage.pretrained import load_network, loading, model_folder, weights_folder
 
-_PURPOSE, _KIND = "Extracting features", "AutoModelForObjectDetection"
+_KIND = "AutoModelForObjectDetection"
 _STAGE_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 _PARTS = {"conv": "convolution", "bn": "normalization", "0": "convolution", "1": "normalization"}
 
@@ -22,8 +23,8 @@ def _renamed(key: str) -> str:
 
 
 def load_detector(name: str) -> Any:
-    folder = model_folder(name, _PURPOSE)
-    with loading(name, _PURPOSE) as transformers:
+    folder = model_folder(name, PURPOSE)
+    with loading(name, PURPOSE) as transformers:
         stored, _ = transformers.PreTrainedConfig.get_config_dict(folder)
         if stored.get("model_type") != "detr":
             raise ValueError("it is no DETR; give another detector's results as boxes=")
@@ -32,14 +33,14 @@ def load_detector(name: str) -> Any:
             or stored.get("dilation")
             or stored.get("backbone") not in _STAGE_DEPTHS
         ):
-            return load_network(name, _KIND, _PURPOSE)
+            return load_network(name, _KIND, PURPOSE)
 
         from safetensors.torch import load_file
 
         depths = _STAGE_DEPTHS[stored.pop("backbone")]
         backbone = transformers.ResNetConfig(depths=depths, out_features=["stage4"])
         config = transformers.DetrConfig.from_dict({**stored, "backbone_config": backbone})
-        detector = load_network(name, _KIND, _PURPOSE, config, filled_later="backbone.")
+        detector = load_network(name, _KIND, PURPOSE, config, filled_later="backbone.")
         weights = load_file(weights_folder(folder) / "model.safetensors")
         renamed = {
             _renamed(key.partition("conv_encoder.model.")[2]): value

@@ -1,9 +1,10 @@
 """What all extractors share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +15,10 @@ from torch import Tensor
 
 from groundtell.acceleration.devices import named_device
 from groundtell.data.regions import MAX_REGIONS, ImageRegions
+from groundtell.extraction.towers import normalised, sent, square
+
+if TYPE_CHECKING:
+    from groundtell.extraction.image_encoder import ImageEncoder
 
 PURPOSE = "Extracting features"
 Resolution = Annotated[int, Ge(32), Le(4096)]
@@ -34,17 +39,21 @@ class LazyModels:
         return named_device(vars(self).get("_device"))
 
     def to(self, device: torch.device | str | None) -> Self:
-        """Moves the models that are loaded, and tells the others where to load."""
-        vars(self)["_device"] = device = named_device(device)
-        for name, part in vars(self).items():
-            if isinstance(part, torch.nn.Module | Tensor | LazyModels):
-                vars(self)[name] = part.to(device)
+        """Tells the models where to load. Those that are loaded elsewhere load again, as their
+        precision depends on the device."""
+        before, vars(self)["_device"] = self.device, named_device(device)
+        for name, part in [*vars(self).items()]:
+            is_lazy = isinstance(getattr(type(self), name, None), cached_property)
+            if isinstance(part, torch.nn.Module) and is_lazy and before.type != self.device.type:
+                del vars(self)[name]
+            elif isinstance(part, torch.nn.Module | Tensor | LazyModels):
+                vars(self)[name] = part.to(self.device)
         return self
 
 
 @dataclass
 class Extractor(LazyModels, ABC):
-    """Its fields are JSON-plain, and are all that decides its output."""
+    """Turns pictures into regions. Its fields are JSON-plain, and alone decide its output."""
 
     kind: ClassVar[str]
 
@@ -54,6 +63,15 @@ class Extractor(LazyModels, ABC):
     @property
     def needs_boxes(self) -> bool:
         return False
+
+    @cached_property
+    def second_encoder(self) -> "ImageEncoder | None":
+        """The model behind the global features, if words have vectors in their space."""
+        return None
+
+    def resizer(self) -> Callable[[Image.Image], Any]:
+        """Does a picture's share of the work in any thread. `__call__` takes what it returns."""
+        return lambda picture: picture
 
     def models(self) -> list[str]:
         """The names or folders of the pretrained models that it runs."""
@@ -71,12 +89,15 @@ class Extractor(LazyModels, ABC):
 
 
 def pixels(
-    pictures: Sequence[Image.Image], side: int, mean: Sequence[float], deviation: Sequence[float]
+    pictures: Sequence[Image.Image],
+    side: int,
+    mean: Sequence[float],
+    deviation: Sequence[float],
+    device: torch.device | str = "cpu",
 ) -> Tensor:
     """Resized to squares and normalised: [B, 3, side, side]."""
-    squares = [np.asarray(p.resize((side, side), Image.Resampling.BICUBIC)) for p in pictures]
-    values = torch.from_numpy(np.stack(squares)) / 255
-    return ((values - torch.tensor(mean)) / torch.tensor(deviation)).permute(0, 3, 1, 2)
+    squares = [square(picture, side) for picture in pictures]
+    return normalised(sent(squares, torch.device(device)), mean, deviation)
 
 
 def unit_corners(centred: Tensor) -> Tensor:

@@ -1,32 +1,31 @@
-"""An open-vocabulary detector's own region vectors (OWL-ViT, Minderer et al.)."""
+"""Regions from an open-vocabulary detector (OWL-ViT, Minderer et al.), with its own embeddings."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from groundtell.acceleration.devices import named_device
 from groundtell.acceleration.kernels import without_tf32
 from groundtell.acceleration.linear import linear
-from groundtell.acceleration.precision import Precision, has_int8, speed_up_linears
 from groundtell.data.regions import ImageRegions
 from groundtell.errors import InputError
+from groundtell.extraction import towers
 from groundtell.extraction.extractor import (
     PURPOSE,
     Boxes,
     Extractor,
     RegionCount,
     Resolution,
-    in_pixels,
-    pixels,
     unit_corners,
 )
-from groundtell.extraction.projection import Array, Projection, projector
+from groundtell.extraction.image_encoder import ImageEncoder, Inputs
+from groundtell.extraction.projection import Array, Projection, projector, unused_columns
 from groundtell.extraction.text_encoder import TextEncoder, owlvit_config
 from groundtell.settings import PathText, Share
 from groundtell.storage.pretrained import load_network
@@ -35,23 +34,45 @@ CLIP_MEAN, CLIP_DEVIATION = (
     (0.48145466, 0.4578275, 0.40821073),
     (0.26862954, 0.26130258, 0.27577711),
 )
+# What a stored recipe means by leaving a key out.
+UNSTATED = {"precision": "float32", "image_encoder": None, "image_projection": None}
 
 
-def suppress_overlaps(boxes: Tensor, scores: Tensor, most_iou: float, count: int) -> list[int]:
-    """Class-agnostic NMS on continuous coordinates: the best `count` boxes' indices."""
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    left, kept = scores.argsort(descending=True, stable=True), list[int]()
-    while len(left) and len(kept) < count:
-        best, left = left[0], left[1:]
-        kept.append(int(best))
-        sides = boxes[left, 2:].minimum(boxes[best, 2:]) - boxes[left, :2].maximum(boxes[best, :2])
-        shared = sides.clamp_min(0).prod(1)
-        left = left[shared <= most_iou * (areas[left] + areas[best] - shared)]
-    return kept
+def suppress_overlaps(
+    boxes: Tensor, scores: Tensor, most_iou: float, count: int
+) -> tuple[Tensor, Tensor]:
+    """Class-agnostic NMS of boxes [B, P, 4], in steps that read no value back from the device.
+
+    Returns the indices [B, K] of each picture's best `count`, and how many [B] of them are real.
+    """
+    starts, ends = boxes[..., :2], boxes[..., 2:]
+    areas, left, steps = torch.mul(*(ends - starts).unbind(2)), scores.clone(), []
+    for _ in range(min(count, scores.shape[1])):
+        steps.append(best := left.max(1, keepdim=True))
+        box = _rows(boxes, best.indices)
+        sides = (ends.minimum(box[..., 2:]) - starts.maximum(box[..., :2])).clamp_min_(0)
+        shared = sides[..., 0] * sides[..., 1]
+        overlaps = shared > most_iou * (areas + areas.gather(1, best.indices) - shared)
+        left.masked_fill_(overlaps, -torch.inf).scatter_(1, best.indices, -torch.inf)
+    values, indices = (torch.cat(parts, 1) for parts in zip(*steps, strict=True))
+    return indices, (values != -torch.inf).sum(1)
+
+
+def _rows(values: Tensor, indices: Tensor) -> Tensor:
+    """[B, P, D] at [B, K] is [B, K, D]."""
+    return values.gather(1, indices[..., None].expand(-1, -1, values.shape[2]))
+
+
+class Resized(NamedTuple):
+    """A picture at the sizes that the models read."""
+
+    size: tuple[int, int]  # of the original
+    square: np.ndarray
+    for_encoder: Inputs
 
 
 class Patches(NamedTuple):
-    """What the detector makes of every patch, before any text is known. On the CPU."""
+    """What the detector makes of every patch, before any text is known."""
 
     vectors: Tensor  # [B, P, D] unit-length class embeddings
     corners: Tensor  # [B, P, 4] from 0 to 1
@@ -60,8 +81,12 @@ class Patches(NamedTuple):
 
 @dataclass
 class OwlVitExtractor(Extractor):
-    """A patch's score and label come from its best query. Its feature is its unit-length class
-    embedding, or `(that - projection["mean"]) @ projection["matrix"]`."""
+    """Finds a picture's best patches. A patch's score and label come from its best query.
+
+    Its feature is its unit-length class embedding under `projection`. An `image_encoder` gives the
+    global feature, and appends its embedding of the box under `image_projection`. Where only the
+    detector has a projection, nothing is appended.
+    """
 
     kind: ClassVar[str] = "owlvit"
     queries: list[str] = field(repr=False)
@@ -70,97 +95,144 @@ class OwlVitExtractor(Extractor):
     regions: RegionCount = 64
     nms_iou: Share = 0.8
     projection: Projection | None = field(default=None, repr=False)
-    precision: Precision = "int8"  # of the image encoder's products; float32 where there is no int8
+    precision: towers.Precision = "auto"  # of the products in the models' vision towers
+    image_encoder: PathText | None = None
+    image_projection: Projection | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.image_projection and not self.image_encoder:
+            raise InputError(
+                "extractor.image_projection is for an image encoder. Name one, or leave it out."
+            )
+        # A file that joins both models' features pads the detector's matrix to their width.
+        if self.projection and (unused := unused_columns(self.projection)):
+            if not self.image_projection or len(self.image_projection["matrix"][0]) != unused:
+                raise InputError(
+                    f"The last {unused} values of these features are not the detector's, and "
+                    "their projection is not known. Give extractor.image_projection= the HDF5 or "
+                    f".npz file with the image encoder's mean and its matrix of {unused} columns."
+                )
+            matrix = [row[:-unused] for row in self.projection["matrix"]]
+            self.projection = {"mean": self.projection["mean"], "matrix": matrix}
 
     def recipe(self) -> dict[str, Any]:
-        recipe = super().recipe()
-        if self.precision == "float32":  # what a recipe without a precision means
-            del recipe["precision"]
-        return recipe
+        stated = super().recipe().items()
+        return {k: value for k, value in stated if k not in UNSTATED or value != UNSTATED[k]}
 
     def label_names(self) -> list[str]:
         return self.queries
 
-    def to(self, device: torch.device | str | None) -> Self:
-        if self.precision == "int8" and named_device(device).type != self.device.type:
-            vars(self).pop("_network", None)  # quantised weights cannot move
-        return super().to(device)
-
     @cached_property
     def text_encoder(self) -> TextEncoder:
-        return TextEncoder(self.model, self.projection).to(self.device)
+        return TextEncoder(self.model, self.projection, self._appended).to(self.device)
+
+    @cached_property
+    def second_encoder(self) -> ImageEncoder | None:
+        if not self.image_encoder:
+            return None
+        return ImageEncoder(self.image_encoder, self.precision).to(self.device)
+
+    @property
+    def _appended(self) -> int:
+        """How many values of a feature are the image encoder's."""
+        if self.image_projection:
+            return len(self.image_projection["matrix"][0])
+        return self.second_encoder.width if self.second_encoder and not self.projection else 0
+
+    def use_projections(self, detector: Projection | None, encoder: Projection | None) -> None:
+        self.projection, self.image_projection = detector, encoder
+        self.text_encoder.use(detector, self._appended)
+        vars(self).pop("_projectors", None)
+
+    def halves(self, embeddings: Array) -> tuple[Array, Array]:
+        """The detector's and the image encoder's part of features without a projection."""
+        border = embeddings.shape[1] - (self.second_encoder.width if self.second_encoder else 0)
+        return embeddings[:, :border], embeddings[:, border:]
+
+    def project(self, embeddings: Array) -> Array:
+        """The features, from those that it would give without a projection."""
+        if not (self.projection or self.image_projection):
+            return embeddings
+        (first, second), (detected, encoded) = self._projectors, self.halves(embeddings)
+        return np.hstack([first(detected), second(encoded)[:, : self._appended]])
+
+    def resizer(self) -> Callable[[Image.Image], Resized]:
+        encode = self.second_encoder.resizer() if self.second_encoder else lambda _: {}
+        return lambda p: Resized(p.size, towers.square(p, self.resolution), encode(p))
+
+    def __call__(
+        self, pictures: Sequence[Image.Image | Resized], boxes: Sequence[Boxes] | None = None
+    ) -> list[ImageRegions]:
+        resize = self.resizer()
+        resized = [p if isinstance(p, Resized) else resize(p) for p in pictures]
+        parts = towers.passes(len(resized), self.device)
+        return [regions for part in parts for regions in self._extract(resized[part])]
 
     @torch.no_grad()
     @without_tf32()
-    def __call__(
-        self, pictures: Sequence[Image.Image], boxes: Sequence[Boxes] | None = None
-    ) -> list[ImageRegions]:
-        queries, found = self._query_embeddings, []
-        for picture, vectors, corners, terms in zip(pictures, *self.patches(pictures), strict=True):
-            cosines, labels = linear(vectors, queries).max(1)  # no scale is negative
-            logits = (cosines + terms[:, 0]) * terms[:, 1]
-            kept = suppress_overlaps(corners, logits, self.nms_iou, self.regions)
-            found.append(
-                ImageRegions(
-                    self._project(vectors[kept].numpy()),
-                    in_pixels(corners[kept], picture.size),
-                    labels[kept].numpy(),
-                    logits[kept].sigmoid().numpy(),
-                    picture.size,
-                    logit_terms=terms[kept].numpy(),
-                )
+    def _extract(self, pictures: Sequence[Resized]) -> list[ImageRegions]:
+        """All work is queued on the device before the first result is read."""
+        queries = self._query_embeddings
+        sizes = towers.sent([np.float32(p.size * 2) for p in pictures], self.device)[:, None]
+        patches = self._detect([picture.square for picture in pictures])
+        cosines, labels = linear(patches.vectors, queries).max(2)  # no scale is negative
+        logits = (cosines + patches.logit_terms[..., 0]) * patches.logit_terms[..., 1]
+        kept, counts = suppress_overlaps(patches.corners, logits, self.nms_iou, self.regions)
+        embeddings, corners, terms = (_rows(values, kept) for values in patches)
+        global_features: Any = [None] * len(pictures)
+        if encoder := self.second_encoder:
+            wholes, pooled = encoder([picture.for_encoder for picture in pictures], corners)
+            embeddings = torch.cat([embeddings, pooled], 2).half()  # which halves their cache
+            global_features = wholes.cpu().numpy()
+        boxes, scores = (corners * (sizes - 1)).round(), logits.gather(1, kept).sigmoid()
+        parts = embeddings, boxes, labels.gather(1, kept), scores, terms
+        arrays = [part.cpu().numpy() for part in parts]
+        images = []
+        for b, count in enumerate(counts.tolist()):
+            features, *rest, logit_terms = (array[b, :count] for array in arrays)
+            whole = pictures[b].size, global_features[b]
+            images.append(
+                ImageRegions(self.project(features), *rest, *whole, logit_terms=logit_terms)
             )
-        return found
+        return images
 
     @torch.no_grad()
     @without_tf32()
     def patches(self, pictures: Sequence[Image.Image]) -> Patches:
-        # On a CPU, one picture's states stay in the cache, and a batch's do not.
-        batches = [[picture] for picture in pictures] if self.device.type == "cpu" else [pictures]
-        return Patches(*map(torch.cat, zip(*map(self._detect, batches), strict=True)))
+        """On the CPU."""
+        squares = [towers.square(picture, self.resolution) for picture in pictures]
+        parts = [self._detect(squares[part]) for part in towers.passes(len(squares), self.device)]
+        return Patches(*(torch.cat(values).cpu() for values in zip(*parts, strict=True)))
 
-    def _detect(self, pictures: Sequence[Image.Image]) -> Patches:
-        network, head = self._network, self._network.class_head
-        inputs = pixels(pictures, self.resolution, CLIP_MEAN, CLIP_DEVIATION).to(self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16"):
+    def _detect(self, squares: Sequence[np.ndarray]) -> Patches:
+        network, head, device = self._network, self._network.class_head, self.device
+        inputs = towers.normalised(towers.sent(squares, device), CLIP_MEAN, CLIP_DEVIATION)
+        with towers.autocast(device, towers.precision_on(device, self.precision)):
             grid = network.image_embedder(inputs, interpolate_pos_encoding=True)[0].float()
         states = grid.flatten(1, 2)
-        centred = network.box_predictor(states, grid, interpolate_pos_encoding=True)
         terms = torch.cat([head.logit_shift(states), F.elu(head.logit_scale(states)) + 1], -1)
-        vectors = F.normalize(head.dense0(states), dim=-1)
-        return Patches(vectors.cpu(), unit_corners(centred).cpu(), terms.cpu())
+        corners = unit_corners(network.box_predictor(states, grid))
+        return Patches(F.normalize(head.dense0(states), dim=-1), corners, terms)
 
     @cached_property
     def _network(self) -> Any:
         config = owlvit_config(self.model, PURPOSE)
-        if self.resolution % (patch := config.vision_config.patch_size):
+        side, rest = divmod(self.resolution, patch := config.vision_config.patch_size)
+        if rest:
             raise InputError(f"extractor.resolution={self.resolution}: give a multiple of {patch}.")
         config.text_config.num_hidden_layers = 0  # `text_encoder` reads those weights
         network = load_network(self.model, "OwlViTForObjectDetection", PURPOSE, config)
         del network.owlvit.text_model
-        if self.precision == "int8" and has_int8(self.device):
-            encoder = network.owlvit.vision_model.encoder
-            if config.vision_config.hidden_act == "quick_gelu":
-                for layer in encoder.layers:
-                    _fold_quick_gelu(layer.mlp)
-            speed_up_linears(encoder, int8=True)
-        speed_up_linears(network)
+        network.box_bias = network.compute_box_bias(side, side)
+        precision = towers.precision_on(self.device, self.precision)
+        towers.speed_up(network, network.owlvit.vision_model.encoder, precision)
         return network.to(self.device)
 
     @cached_property
     def _query_embeddings(self) -> Tensor:
         prompts = [f"a photo of a {name.split(',')[0]}" for name in self.queries]
-        return self.text_encoder.embed(prompts, keep=True)
+        return self.text_encoder.embed(prompts, keep=True).to(self.device)
 
     @cached_property
-    def _project(self) -> Callable[[Array], Array]:
-        return projector(self.projection)
-
-
-def _fold_quick_gelu(mlp: Any) -> None:
-    """x · sigmoid(c x) is silu(c x) / c, which is one pass over the widest states and not three."""
-    factor = 1.702
-    mlp.fc1.weight.data = mlp.fc1.weight * factor
-    mlp.fc1.bias.data = mlp.fc1.bias * factor
-    mlp.fc2.weight.data = mlp.fc2.weight / factor
-    mlp.activation_fn = torch.nn.SiLU(inplace=True)
+    def _projectors(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        return projector(self.projection), projector(self.image_projection, "image_projection")

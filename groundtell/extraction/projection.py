@@ -1,4 +1,4 @@
-"""The linear map from a detector's embeddings to the features that a corpus stores."""
+"""The linear map from a model's embeddings to the features that a corpus stores."""
 
 from collections.abc import Callable, Iterable
 from typing import TypedDict
@@ -20,7 +20,7 @@ class Projection(TypedDict):
     matrix: list[list[float]]  # [D, F]
 
 
-def projector(projection: Projection | None) -> Callable[[Array], Array]:
+def projector(projection: Projection | None, key: str = "projection") -> Callable[[Array], Array]:
     """The function from embeddings [M, D] to features [M, F]."""
     if not projection:
         return lambda embeddings: embeddings
@@ -30,12 +30,17 @@ def projector(projection: Projection | None) -> Callable[[Array], Array]:
     def project(embeddings: Array) -> Array:
         if embeddings.shape[1] != len(matrix):
             raise InputError(
-                f"extractor.projection takes {len(matrix)} values, but the model gives "
+                f"extractor.{key} takes {len(matrix)} values, but the model gives "
                 f"{embeddings.shape[1]}. Give a projection that was made for this model."
             )
         return np.asarray((embeddings - mean) @ matrix)
 
     return project
+
+
+def unused_columns(projection: Projection) -> int:
+    """How many values at the end of a feature the matrix leaves at zero."""
+    return int(np.any(projection["matrix"], 0)[::-1].argmax())
 
 
 def principal_projection(images: Iterable[Array], directions: int) -> Projection | None:

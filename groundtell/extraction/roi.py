@@ -15,6 +15,7 @@ from groundtell.data.regions import ImageRegions
 from groundtell.errors import InputError
 from groundtell.extraction.detr import load_detector
 from groundtell.extraction.extractor import (
+    PURPOSE,
     Boxes,
     Extractor,
     RegionCount,
@@ -71,12 +72,10 @@ class RoiExtractor(Extractor):
 
     @cached_property
     def _backbone(self) -> Any:
-        return load_network(self.backbone, "AutoModel", "Extracting features").to(self.device)
+        return load_network(self.backbone, "AutoModel", PURPOSE).to(self.device)
 
     def _detect(self, pictures: Sequence[Image.Image]) -> list[Boxes]:
-        output = self._detector(
-            pixels(pictures, self.detector_resolution, *_IMAGENET).to(self.device)
-        )
+        output = self._detector(pixels(pictures, self.detector_resolution, *_IMAGENET, self.device))
         scores, labels = output.logits.softmax(-1)[..., :-1].cpu().max(-1)  # the last is "nothing"
         corners, found = unit_corners(output.pred_boxes).cpu(), []
         for b, picture in enumerate(pictures):
@@ -93,7 +92,7 @@ class RoiExtractor(Extractor):
     ) -> list[ImageRegions]:
         if boxes is None and self.needs_boxes:
             raise InputError("This model's regions are given boxes, not a detector's. Give boxes=.")
-        inputs = pixels(pictures, self.resolution, *_IMAGENET).to(self.device)
+        inputs = pixels(pictures, self.resolution, *_IMAGENET, self.device)
         backbone, grids = self._backbone, torch.empty(0)
         with suppress(ValueError, TypeError, AttributeError):
             grids = backbone(pixel_values=inputs).last_hidden_state.cpu()

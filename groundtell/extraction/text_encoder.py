@@ -33,7 +33,7 @@ from groundtell.storage.pretrained import (
 from groundtell.text.word_kinds import possible_nouns
 
 _PURPOSE = "The text encoder"
-_TEXTS_AT_ONCE = 128
+_TEXTS_AT_ONCE = 128  # on a CPU, and four times as many elsewhere
 _CACHE_VERSION = 3  # rises when a text is read in a new way
 _ARTICLES = frozenset(["a", "an", "the"])
 _OTHER_DETERMINERS = frozenset(
@@ -67,6 +67,7 @@ class TextEncoder(LazyModels):
 
     model: str
     projection: Projection | None = field(default=None, repr=False)  # that of the features
+    appended: int = 0  # values at the end of a feature that are another model's
 
     def __post_init__(self) -> None:
         self._known: dict[str, Tensor] = {}  # unit-length embeddings, by prompt
@@ -80,9 +81,15 @@ class TextEncoder(LazyModels):
 
     def recipe(self, info: CorpusInfo) -> dict[str, Any]:
         """What `of` needs beside `info.extractor`, so that a projection is stored once."""
-        if self.projection == info.extractor.get("projection"):
-            return {"model": self.model}
-        return {"model": self.model, "projection": self.projection}
+        recipe: dict[str, Any] = {"model": self.model}
+        if self.projection != info.extractor.get("projection"):
+            recipe["projection"] = self.projection
+        return recipe | ({"appended": self.appended} if self.appended else {})
+
+    def use(self, projection: Projection | None, appended: int) -> None:
+        """Follows the features into another space."""
+        self.projection, self.appended = projection, appended
+        vars(self).pop("_unprojection", None)
 
     def load(self) -> None:
         """Raises now whatever would keep it from running."""
@@ -93,14 +100,14 @@ class TextEncoder(LazyModels):
         list's embeddings in the user's cache, so that a later run needs no model for it."""
         units = self.embed([prompt(text) for text in texts], keep)
         if not self.projection:
-            return units, torch.zeros(len(units))
+            return F.pad(units, (0, self.appended)), torch.zeros(len(units))
         mean, inverse = self._unprojection
         if len(mean) != units.shape[1]:
             raise InputError(
                 f"{self.model}: gives {units.shape[1]} values, but the features' projection takes "
                 f"{len(mean)}. Name the model that made the features."
             )
-        return units @ inverse.T, units @ mean
+        return F.pad(units @ inverse.T, (0, self.appended)), units @ mean
 
     def word_vectors(self, info: CorpusInfo) -> WordVectors:
         """For every word of the vocabulary that may be a noun."""
@@ -160,18 +167,20 @@ def embed_tokens(network: Any, texts: Sequence[Sequence[int]], device: torch.dev
     """A vector for each list of tokens. Attention is causal, so texts that begin alike share those
     tokens' states: many go through as one tree, in which a token sees only its ancestors."""
     model, parts = network.text_model, []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+    step = _TEXTS_AT_ONCE * (1 if device.type == "cpu" else 4)
+    for start in range(0, len(texts), step):
         nodes: dict[tuple[int, ...], int] = {}
         paths = [
             [nodes.setdefault(tuple(text[: n + 1]), len(nodes)) for n in range(len(text))]
-            for text in texts[start : start + _TEXTS_AT_ONCE]
+            for text in texts[start : start + step]
         ]
-        hidden = torch.full((len(nodes), len(nodes)), -torch.inf)
-        for path in map(torch.tensor, paths):
-            hidden[path[:, None], path] = torch.full((len(path), len(path)), -torch.inf).triu(1)
-        tokens, places = torch.tensor([(n[-1], len(n) - 1) for n in nodes], device=device).T
+        sees = np.eye(len(nodes), dtype=bool)
+        for prefix, node in nodes.items():  # a parent comes before its children
+            sees[node] |= sees[nodes.get(prefix[:-1], node)]
+        hidden = torch.where(torch.from_numpy(sees).to(device), 0.0, -torch.inf)
+        tokens, places = torch.tensor([(n[-1], len(n) - 1) for n in nodes]).to(device).T
         inputs = model.embeddings(input_ids=tokens[None], position_ids=places[None])
-        states = model.encoder(inputs, attention_mask=hidden.to(device)[None, None])[0]
+        states = model.encoder(inputs, attention_mask=hidden[None, None])[0]
         ends = model.final_layer_norm(states[0, [path[-1] for path in paths]])
         parts.append(network.text_projection(ends))
     return torch.cat(parts)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import LazyModels
+from groundtell.extraction.towers import is_bfloat16_native
 from groundtell.provenance.code import code_digests
 from groundtell.storage.pretrained import (
     load_config,
@@ -43,16 +44,8 @@ class Captioner(LazyModels):
 
     @property
     def dtype(self) -> torch.dtype:
-        """`auto` is bfloat16 where the device has instructions for it. Elsewhere it is emulated,
-        and many times slower than float32."""
-        if self.precision != "auto":
-            return torch.bfloat16 if self.precision == "bfloat16" else torch.float32
-        if self.device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            has = getattr(torch.cpu, "get_capabilities", dict)()  # type: ignore[var-annotated]
-            native = self.device.type == "cpu" and has.get("avx512_bf16", False)
-        return torch.bfloat16 if native else torch.float32
+        native = self.precision == "auto" and is_bfloat16_native(self.device)
+        return torch.bfloat16 if native or self.precision == "bfloat16" else torch.float32
 
     @cached_property
     def _network(self) -> Any:

@@ -7,23 +7,31 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from groundtell.acceleration.precision import Precision
+from groundtell.data.info import CorpusInfo
 from groundtell.datamodules.corpus import Corpus, is_corpus
-from groundtell.datamodules.prepare.queries import default_queries
-from groundtell.datamodules.readers.features.projection import read_projection
+from groundtell.datamodules.prepare.words import default_queries
+from groundtell.datamodules.readers.features.projection import has_projection, read_projection
 from groundtell.datamodules.readers.names import read_names
 from groundtell.errors import InputError
 from groundtell.extraction import KINDS, Extractor, OwlVitExtractor, from_recipe
 from groundtell.extraction.extractor import RegionCount, Resolution
+from groundtell.extraction.image_encoder import IMAGE_ENCODER
+from groundtell.extraction.towers import Precision
 from groundtell.settings import PathText, Section, Share, Whole
 from groundtell.storage.checkpoint import KEY, read_checkpoint
 from groundtell.storage.files import existing
+
+AUTO = "auto"
 
 
 def model_name(given: str) -> str:
     """A hub's name as it is, and a folder by a path that holds from anywhere."""
     folder = Path(given).expanduser()
     return str(folder.resolve()) if folder.is_dir() else given
+
+
+def _is_folder(name: str | None) -> bool:
+    return name is not None and Path(name).expanduser().is_dir()
 
 
 def stored_recipe(given: str) -> dict[str, Any]:
@@ -42,8 +50,8 @@ def stored_recipe(given: str) -> dict[str, Any]:
 
 
 class ExtractorSettings(Section, extra="forbid"):
-    """None leaves a key to the extractor's default. Any key but `precision` names an extractor,
-    which is OWL-ViT unless `kind` or `like` says otherwise."""
+    """The keys under `extractor`. None leaves a key to the extractor's default. Any key but
+    `precision` names an extractor, which is OWL-ViT unless `kind` or `like` says otherwise."""
 
     kind: Literal["owlvit", "roi"] | None = None
     """By default the checkpoint's; at task=prepare owlvit, or roi beside boxes=."""
@@ -61,10 +69,14 @@ class ExtractorSettings(Section, extra="forbid"):
     """A file of the names to detect; by default the training captions' nouns."""
     projection: PathText | None = None
     """HDF5 or .npz with mean and matrix; by default fitted to the training regions."""
+    image_encoder: PathText | None = AUTO
+    """The SigLIP beside OWL-ViT, or null; by default SigLIP 2, or the checkpoint's."""
+    image_projection: PathText | None = None
+    """As projection, for the image encoder's embeddings of the regions."""
     directions: Whole = 128
     """The principal directions that a fitted projection keeps; 0 for no projection."""
     precision: Precision | None = None
-    """Of OWL-ViT's products; by default the checkpoint's, or else int8."""
+    """Of the models' products; by default the checkpoint's, or else the device's fastest."""
     backbone: PathText | None = None
     """The CNN whose last feature map is pooled."""
     detector: PathText | None = None
@@ -84,13 +96,17 @@ class ExtractorSettings(Section, extra="forbid"):
         taken = {"kind", "like", "precision", *(field.name for field in fields(KINDS[kind]))}
         if kind == "owlvit" and not self.like:
             taken.add("directions")
-        if foreign := sorted(self.model_dump(exclude_defaults=True).keys() - taken):
+        if foreign := sorted(self._stated().keys() - taken):
             named = f"extractor.like={self.like}" if self.like else f"extractor={kind}"
             raise InputError(f"{named} has no key {foreign[0]}. Leave it out.")
 
+    def _stated(self) -> dict[str, Any]:
+        """The keys that differ from their defaults, but for a null, which names nothing."""
+        return self.model_dump(exclude_defaults=True, exclude_none=True)
+
     @property
     def is_named(self) -> bool:
-        return bool(self.model_dump(exclude_defaults=True, exclude={"precision"}))
+        return bool(self._stated().keys() - {"precision"})
 
     @property
     def pools(self) -> bool:
@@ -98,34 +114,86 @@ class ExtractorSettings(Section, extra="forbid"):
         return (stored_recipe(self.like)["kind"] if self.like else self.kind) == "roi"
 
     def build(
-        self, queries: Sequence[str] | Callable[[], Sequence[str]], given_boxes: bool
+        self,
+        queries: Sequence[str] | Callable[[], Sequence[str]],
+        given_boxes: bool,
+        image_encoder: str | None = None,
     ) -> Extractor:
-        """`queries` stand in where neither a file nor `like` has any."""
-        own = self.model_dump(exclude_defaults=True, exclude={"like", "directions", "precision"})
-        for key in {"model", "backbone", "detector"} & own.keys():
-            own[key] = model_name(own[key])
+        """`queries` and `image_encoder` stand in where neither a key nor `like` decides them."""
         if self.like:
-            recipe = from_recipe(stored_recipe(self.like)).recipe()
-            if own.get("kind", recipe["kind"]) != recipe["kind"]:
-                raise InputError(f"{self.like}: has extractor={recipe['kind']}. Name no other.")
-            self._require_keys_of(recipe["kind"])
-        else:
-            recipe = {"kind": "owlvit"}
-        recipe |= own
-        if recipe["kind"] == "roi":
+            return self._changed(self._like(), queries, given_boxes)
+        if self.kind == "roi":
+            return self._changed({"kind": "roi"}, queries, given_boxes)
+        return self._changed({"image_encoder": image_encoder}, queries, given_boxes)
+
+    def for_checkpoint(self, info: CorpusInfo, given_boxes: bool) -> Extractor | None:
+        """The checkpoint says what the keys leave open. None if no key changes its own."""
+        if self.like:
+            return self.build(info.label_names, given_boxes)
+        if not self.is_named and (self.image_encoder or not info.image_encoder):
+            return None
+        if info.extractor.get("kind") == (kind := self.kind or "owlvit"):
+            return self._changed(from_recipe(info.extractor).recipe(), [], given_boxes)
+        if kind == "roi":
+            return self.build(info.label_names, given_boxes)
+        known = {k: v for k, v in info.text_encoder.items() if k in ("model", "projection")}
+        encoder = known["image_encoder"] = info.image_encoder.get("model")
+        # A folder may hold a copy of that model.
+        named = self.image_encoder not in (AUTO, encoder) and not _is_folder(self.image_encoder)
+        if encoder and named:
+            raise InputError(
+                f"The checkpoint was trained on the features of {encoder}. Leave out "
+                "extractor.image_encoder, or give a folder with that model."
+            )
+        return self._changed(known, info.label_names, given_boxes)
+
+    def _like(self) -> dict[str, Any]:
+        recipe = from_recipe(stored_recipe(str(self.like))).recipe()
+        if (self.kind or recipe["kind"]) != recipe["kind"]:
+            raise InputError(f"{self.like}: has extractor={recipe['kind']}. Name no other.")
+        self._require_keys_of(recipe["kind"])
+        return recipe
+
+    def _changed(
+        self,
+        base: dict[str, Any],
+        queries: Sequence[str] | Callable[[], Sequence[str]],
+        given_boxes: bool,
+    ) -> Extractor:
+        """The extractor of a whole or partial recipe, under the keys."""
+        stated = self._stated()
+        for key in {"model", "backbone", "detector", "image_encoder"} & stated.keys():
+            stated[key] = model_name(stated[key])
+        for key in {"projection", "image_projection"} & stated.keys():
+            stated[key] = read_projection(existing(stated[key], f"extractor.{key}"), key)
+        kind = KINDS[base.get("kind", "owlvit")]
+        if kind is not OwlVitExtractor:
             if given_boxes or ("detector" in self.model_fields_set and self.detector is None):
-                recipe["detector"] = None
+                stated["detector"] = None
         elif given_boxes:
             raise InputError(
                 "OWL-ViT finds its own boxes. Use extractor=roi to pool those of boxes=."
             )
         else:
-            if self.projection:
-                path = existing(self.projection, "extractor.projection")
-                recipe["projection"] = read_projection(path)
-            if self.queries or not self.like:
-                recipe["queries"] = self._queries(queries)
-        return self.with_precision(KINDS[recipe.pop("kind")](**recipe))
+            if self.queries or "queries" not in base:
+                stated["queries"] = self._queries(queries)
+            stated |= self._second_encoder(base, stated)
+        keys = {field.name for field in fields(kind)}
+        return self.with_precision(kind(**{k: v for k, v in (base | stated).items() if k in keys}))
+
+    def _second_encoder(self, base: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
+        """A projection belongs to one model, and may lie in the file of the detector's."""
+        encoder = self.image_encoder and stated.get("image_encoder", base.get("image_encoder"))
+        projection = stated.get("image_projection")
+        if not projection and self.image_encoder and self.projection:
+            path = Path(self.projection).expanduser()
+            if has_projection(path, "image_projection"):
+                projection = read_projection(path, "image_projection")
+        if not projection and encoder == base.get("image_encoder"):
+            projection = base.get("image_projection")
+        if projection and self.image_encoder:
+            encoder = encoder or IMAGE_ENCODER
+        return {"image_encoder": encoder, "image_projection": projection}
 
     def _queries(self, default: Sequence[str] | Callable[[], Sequence[str]]) -> list[str]:
         if self.queries:
@@ -136,6 +204,8 @@ class ExtractorSettings(Section, extra="forbid"):
         """A model reads the features of any precision, so it may differ from its checkpoint's."""
         if isinstance(extractor, OwlVitExtractor):
             extractor.precision = self.precision or extractor.precision
+            if extractor.second_encoder:
+                extractor.second_encoder.precision = extractor.precision
         elif self.precision not in (None, "float32"):
             raise InputError("extractor.precision is for OWL-ViT alone. Leave it out.")
         return extractor

@@ -11,12 +11,14 @@ from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.copies import training_only
 from groundtell.datamodules.prepare.extracting import Extraction
 from groundtell.datamodules.prepare.progress import progress
-from groundtell.datamodules.prepare.queries import default_queries
+from groundtell.datamodules.prepare.words import default_queries
 from groundtell.datamodules.readers.boxes.detections import Detections
 from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
 from groundtell.errors import InputError
 from groundtell.extraction import OwlVitExtractor
-from groundtell.extraction.projection import Projection, principal_projection, projector
+from groundtell.extraction.image_encoder import IMAGE_ENCODER
+from groundtell.extraction.projection import principal_projection
+from groundtell.tasks.inference.extractors import AUTO
 from groundtell.tasks.prepare.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -24,8 +26,8 @@ _FITTED_PICTURES = 1000  # at most: their regions settle the principal direction
 
 
 class PictureFeatures:
-    """Only training images decide the queries and the projection. The cache holds the detector's
-    own embeddings, so it serves any projection."""
+    """The features that task=prepare extracts. Only training images decide the queries and the
+    projections. The cache holds the models' own embeddings, so it serves any projection."""
 
     def __init__(
         self,
@@ -46,11 +48,17 @@ class PictureFeatures:
         named = settings.extractor
         if boxes and not named.is_named:
             named = named.model_copy(update={"kind": "roi"})
-        self.extractor = extractor = named.build(self._queries, given_boxes=boxes is not None)
+        # Given word vectors, like a given projection, fix what the features must be.
+        encoder = None if settings.word_vectors or named.projection else IMAGE_ENCODER
+        self.extractor = extractor = named.build(self._queries, boxes is not None, encoder)
+        if settings.word_vectors and extractor.second_encoder:
+            raise InputError(
+                "word_vectors= would not fit features with an image encoder's part. Leave it out, "
+                "so that the vectors are computed, or add extractor.image_encoder=null."
+            )
         log.info("Extracted features are kept in %s, which you may delete afterwards.", cache)
-        self._projection: Projection | None = None
         if isinstance(extractor, OwlVitExtractor):
-            self._projection, extractor = extractor.projection, replace(extractor, projection=None)
+            extractor = replace(extractor, projection=None, image_projection=None)
         self._extraction = Extraction(extractor, problems, boxes, cache, settings.batch_images)
         self.features = FeatureSet(
             f"{extractor.kind} extraction",
@@ -65,8 +73,12 @@ class PictureFeatures:
     def fit_projection(self) -> None:
         """Extracts training pictures, unless something else says what space the features are in."""
         named, extractor = self.settings.extractor, self.extractor
-        settled = named.like or named.projection or self.settings.word_vectors
-        if settled or not named.directions or not isinstance(extractor, OwlVitExtractor):
+        if not named.directions or not isinstance(extractor, OwlVitExtractor):
+            return
+        fits_detector = not (named.like or named.projection or self.settings.word_vectors)
+        is_new = extractor.image_encoder and (not named.like or named.image_encoder != AUTO)
+        fits_encoder = is_new and not extractor.image_projection
+        if not (fits_detector or fits_encoder):
             return
         keys = [key for key in self._training if key in self.pictures]
         keys = keys[:: math.ceil(len(keys) / _FITTED_PICTURES) or 1]
@@ -74,9 +86,14 @@ class PictureFeatures:
         rows = self._extraction.rows(
             {key: self.pictures[key] for key in keys}, Problems(self.settings.skip_bad)
         )
-        embeddings = (row.load().features for row in progress(rows, "Projection", len(keys)))
-        self._projection = principal_projection(embeddings, named.directions)
-        extractor.projection = extractor.text_encoder.projection = self._projection
+        shown = progress(rows, "Projection", len(keys))
+        halves = [extractor.halves(row.load().features) for row in shown]
+        first, second = extractor.projection, extractor.image_projection
+        if fits_detector:
+            first = principal_projection((half for half, _ in halves), named.directions)
+        if fits_encoder:
+            second = principal_projection((half for _, half in halves), named.directions)
+        extractor.use_projections(first, second)
         self.features.extractor = extractor.recipe()
 
     @cached_property
@@ -89,8 +106,8 @@ class PictureFeatures:
         return default_queries(progress(sentences, "Nouns"), self.captions.classes or [])
 
     def _rows(self) -> Iterator[FeatureRow]:
-        project = projector(self._projection)
         for row in self._extraction.rows(self.pictures):
             regions = row.load()
-            projected = replace(regions, features=project(regions.features))
-            yield FeatureRow.ready(row.id, row.place, projected)
+            if isinstance(self.extractor, OwlVitExtractor):
+                regions = replace(regions, features=self.extractor.project(regions.features))
+            yield FeatureRow.ready(row.id, row.place, regions)

@@ -13,7 +13,7 @@ from groundtell.data.info import CorpusInfo
 from groundtell.data.pictures import open_picture
 from groundtell.data.word_vectors import WordVectorFile
 from groundtell.datamodules.corpus import Corpus
-from groundtell.datamodules.prepare.queries import default_queries
+from groundtell.datamodules.prepare.words import default_queries
 from groundtell.datamodules.readers.features.projection import read_projection
 from groundtell.datamodules.readers.names import read_names
 from groundtell.errors import InputError
@@ -46,11 +46,29 @@ def test_roi_pooling_is_the_mean_over_the_boxs_pixels():
     )
 
 
-def test_suppression_keeps_the_best_of_overlapping_boxes():
-    boxes = torch.tensor([[0, 0, 10, 10], [0, 0, 10, 7], [0, 0, 10, 4], [20, 20, 30, 30.0]])
-    scores = torch.tensor([0.8, 0.9, 0.5, 0.1])
-    assert suppress_overlaps(boxes, scores, 0.6, 9) == [1, 2, 3]
-    assert suppress_overlaps(boxes, scores, 0.6, 2) == [1, 2]
+def suppressed_plainly(boxes, scores, most_iou, count):
+    def area(x1, y1, x2, y2):
+        return max(x2 - x1, 0) * max(y2 - y1, 0)
+
+    def overlap(a, b):
+        shared = area(*map(max, a[:2], b[:2]), *map(min, a[2:], b[2:]))
+        return shared > most_iou * (area(*a) + area(*b) - shared)
+
+    kept = []
+    for at in sorted(range(len(boxes)), key=lambda at: -scores[at]):
+        if not any(overlap(boxes[at], boxes[other]) for other in kept):
+            kept.append(at)
+    return kept[:count]
+
+
+@pytest.mark.parametrize(("most_iou", "count"), [(0.0, 40), (0.25, 12), (0.5, 99), (1.0, 99)])
+def test_a_batchs_suppression_equals_the_plain_one_with_ties_and_empty_boxes(most_iou, count):
+    boxes = torch.randint(6, (5, 30, 2, 2)).sort(2).values.flatten(2).float()
+    scores = torch.randint(9, (5, 30)).float()
+    indices, counts = suppress_overlaps(boxes, scores, most_iou, count)
+    for b in range(5):
+        expected = suppressed_plainly(boxes[b].tolist(), scores[b].tolist(), most_iou, count)
+        assert indices[b, : counts[b]].tolist() == expected
 
 
 def test_queries_that_share_their_first_tokens_embed_as_they_do_alone(monkeypatch):
@@ -205,7 +223,8 @@ def owlvit(cli, monkeypatch):
     text("owl/merges.txt", "#version: 0.2\n")
     for image in CAPTIONS:
         formats.noise(image).save(formats.folder("album") / f"{image}.png")
-    return "task=prepare", f"captions={formats.table()}", "min_count=1", "extractor.model=owl"
+    inputs = f"captions={formats.table()}", "min_count=1"
+    return "task=prepare", *inputs, "extractor.model=owl", "extractor.image_encoder=null"
 
 
 def test_an_owlvit_without_its_tokeniser_is_refused(cli, owlvit):
@@ -237,7 +256,9 @@ def logits(regions, vectors, offsets):
     return (regions.features @ np.asarray(vectors).T + np.asarray(offsets) + shifts) * scales
 
 
-@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-5), ("int8", 0.03)])
+@pytest.mark.parametrize(
+    ("precision", "error"), [("float32", 1e-5), ("int8", 0.03), ("bfloat16", 0.03)]
+)
 def test_regions_and_phrases_give_the_detectors_own_logits(owlvit, precision, error):
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8)))[0]
     projection = {"mean": [0.1] * 8, "matrix": (10 * rotation).tolist()}
@@ -302,7 +323,7 @@ def test_a_model_reads_other_pictures_that_were_prepared_like_its_own(cli, owlvi
     text("new.csv", "image,caption,split\n9,a dog,test\n")
     other = "task=prepare", "captions=new.csv", "images=new", "out=new.h5"
     evaluate = "task=evaluate", "checkpoint=run", "data=corpus", "data.path=new.h5", "out=scored"
-    cli(*other, "extractor.model=owl", "extractor.resolution=64")
+    cli(*other, *owlvit[3:], "extractor.resolution=64")
     assert Corpus("new.h5").info.extractor["projection"] is None
     assert "extractor.like=" in cli.refuses(*evaluate)
     cli(*other, "extractor.like=run")
@@ -318,7 +339,7 @@ def test_a_recipe_without_a_precision_stays_in_float32():
     stored |= {"regions": 36, "nms_iou": 0.6, "projection": None}
     assert from_recipe(stored).precision == "float32"
     assert from_recipe(stored).recipe() == stored
-    assert from_recipe(OwlVitExtractor([]).recipe()).precision == "int8"
+    assert from_recipe(OwlVitExtractor([]).recipe()).precision == "auto"
 
 
 def test_a_feature_file_brings_logit_terms_and_a_text_encoder_its_vectors(cli, owlvit):
@@ -357,6 +378,6 @@ def test_a_feature_file_brings_logit_terms_and_a_text_encoder_its_vectors(cli, o
 @pytest.mark.exhaustive
 def test_the_benchmarks_two_detectors_find_the_same_boxes(owlvit):
     extractor = OwlVitExtractor(["dog"], "owl", 64, nms_iou=1.0, precision="float32")
-    asked = open_picture(Path("album/404.png")), ["two dogs", "hat", "a cat", "hat"]
-    ours, theirs = (make(extractor)(*asked) for make in (_by_regions, _by_transformers))
+    asked = {Path("album/404.png"): ["two dogs", "hat", "a cat", "hat"]}
+    ours, theirs = ([*make(extractor)(asked)] for make in (_by_regions, _by_transformers))
     np.testing.assert_array_equal(ours, theirs)

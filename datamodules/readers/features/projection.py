@@ -5,24 +5,25 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from groundtell.datamodules.hdf5_files import open_hdf5
+from groundtell.datamodules.corpus import open_hdf5
 from groundtell.errors import InputError
 from groundtell.extraction.projection import Projection
 from groundtell.storage.arrays import load_arrays
 
 
-def has_projection(path: Path) -> bool:
+def has_projection(path: Path, name: str = "projection") -> bool:
     if not (path.is_file() and h5py.is_hdf5(path)):
         return False
     with open_hdf5(path) as file:
-        return "projection" in file
+        return name in file
 
 
-def read_projection(path: Path) -> Projection:
+def read_projection(path: Path, name: str = "projection") -> Projection:
+    """An HDF5 file has the arrays in the group `name`, or else in `projection`, or in none."""
     if h5py.is_hdf5(path):
         with open_hdf5(path) as file:
-            group = file.get("projection", file)
-            arrays = {name: group[name][()] for name in ("mean", "matrix") if name in group}
+            group = file.get(name, file.get("projection", file))
+            arrays = {key: group[key][()] for key in ("mean", "matrix") if key in group}
     else:
         arrays = load_arrays(path)
     matrix = arrays.get("matrix", np.empty(0))
