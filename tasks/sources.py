@@ -14,8 +14,8 @@ from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import Problems
-from groundtell.reports.runs import Run
-from groundtell.reports.sentences import letters
+from groundtell.evaluation.result import Result
+from groundtell.reports.caption_statistics import letters
 from groundtell.reports.sources import Pictures, Sources
 from groundtell.settings.dotted import get
 from groundtell.storage.files import existing
@@ -45,7 +45,7 @@ def _pictures_in(path: Path) -> Pictures:
 
 
 @contextmanager
-def sources_of(runs: Sequence[Run], pictures: str | None, most: int) -> Iterator[Sources]:
+def sources_of(runs: Sequence[Result], pictures: str | None, most: int) -> Iterator[Sources]:
     """The corpora that the runs' configs name, as far as they are still there. The demo set is
     drawn again. `pictures` names a folder or a corpus to take the pictures from instead."""
     with TemporaryDirectory(prefix="groundtell-demo-") as scratch:
@@ -60,7 +60,7 @@ def sources_of(runs: Sequence[Run], pictures: str | None, most: int) -> Iterator
             write_demo_corpus(path, dict(zip(SPLITS, sizes, strict=True)), seed)
             return Corpus(path)
 
-        def corpus_of(run: Run) -> Corpus | None:
+        def corpus_of(run: Result) -> Corpus | None:
             if (seed := get(run.config, "data.demo_seed")) is not None:
                 drawn = demo(seed, *(get(run.config, f"data.{s}_images", 0) for s in SPLITS))
                 return drawn if drawn.fingerprint == run.record.inputs.get("corpus") else None
@@ -71,13 +71,13 @@ def sources_of(runs: Sequence[Run], pictures: str | None, most: int) -> Iterator
 
         corpora, captions_in = {run: corpus_of(run) for run in runs}, cache(training_captions)
 
-        def training(run: Run) -> Container[str] | None:
+        def training(run: Result) -> Container[str] | None:
             """A corpus that has been prepared again may have other captions."""
             corpus, then = corpora.get(run), run.record.inputs.get("corpus")
             return captions_in(corpus) if corpus and then in (None, corpus.fingerprint) else None
 
         if pictures:
-            found = [_pictures_in(existing(pictures, "pictures"))]
+            found = [_pictures_in(existing(pictures, "images"))]
         else:
             found = [corpus_pictures(own) for own in dict.fromkeys(corpora.values()) if own]
             folders = dict.fromkeys(str(run.config.get("images") or "") for run in runs)

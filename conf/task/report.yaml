@@ -11,9 +11,9 @@ split: null
 columns: null
 shared_images: false
 against: null
-images: null
+image_ids: null
 miss: null
 examples: 12
-pictures: null
+images: null
 max_pictures: 1000
 resamples: 2000

@@ -1,11 +1,11 @@
 """What generated captions are like, apart from how well they score."""
 
+import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from groundtell.reports.runs import Run
-from groundtell.reports.sentences import letters
+from groundtell.evaluation.result import Result
 from groundtell.reports.sources import Sources
 from groundtell.reports.text_formats import TextTable
 from groundtell.text import split_words
@@ -38,6 +38,11 @@ class CaptionStatistics(NamedTuple):
     classes: int
     never_named: list[str]  # the commonest in the references first
     of_references: bool = False
+
+
+def letters(text: str) -> str:
+    """What stays of a caption however it was capitalised, spaced and punctuated."""
+    return re.sub(r"[\W_]+", "", text.lower())
 
 
 def repeats_itself(words: Sequence[str]) -> bool:
@@ -81,9 +86,9 @@ def describe_captions(
     )
 
 
-def _boxed_classes(runs: Iterable[Run], split: str) -> list[str]:
+def _boxed_classes(runs: Iterable[Result], split: str) -> list[str]:
     """The commonest first."""
-    for trials in filter(None, (run.trials(split) for run in runs)):
+    for trials in filter(None, (run.details(split).trials for run in runs)):
         for metric in ("box_acc", "recall_all"):  # each has a trial for every annotated word
             if metric in trials.by_metric:
                 counts = Counter(trials.by_metric[metric][1].tolist())
@@ -92,15 +97,15 @@ def _boxed_classes(runs: Iterable[Run], split: str) -> list[str]:
 
 
 def caption_statistics(
-    rows: Mapping[str, Run], split: str, sources: Sources
+    rows: Mapping[str, Result], split: str, sources: Sources
 ) -> dict[str, CaptionStatistics]:
     """By row, and lastly of the references, which show what people's captions are like."""
     classes, found = _boxed_classes(rows.values(), split), {}
     for label, run in rows.items():
-        captions = (image.caption for image in run.sentences(split))
+        captions = (sentence.text for sentence in run.details(split).sentences)
         found[label] = describe_captions(captions, classes, sources.training_captions(run))
     for run in rows.values():
-        texts = (image.references[0] for image in run.sentences(split) if image.references)
+        texts = (own[0] for own in run.details(split).reference_captions.values() if own)
         if own := describe_captions(texts, classes, sources.training_captions(run)):
             found[_REFERENCES] = own._replace(of_references=True)
             break

@@ -1,28 +1,32 @@
 """Learning curves. A dashed line is always a baseline's."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.patches import Patch
+from numpy.typing import NDArray
 
+from groundtell.evaluation.result import Result
 from groundtell.metrics import built_in
 from groundtell.reports.figures import History, read_history
 from groundtell.reports.panels import Panels
-from groundtell.reports.runs import Run
 
 _NO_LOSS_TERMS = re.compile(r"train/(beta|reward|lr([-/].*)?|updates_at_.*)")
 _FAR_SMALLER = 20  # than the total loss, beside which a term would look flat
 _TERMS = {"loss": "total", "ceiling": "oracle", "cider": "CIDEr", "kl": "KL", "beta": "β"}
+_TERMS |= {"word_loss": "cross-entropy"}
 _MARKERS = "os^D"
-_OF_SWEEPS = {
-    "Validation CIDEr": "val/cider",
-    "Validation box accuracy": "val/box_acc",
-    "Validation perplexity": "val/perplexity",
-}
+# The tables ask a detector for whole phrases, so their box accuracy is another measure.
+_BOX_ACCURACY = "Validation box accuracy, by single words"
+_LOSS = "Validation loss, in nats per word"
+_OF_SWEEPS = {"Validation CIDEr": "val/cider", _BOX_ACCURACY: "val/box_acc", _LOSS: "val/word_loss"}
+_WINDOWS = 15  # a running mean is over this fraction of a curve's points
 _BOX_RULES = [f"val/box_acc/{name}" for name in built_in.RULES]
 
 
@@ -36,18 +40,34 @@ def _updates(synthetic: bool) -> str:
     return "updates (synthetic data)" if synthetic else "updates"
 
 
+def _history(folder: Path) -> History:
+    """With the validation loss, which is the logarithm of the perplexity."""
+    history = read_history(folder)
+    if perplexity := history.get("val/perplexity"):
+        history["val/word_loss"] = {update: math.log(p) for update, p in perplexity.items()}
+    return history
+
+
+def _smoothed(values: Sequence[float]) -> NDArray[np.float64]:
+    """A centred running mean. Its window narrows towards the ends, which keeps a trend true."""
+    places = np.arange(len(values))
+    reach = np.minimum(len(values) // (2 * _WINDOWS), np.minimum(places, places[::-1]))
+    sums = np.concatenate([[0], np.cumsum(values)])
+    return np.asarray((sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1))
+
+
 def _loss_panels(history: History) -> dict[str, list[str]]:
     """Every term that was logged, whoever wrote it."""
     terms = [n for n in history if n.startswith("train/") and not _NO_LOSS_TERMS.fullmatch(n)]
     sizes = {name: median(map(abs, history[name].values())) for name in terms}
     apart = [name for name in terms if sizes[name] * _FAR_SMALLER < max(sizes.values())]
     together = sorted((n for n in terms if n not in apart), key=lambda n: n != "train/loss")
-    return {"Training loss and its terms": together} | {
+    return {"Training loss and its terms, per sentence": together} | {
         f"Loss term: {name.partition('/')[2]}": [name] for name in apart
     }
 
 
-def _run_panels(run: Run) -> Iterator[_Panel]:
+def _run_panels(run: Result) -> Iterator[_Panel]:
     ours = {score.name for score in built_in.ALL}
     own = {
         f"Validation {score.label or score.name}": [f"val/{score.name}"]
@@ -56,14 +76,15 @@ def _run_panels(run: Run) -> Iterator[_Panel]:
     }
     stages = sorted(run.folder.glob("stages/*/"))
     for folder in (*stages, run.folder):
-        history = read_history(folder)
+        history = _history(folder)
         panels = _loss_panels(history) | {
             "Self-critical reward": ["train/reward"],
+            _LOSS: ["val/word_loss"],
             "Validation CIDEr": ["val/cider"],
         }
         if folder == run.folder:
             boxes = sorted(name for name in history if name.startswith("val/box_acc/"))
-            panels["Validation box accuracy"] = sorted(boxes, key=_BOX_RULES.__contains__)
+            panels[_BOX_ACCURACY] = sorted(boxes, key=_BOX_RULES.__contains__)
             panels["β, and nats per word"] = ["train/beta", "val/kl", "val/posterior_gap"]
             panels |= own
         for title, names in panels.items():
@@ -77,7 +98,7 @@ def _label(name: str) -> str:
     return f"baseline: {label}" if name in _BOX_RULES and last != "ceiling" else label
 
 
-def run_curves(run: Run, synthetic: bool) -> Panels | None:
+def run_curves(run: Result, synthetic: bool) -> Panels | None:
     if not (found := [*_run_panels(run)]):
         return None
     panels = Panels(len(found), max(len(panel.names) for panel in found) // 2 + 2)
@@ -93,6 +114,8 @@ def run_curves(run: Run, synthetic: bool) -> Panels | None:
                 continue
             style: dict[str, Any] = {"marker": "."} if name.startswith("val/") else {}
             style |= {"color": "k", "lw": 2.2} if name == "train/loss" else {}
+            if name.startswith("train/") and name != "train/beta" and len(values) >= 2 * _WINDOWS:
+                values, label = tuple(_smoothed(values)), f"{label}, smoothed"
             (entries[label],) = axes.plot(updates, values, **style)
         if title == "Validation CIDEr" and (best := run.scores.get("train/updates_at_best")):
             entries["the best checkpoint"] = axes.axvline(best, color="grey", linestyle=":")
@@ -101,10 +124,10 @@ def run_curves(run: Run, synthetic: bool) -> Panels | None:
 
 
 def sweep_curves(
-    rows: Mapping[str, Sequence[Run]], baseline: str | None, synthetic: bool
+    rows: Mapping[str, Sequence[Result]], baseline: str | None, synthetic: bool
 ) -> Panels | None:
     """For each row, the mean and the range of its seeds, as far as all of them trained."""
-    histories = {label: [read_history(run.folder) for run in own] for label, own in rows.items()}
+    histories = {label: [_history(run.folder) for run in own] for label, own in rows.items()}
     every = [history for own in histories.values() for history in own]
     if not (keys := {t: key for t, key in _OF_SWEEPS.items() if any(key in own for own in every)}):
         return None

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from groundtell.reports.runs import Run
+from groundtell.evaluation.result import Result
 from groundtell.settings.dotted import get, has
 
 Differences = dict[str, object]  # a row's values, by key
 _GROUPS = ("model", "size", "data")
 
 
-def _values(run: Run, keys: Sequence[str]) -> Differences:
+def _values(run: Result, keys: Sequence[str]) -> Differences:
     """A key that only repeats another is left out, and so is one that its group's name tells."""
     record = run.record
     told = ("seed", "task", *(f"{group}._target_" for group in record.chosen))
@@ -22,7 +22,7 @@ def _values(run: Run, keys: Sequence[str]) -> Differences:
 
 
 def differing_settings(
-    rows: Mapping[str, Run], arguments: Mapping[str, str]
+    rows: Mapping[str, Result], arguments: Mapping[str, str]
 ) -> dict[str, Differences]:
     """For each row, the settings that another row has otherwise, or lacks. Those that its
     `arguments` in a sweep's file set come first."""

@@ -1,29 +1,125 @@
-"""Draws a sentence's boxes on its picture, with the sentence beneath."""
+"""How a sentence's boxes are coloured and labelled, and a sentence drawn on its picture."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import cycle
+from itertools import product
+from typing import NamedTuple
 
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont
 
 from groundtell.data.info import Box
+from groundtell.data.sentence import GroundedSentence
 
 SIDE = 520  # the longer side of the drawn picture
-_MARGIN, _LINE = 8, 22
+_MARGIN, _LINE, _LABEL = 8, 22, 17
 _UNFOUND = "#888"
-COLOURS = ("#d7191c", "#1a62c9", "#12813a", "#b35900", "#8b2fb8", "#00808c", "#c2187a", "#6b6b00")
+# Neither red nor green, which on a page mean a miss and a hit.
+COLOURS = ("#1a62c9", "#c26a00", "#8b2fb8", "#0084a8", "#c41fa3", "#6e4a26", "#232d6b", "#5b6470")
+_Point = tuple[float, float]
+
+
+class Mention(NamedTuple):
+    """A phrase or a word of a sentence, as it is drawn."""
+
+    start: int  # in characters of the sentence's text
+    stop: int
+    word: str  # its last
+    number: int  # from 1 where the sentence has that word with different boxes, and else 0
+    boxes: Sequence[Box]
+
+    @property
+    def label(self) -> str:
+        return f"{self.word} {self.number}" if self.number else self.word
+
+
+class Palette:
+    """Gives each mention a colour, which is the same in all panels that share the palette."""
+
+    def __init__(self) -> None:
+        self._places: dict[tuple[str, int], int] = {}
+
+    def __call__(self, mention: Mention) -> str:
+        place = self._places.setdefault((mention.word, mention.number or 1), len(self._places))
+        return COLOURS[place % len(COLOURS)]
+
+
+def numbered(mentions: Sequence[Mention]) -> list[Mention]:
+    """Tells apart mentions of one word that have different boxes."""
+    things: dict[str, list[Sequence[Box]]] = {}
+    for mention in mentions:
+        if mention.boxes and mention.boxes not in things.setdefault(mention.word, []):
+            things[mention.word].append(mention.boxes)
+    return [
+        mention._replace(number=things[mention.word].index(mention.boxes) + 1)
+        if mention.boxes and len(things[mention.word]) > 1
+        else mention
+        for mention in mentions
+    ]
+
+
+def mentions_of(sentence: GroundedSentence, scored: bool = False) -> list[Mention]:
+    """A sentence's phrases, each with the one box that is `scored`, or else with its instances."""
+    text, places, done = sentence.text, [], 0
+    text = text.lower() if len(text.lower()) == len(text) else text
+    for word in sentence.words:  # the tokeniser may have respelt one, as it does a bracket
+        start = text.find(word.word.lower(), done)
+        places.append((done, done) if start < 0 else (start, done := start + len(word.word)))
+    mentions = [
+        Mention(
+            places[phrase.span[0]][0],
+            places[phrase.span[1] - 1][1],
+            sentence.words[phrase.span[1] - 1].word.lower(),
+            0,
+            [*(phrase.boxes[:1] if scored else phrase.instances)],
+        )
+        for phrase in sorted(sentence.phrases, key=lambda phrase: phrase.span)
+    ]
+    return numbered(mentions)
+
+
+def place_labels(
+    labels: Iterable[tuple[float, float, float]], line: float, size: _Point
+) -> Iterator[_Point | None]:
+    """For labels given as their box's corner and their length, the nearest places in a picture
+    where none covers another. None where there is no room. `pages/boxes.js` does the same."""
+    taken: list[tuple[float, float, float]] = []
+    for x, y, length in labels:
+        lefts = [x, *(edge for left, _, right in taken for edge in (left - length, right))]
+        tops = [y - line, *(edge for _, top, _ in taken for edge in (top - line, top + line))]
+        inside = product(
+            (max(0, min(left, size[0] - length)) for left in lefts),
+            (max(0, min(top, size[1] - line)) for top in tops),
+        )
+        free = (
+            (left, top)
+            for left, top in inside
+            if all(
+                min(r - left, left + length - a, line - abs(top - t)) < 0.01 for a, t, r in taken
+            )
+        )
+        place = min(free, key=lambda p: abs(p[0] - x) + abs(p[1] - y + line), default=None)
+        taken += [(*place, place[0] + length)] if place else []
+        yield place
+
+
+def nested(boxes: Iterable[Box], step: float, size: _Point) -> Iterator[Box]:
+    """The boxes within a picture. Equal ones lie inside each other, so that each is seen."""
+    earlier = Counter[Box]()
+    for box in map(tuple, boxes):
+        left, top, right, bottom = (
+            min(max(v, 0), edge) for v, edge in zip(box, size * 2, strict=True)
+        )
+        right, bottom = max(left, right), max(top, bottom)
+        inset = min(step * earlier[box], (right - left) // 2, (bottom - top) // 2)
+        earlier[box] += 1
+        yield left + inset, top + inset, right - inset, bottom - inset
 
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(findfont("DejaVu Sans"), size)
-
-
-def word_colours(words: Iterable[str]) -> dict[str, str]:
-    """By first appearance, so that panels which share this keep a word's colour."""
-    return dict(zip(dict.fromkeys(words), cycle(COLOURS)))
 
 
 def draw_sentence(
@@ -33,47 +129,41 @@ def draw_sentence(
     colours: Mapping[str, str] | None = None,
     unfound: Collection[int] = (),
 ) -> Image.Image:
-    """The outlines of words that share a box lie inside each other. The words at the places
-    `unfound` are struck through."""
-    scale = SIDE / max(size)
+    """The picture with each word's boxes, and the sentence beneath. `colours` goes by word, and
+    the words at the places `unfound` are struck through."""
+    scale, palette = SIDE / max(size), Palette()
     width, height = (max(1, round(side * scale)) for side in size)
-    boxed = list(dict.fromkeys((word, box) for word, boxes in words for box in boxes))
-    colours = word_colours(word for word, _ in boxed) | dict(colours or {})
+    mentions = numbered([Mention(0, 0, word, 0, [*boxes]) for word, boxes in words])
+    boxed = {mention.label: mention for mention in mentions if mention.boxes}
+    inks = {label: (colours or {}).get(own.word, palette(own)) for label, own in boxed.items()}
 
     page_width, x, y, placed = max(width, SIDE * 2 // 3), float(_MARGIN), height + _MARGIN, []
-    for word, boxes in words:
-        length = _font(16).getlength(word + " ")
+    for mention in mentions:
+        length = _font(16).getlength(mention.word + " ")
         if x + length > page_width and x > _MARGIN:
             x, y = _MARGIN, y + _LINE
-        placed.append(((x, y), word, colours[word] if boxes else "#222"))
+        placed.append(((x, y), mention.word, inks[mention.label] if mention.boxes else "#222"))
         x += length
 
     page = Image.new("RGB", (page_width, y + _LINE + _MARGIN), "white")
     blank = Image.new("RGB", (width, height), "#e4e4e4")
     page.paste(blank if picture is None else picture.resize((width, height)))
-    canvas, taken = ImageDraw.Draw(page), list[tuple[float, float, float]]()
-    corners, earlier = [], Counter[Box]()
-    for word, box in boxed:
-        edges = zip(box, (width, height) * 2, strict=True)
-        left, top, right, bottom = (min(max(v * scale, 0), edge - 1) for v, edge in edges)
-        inset = min(3 * earlier[box], (right - left) / 2, (bottom - top) / 2)
-        inside = (
-            left + inset,
-            top + inset,
-            max(right - inset, left + inset),
-            max(bottom - inset, top + inset),
-        )
-        canvas.rectangle(inside, outline=colours[word], width=3)
-        corners.append((left, top))
-        earlier[box] += 1
-    for (label, _), (left, top) in zip(boxed, corners, strict=True):
-        length = _font(13).getlength(label) + 6
-        left, top = max(0, min(left, page_width - length)), max(0, top - 16)
-        while any(left < b and a < left + length and abs(top - t) < 17 for a, b, t in taken):
-            top += 17
-        taken.append((left, left + length, top))
-        canvas.rectangle((left, top, left + length, top + 16), fill=colours[label])
-        canvas.text((left + 3, top), label, "white", _font(13))
+    canvas, labels = ImageDraw.Draw(page), [n for n, own in boxed.items() for _ in own.boxes]
+    scaled = [
+        (x1 * scale, y1 * scale, x2 * scale, y2 * scale)
+        for mention in boxed.values()
+        for x1, y1, x2, y2 in mention.boxes
+    ]
+    anchors = []
+    for label, box in zip(labels, nested(scaled, 3, (width - 1, height - 1)), strict=True):
+        canvas.rectangle(box, outline=inks[label], width=3)
+        anchors.append((box[0], box[1], _font(13).getlength(label) + 6))
+    places = place_labels(anchors, _LABEL, (page_width, height))
+    for label, (*_, length), place in zip(labels, anchors, places, strict=True):
+        if place:
+            left, top = place
+            canvas.rectangle((left, top, left + length - 1, top + _LABEL - 1), fill=inks[label])
+            canvas.text((left + 3, top), label, "white", _font(13))
     for at, ((x, y), word, colour) in enumerate(placed):
         canvas.text((x, y), word, _UNFOUND if at in unfound else colour, _font(16))
         if at in unfound:

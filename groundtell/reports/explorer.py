@@ -1,60 +1,60 @@
-"""The data behind a page's explorer, as blocks of JSON that `pages/explorer.js` reads.
+"""The data behind a page's explorer, as blocks of JSON that `pages/selection.js` reads.
 
-A block is a list with a record for each image, and is made while the page is written. Boxes are
-rounded to whole pixels, and a list of them is flat.
+A block is a list with a record for each image, and is made while the page is written.
 
-    images       id, [width, height] or null, references, phrases
+    images       id, [width, height] or null, references, phrases, ground truth as [class, box]
                  where a phrase is: its reference, first word, last word + 1, class, boxes
     pictures     id, [width, height], data URL
-    captions-N   id, caption, its boxed parts as [text, boxes], its flags, a value for each score
+    captions-N   id, caption, its mentions as they were scored, its flags, a value for each score
+                 where a mention is: `page.mention_record`, and its class
+    best-N       id, and the caption's mentions with the best boxes that the row has
     answers-N    id, and for each of the image's phrases: its outcome's number, IoU, box
 """
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
 from markupsafe import Markup
 
-from groundtell.data.info import Box
 from groundtell.data.phrases import union
+from groundtell.data.sentence import GroundedSentence
+from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.metrics.phrases import FIRST_MERGED, overlap
-from groundtell.reports.caption_statistics import repeats_itself
+from groundtell.reports.caption_statistics import letters, repeats_itself
 from groundtell.reports.comparable import scored_alike
-from groundtell.reports.page import picture_url
+from groundtell.reports.drawing import mentions_of
+from groundtell.reports.ground_truth import Classes, Truth
+from groundtell.reports.misses import in_order
+from groundtell.reports.page import flat, mention_record, picture_url, script_json, script_list
 from groundtell.reports.remarks import SPLIT_NAMES
-from groundtell.reports.runs import Run
-from groundtell.reports.sentences import letters
 from groundtell.reports.sources import Sources
 from groundtell.text import split_words
 
 _PICTURE_SIDE, _PICTURE_QUALITY = 420, 70
 _NO_BOX = (np.nan,) * 4
 _Records = Iterator[Sequence[object]]
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-
-
-def _in_script(value: object) -> Markup:
-    """Without a `<`, no text can end the element."""
-    return Markup(_encode(value).replace("<", r"\u003c"))
-
-
-def _flat(boxes: Iterable[Box]) -> list[int]:
-    return [round(value) for box in boxes for value in box]
 
 
 class Explorer:
-    def __init__(self, rows: Mapping[str, Run], split: str, sources: Sources) -> None:
-        """The first row that has them gives the references."""
-        self._split, self._sources = split, sources
+    def __init__(
+        self,
+        rows: Mapping[str, Result],
+        split: str,
+        sources: Sources,
+        seeds: Mapping[str, str] | None = None,
+    ) -> None:
+        """The first row that has them gives the references. `seeds` says of each row that has
+        several which one this is."""
+        self._split, self._sources, self._seeds = split, sources, seeds or {}
         self._rows = {
             label: run
             for label, run in rows.items()
-            if run.images(split) or run.has_sentences(split)
+            if run.images(split) or run.details(split).sentences
         }
-        judged = [run for run in self._rows.values() if run.has_phrases(split)]
+        self._details = [run.details(split) for run in self._rows.values()]
+        judged = [run for run in self._rows.values() if run.details(split).judged]
         self._judged = [
             run for run in judged if scored_alike([judged[0], run], split, FIRST_MERGED)
         ]
@@ -64,6 +64,7 @@ class Explorer:
             for score in sorted(run.described, key=lambda score: score.name != "cider")
             if score.resampling == "mean" and score.listed and f"{split}/{score.name}" in run.scores
         }
+        self._classes = Classes(self._details)
         self._listed: dict[str, None] = {}
 
     def __bool__(self) -> bool:
@@ -71,73 +72,84 @@ class Explorer:
 
     def blocks(self) -> Iterator[tuple[str, Iterator[Markup]]]:
         """Each block's name, and its text in pieces. They must be read in this order."""
-        rows = [
-            {"label": label, "judged": run in self._judged} for label, run in self._rows.items()
-        ]
         about: dict[str, object] = {
-            "rows": rows,
+            "rows": [
+                {"label": label, "seed": self._seeds.get(label), "judged": run in self._judged}
+                for label, run in self._rows.items()
+            ],
             "scores": [*self._scores.items()],
             "outcomes": [*OUTCOMES.items()],
         }
         if any(not run.about or run.about.names_its_split for run in self._rows.values()):
             about["split"] = SPLIT_NAMES[self._split]
-        yield "about", iter([_in_script(about)])
-        yield "images", _as_list(self._images())
-        yield "pictures", _as_list(islice(self._pictures(), self._sources.max_pictures))
+        yield "about", iter([script_json(about)])
+        yield "images", script_list(self._images())
+        yield "pictures", script_list(islice(self._pictures(), self._sources.max_pictures))
         for number, run in enumerate(self._rows.values()):
-            yield f"captions-{number}", _as_list(self._captions(run))
-            yield f"answers-{number}", _as_list(self._answers(run))
+            yield f"captions-{number}", script_list(self._captions(run))
+            yield f"best-{number}", script_list(self._best(run))
+            yield f"answers-{number}", script_list(self._answers(run))
 
     def _images(self) -> _Records:
-        for record in self._described_images():
-            if (image := str(record[0])) not in self._listed:
+        for image, size, references, phrases, truth in self._described_images():
+            if image not in self._listed:
                 self._listed[image] = None
-                yield record
+                yield image, size, references, phrases, [(n, flat([box])) for n, box in truth]
 
-    def _described_images(self) -> _Records:
+    def _described_images(self) -> Iterator[tuple[str, object, Sequence[str], object, Truth]]:
         """From the source that tells most, down to the one that tells least."""
-        split, bare = self._split, dict[str, tuple[int, int] | None]()
-        for judged in self._judged[0].judged(split) if self._judged else ():
-            phrases = [[*p.phrase[:3], p.name, _flat(p.phrase.boxes)] for p in judged.phrases]
-            yield judged.image, judged.size, judged.captions, phrases
-        for number, run in enumerate(self._rows.values()):
-            scored = run.images(split) or frozenset()
-            for image in run.sentences(split) if not number or scored - {*self._listed} else ():
-                if image.references:
-                    yield image.image, image.size, image.references, []
-                else:
-                    bare.setdefault(image.image, image.size)
-            if lacking := scored - {*self._listed}:
-                bare |= dict.fromkeys(sorted(lacking - bare.keys()))
-                for entry in (run.detail(f"references_{split}") or {}).get("annotations", ()):
-                    texts = [" ".join(caption["tokens"]) for caption in entry["captions"]]
-                    yield str(entry["image_id"]), None, texts, []
-        yield from ((image, size, [], []) for image, size in bare.items())
+        for judged in in_order(self._judged[0].details(self._split)) if self._judged else ():
+            phrases = [[*p.phrase[:3], p.name, flat(p.phrase.boxes)] for p in judged.phrases]
+            truth = self._classes.of_phrases(judged)
+            yield judged.image, judged.size, judged.captions, phrases, truth
+        sizes: dict[str, object] = {}
+        for details in self._details:
+            if not details.images or details.images - self._listed.keys() - sizes.keys():
+                sizes = {own.image: own.size for own in details.sentences} | sizes
+                sizes |= dict.fromkeys(sorted((details.images or set()) - sizes.keys()))
+        for image, size in (pair for pair in sizes.items() if pair[0] not in self._listed):
+            annotated = next(filter(None, (d.references.get(image) for d in self._details)), ())
+            captions = (details.reference_captions.get(image) for details in self._details)
+            texts = next(filter(None, captions), [reference.text for reference in annotated])
+            yield image, size, texts, [], self._classes.of_words(annotated)
 
     def _pictures(self) -> _Records:
         for image in self._listed:
             if picture := self._sources.pictures.open(image):
                 yield image, picture.size, picture_url(picture, _PICTURE_SIDE, _PICTURE_QUALITY)
 
-    def _captions(self, run: Run) -> _Records:
-        scores = [run.per_image(self._split, name) for name in self._scores]
-        training = self._sources.training_captions(run) or ()
-        for image in run.sentences(self._split):
+    def _mentions(self, sentence: GroundedSentence, scored: bool) -> list[list[object]]:
+        mentions = mentions_of(sentence, scored)
+        return [[*mention_record(own), self._classes.of(own.word)] for own in mentions]
+
+    def _captions(self, run: Result) -> _Records:
+        details, training = run.details(self._split), self._sources.training_captions(run) or ()
+        scores = [details.per_image.get(name, {}) for name in self._scores]
+        for sentence in details.sentences:
+            image, text = sentence.image, sentence.text
             holds = {
-                "repeating": repeats_itself(split_words(image.caption)),
-                "copied": letters(image.caption) in training,
+                "repeating": repeats_itself(split_words(text)),
+                "copied": letters(text) in training,
             }
             yield (
-                image.image,
-                image.caption,
-                [(text, _flat(boxes)) for text, boxes in image.boxed],
+                image,
+                text,
+                self._mentions(sentence, scored=True),
                 [flag for flag, is_so in holds.items() if is_so],
-                [round(own[image.image], 3) if image.image in own else None for own in scores],
+                [round(own[image], 3) if image in own else None for own in scores],
             )
 
-    def _answers(self, run: Run) -> _Records:
+    def _best(self, run: Result) -> _Records:
+        """A system that has one way to point may still have several boxes for a plural."""
+        details = run.details(self._split)
+        for sentence in details.best_sentences or details.sentences:
+            plural = any([*p.instances] != [*p.boxes[:1]] for p in sentence.phrases)
+            if details.best_sentences or plural:
+                yield sentence.image, self._mentions(sentence, scored=False)
+
+    def _answers(self, run: Result) -> _Records:
         numbers = {outcome: number for number, outcome in enumerate(OUTCOMES)}
-        for image in run.judged(self._split) if run in self._judged else ():
+        for image in in_order(run.details(self._split)) if run in self._judged else ():
             if phrases := image.phrases:
                 boxes = (
                     [p.box or _NO_BOX for p in phrases],
@@ -145,14 +157,7 @@ class Explorer:
                 )
                 ious = np.nan_to_num(overlap(*boxes)).round(4).tolist()
                 answers = [
-                    (numbers[p.outcome], iou, _flat([p.box] if p.box else []))
+                    (numbers[p.outcome], iou, flat([p.box] if p.box else []))
                     for p, iou in zip(phrases, ious, strict=True)
                 ]
                 yield image.image, answers
-
-
-def _as_list(records: _Records) -> Iterator[Markup]:
-    yield Markup("[")
-    for place, record in enumerate(records):
-        yield Markup(",\n" if place else "") + _in_script(record)
-    yield Markup("]")

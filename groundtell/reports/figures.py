@@ -33,10 +33,10 @@ def read_history(folder: Path) -> History:
     return history
 
 
-def _encoded(figure: Figure, kind: str = "png") -> bytes:
+def _encoded(figure: Figure, kind: str, dpi: int = 200) -> bytes:
     encoded = io.BytesIO()
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # conferences refuse Type 3 fonts
-        figure.savefig(encoded, format=kind, dpi=110 if kind == "png" else 200)
+        figure.savefig(encoded, format=kind, dpi=dpi)
     return encoded.getvalue()
 
 
@@ -44,10 +44,10 @@ def figure_files(name: str) -> list[str]:
     return [f"figures/{name}.{kind}" for kind in ("png", "pdf", "svg")]
 
 
-def save_figure(figure: Figure, folder: Path, name: str) -> bytes:
+def save_figure(figure: Figure, folder: Path, name: str, dpi: int = 110) -> bytes:
     """Writes `figures/<name>` as PNG, PDF and SVG, and returns the PNG."""
     first, *others = (folder / file for file in figure_files(name))
-    write_bytes(first, png := _encoded(figure))
+    write_bytes(first, png := _encoded(figure, "png", dpi))
     figure.set_layout_engine("none")  # the layout stands, and is most of the work
     for path in others:
         write_bytes(path, _encoded(figure, path.suffix[1:]))

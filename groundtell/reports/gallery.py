@@ -1,11 +1,11 @@
-"""The few images for which runs keep the regions behind every word."""
+"""The gallery of alignments: the few images for which runs keep the regions behind every word."""
 
 from base64 import b64decode
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from groundtell.evaluation.result import Result
 from groundtell.reports.definition import Panel
-from groundtell.reports.runs import Run
 from groundtell.reports.sources import Pictures
 
 _DEFAULT_PANELS = 4
@@ -13,11 +13,13 @@ _Entry = dict[str, Any]  # of `details/gallery_*.json`
 
 
 class View(NamedTuple):
+    """One sentence under one alignment."""
+
     label: str
-    given: list[dict[str, Any]]  # the reference's words
-    generated: list[dict[str, Any]]
-    boxes: list[list[float]]
+    words: list[dict[str, Any]]
+    boxes: list[list[float]]  # of the regions
     size: list[int]
+    is_generated: bool = False  # or else it is the scene's reference
 
 
 class Scene(NamedTuple):
@@ -27,8 +29,8 @@ class Scene(NamedTuple):
     views: list[View]
 
 
-def _entries(run: Run, split: str) -> dict[str, _Entry]:
-    return {entry["image"]: entry for entry in run.detail(f"gallery_{split}") or ()}
+def _entries(run: Result, split: str) -> dict[str, _Entry]:
+    return {entry["image"]: entry for entry in run.details(split).gallery}
 
 
 def _picture(entry: _Entry) -> str | None:
@@ -36,23 +38,30 @@ def _picture(entry: _Entry) -> str | None:
     return entry["picture"] if str(entry["picture"]).startswith("data:image/jpeg;") else None
 
 
-def gallery_pictures(runs: Iterable[Run], split: str) -> Pictures:
-    entries = (entry for run in runs for entry in _entries(run, split).values())
+def _name(alignment: str) -> str:
+    return alignment.replace("_", " ")
+
+
+def gallery_pictures(runs: Iterable[Result], split: str) -> Pictures:
+    entries = (entry for run in runs for entry in run.details(split).gallery)
     held = {entry["image"]: url for entry in entries if (url := _picture(entry))}
     return Pictures(held.__contains__, lambda image: b64decode(held[image].partition(",")[2]))
 
 
-def run_scenes(run: Run, split: str) -> list[Scene]:
-    """With a panel for each alignment."""
-    names = dict.fromkeys(
-        name for entry in _entries(run, split).values() for name in entry["given"]
-    )
-    panels = [Panel(label=name.replace("_", " "), row="", alignment=name) for name in names]
-    return scenes({"": run}, split, panels)
+def run_scenes(run: Result, split: str) -> list[Scene]:
+    """The reference under each alignment, and the run's own caption."""
+    scenes = []
+    for image, entry in _entries(run, split).items():
+        regions = entry["boxes"], entry["size"]
+        views = [View(_name(name), words, *regions) for name, words in entry["given"].items()]
+        label = f"its own caption, by the {_name(entry['own']['generated'])}"
+        views.append(View(label, entry["generated"], *regions, is_generated=True))
+        scenes.append(Scene(image, _picture(entry), entry["reference"], views))
+    return scenes
 
 
-def scenes(rows: Mapping[str, Run], split: str, panels: Sequence[Panel]) -> list[Scene]:
-    """Without `panels`, the first few rows have one each."""
+def sweep_scenes(rows: Mapping[str, Result], split: str, panels: Sequence[Panel]) -> list[Scene]:
+    """The reference in each panel. Without `panels`, the first few rows have one each."""
     ours = ((name, run) for name, run in rows.items() if not run.is_foreign)
     galleries = {name: own for name, run in ours if (own := _entries(run, split))}
     panels = [panel for panel in panels if panel.row in galleries]
@@ -60,9 +69,10 @@ def scenes(rows: Mapping[str, Run], split: str, panels: Sequence[Panel]) -> list
 
     def view(panel: Panel, entry: _Entry) -> View:
         alignment = panel.alignment if panel.alignment in entry["given"] else entry["own"]["given"]
-        names = [panel.label] if alignment == panel.alignment else [panel.label, alignment]
-        label, given = ", ".join(filter(None, names)), entry["given"].get(alignment, [])
-        return View(label, given, entry["generated"], entry["boxes"], entry["size"])
+        label = (
+            panel.label if alignment == panel.alignment else f"{panel.label}, {_name(alignment)}"
+        )
+        return View(label, entry["given"].get(alignment, []), entry["boxes"], entry["size"])
 
     return [
         Scene(
@@ -72,4 +82,5 @@ def scenes(rows: Mapping[str, Run], split: str, panels: Sequence[Panel]) -> list
             [view(p, galleries[p.row][image]) for p in panels if image in galleries[p.row]],
         )
         for image, entry in (galleries[panels[0].row].items() if panels else ())
+        if entry["given"]
     ]

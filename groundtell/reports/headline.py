@@ -1,13 +1,15 @@
 """A run's scores as its page shows them: a few beside their baselines, and the rest in groups."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
+from groundtell.evaluation.result import Result
 from groundtell.metrics import built_in
 from groundtell.metrics.phrases import FIRST_MERGED
 from groundtell.metrics.score import find
-from groundtell.reports.runs import Run
+from groundtell.reports.bootstrap import Bootstrap
+from groundtell.reports.results import Cell
 from groundtell.reports.scores import by_name
+from groundtell.reports.tables import score_cell
 
 _FIRST = ("cider", "bleu4", "f1_all", "f1_loc", "box_acc", FIRST_MERGED)
 _ORACLE = "ceiling"
@@ -20,15 +22,23 @@ _GROUPS = {
 }
 
 
-class Shown(NamedTuple):
+class Headline(NamedTuple):
+    """A score, beside the strongest training-free baseline and the oracle, with their labels."""
+
+    label: str
+    cell: Cell  # with its difference to that baseline
+    baseline: tuple[str, Cell] | None
+    oracle: tuple[str, Cell] | None
+    note: str
+
+
+class Listed(NamedTuple):
     name: str  # in metrics.json, without the split
     label: str
-    values: dict[str, str]  # by split
-    beside: list[tuple[str, str]]  # labels and values: the strongest baseline, and the oracle
-    note: str = ""
+    values: dict[str, float]  # by split
 
 
-def _label(run: Run, name: str) -> str:
+def _label(run: Result, name: str) -> str:
     """`box_acc/grd` has no description of its own, and is called after `box_acc`."""
     score, (above, _, last) = run.describe(name), name.rpartition("/")
     parent = find(above, run.described) if above else None
@@ -40,26 +50,26 @@ def _label(run: Run, name: str) -> str:
     return words[0].upper() + words[1:]
 
 
-def _shown(run: Run, name: str, split: str, cells: Mapping[str, Mapping[str, float]]) -> Shown:
-    score = run.describe(name)
-
-    def number(value: float) -> str:
-        return f"{value:.{score.digits}f}"
-
-    keys = {rule: f"{split}/{score.family}/{rule}" for rule in built_in.RULES if score.family}
-    rules = {rule: run.scores[key] for rule, key in keys.items() if key in run.scores}
-    free = sorted(rules.keys() - {_ORACLE}, key=lambda rule: (rules[rule], rule))
-    beside = [(built_in.RULES[r], number(rules[r])) for r in (*free[-1:], _ORACLE) if r in rules]
+def _headline(run: Result, name: str, split: str, bootstrap: Bootstrap) -> Headline:
+    score, cells = run.describe(name), by_name(run.scores)
+    cell, baseline, oracle = Cell(name, cells[name][split], digits=score.digits), None, None
+    metrics = {rule: f"{score.family}/{rule}" for rule in built_in.RULES if score.family}
+    rules = {rule: cells[m][split] for rule, m in metrics.items() if split in cells.get(m, ())}
+    if _ORACLE in rules:
+        oracle = built_in.RULES[_ORACLE], Cell(mean=rules.pop(_ORACLE), digits=score.digits)
+    if rules:
+        strongest = max(rules, key=lambda rule: (rules[rule], rule))
+        cell, theirs = (score_cell([run], split, m, bootstrap) for m in (name, metrics[strongest]))
+        cell.difference, baseline = cell.minus(theirs), (built_in.RULES[strongest], theirs)
     is_helped = cells.get(f"plain/{name}", cells[name]) != cells[name]
-    values = {own: number(value) for own, value in cells[name].items()}
     parts = (key.rpartition("/") for key, own in cells.items() if own == cells[name])
     same = [last for above, _, last in parts if above == name and last not in built_in.RULES]
     notes = [f"by the {same[0].replace('_', ' ')}"] if name == "box_acc" and len(same) == 1 else []
     notes += ["with this run's options"] if is_helped else []
-    return Shown(name, _label(run, name), values, beside, ", ".join(notes))
+    return Headline(_label(run, name), cell, baseline, oracle, ", ".join(notes))
 
 
-def headline(run: Run, split: str) -> tuple[list[Shown], list[Shown]]:
+def headline(run: Result, split: str) -> tuple[list[Headline], list[Headline]]:
     """The scores that a run is judged by, a user's too, and those of its other headline scores
     that say something else."""
     cells = {name: own for name, own in by_name(run.scores).items() if split in own}
@@ -73,16 +83,16 @@ def headline(run: Run, split: str) -> tuple[list[Shown], list[Shown]]:
         if name in cells
         and not any(other in name and cells[name] == cells[other] for other in first)
     ]
-    shown = {name: _shown(run, name, split, cells) for name in (*first, *others)}
+    bootstrap = Bootstrap()
+    shown = {name: _headline(run, name, split, bootstrap) for name in (*first, *others)}
     return [shown[name] for name in first], [shown[name] for name in others]
 
 
-def grouped_scores(run: Run) -> dict[str, list[Shown]]:
-    cells, groups = by_name(run.scores), {title: list[Shown]() for title in (*_GROUPS, "Others")}
+def grouped_scores(run: Result) -> dict[str, list[Listed]]:
+    cells, groups = by_name(run.scores), {title: list[Listed]() for title in (*_GROUPS, "Others")}
     ranks = {score: rank for rank, score in enumerate(run.described)}
     for name in sorted(cells, key=lambda name: ranks.get(run.describe(name), len(ranks))):
         if (score := run.describe(name)).listed or score.headline:
             title = next((t for t, own in _GROUPS.items() if find(name, own)), "Others")
-            values = {split: f"{value:.2f}" for split, value in cells[name].items()}
-            groups[title].append(Shown(name, _label(run, name), values, []))
+            groups[title].append(Listed(name, _label(run, name), cells[name]))
     return {title: own for title, own in groups.items() if own}

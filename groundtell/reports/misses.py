@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from groundtell.data.ids import image_key
-from groundtell.errors import InputError, examples
+from groundtell.evaluation.details import Details
+from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import OUTCOMES, JudgedImage, JudgedPhrase, Miss
-from groundtell.reports.runs import Run
+from groundtell.reports.caption_statistics import letters
 from groundtell.reports.sources import Pictures
 
 DISAGREE = "disagree"
@@ -28,6 +28,14 @@ class Choice(NamedTuple):
     @property
     def is_made(self) -> bool:
         return bool(self.images or self.miss)
+
+
+def in_order(details: Details) -> Iterator[JudgedImage]:
+    """A row's scored phrases. An image's come in one order, however its references were listed."""
+    for image in details.judged:
+        texts = [*map(letters, image.captions)]
+        order = sorted(image.phrases, key=lambda p: (texts[p.phrase.caption], *p.phrase[:3]))
+        yield image._replace(phrases=order)
 
 
 @dataclass
@@ -70,7 +78,7 @@ class Case(NamedTuple):
     image: str
     caption: int
     tokens: list[str]
-    size: tuple[int, int]
+    size: tuple[int, int] | None
     picture: Image.Image | None
     panels: dict[str, list[JudgedPhrase]]  # by row
 
@@ -79,6 +87,7 @@ class Analysis(NamedTuple):
     tallies: dict[str, Tally]
     agreements: list[Agreement]
     cases: list[Case]
+    unscored: list[str]  # the rows that have no boxes for phrases
 
     @property
     def outcomes(self) -> dict[str, str]:
@@ -104,16 +113,17 @@ class _Outcomes(NamedTuple):
 
 
 def analyse(
-    rows: Mapping[str, Run], split: str, choice: Choice, pictures: Pictures
+    rows: Mapping[str, Result], split: str, choice: Choice, pictures: Pictures
 ) -> Analysis | None:
     """The baseline comes first in `rows`. None if no row has judged phrases."""
-    if not (rows := {label: run for label, run in rows.items() if run.has_phrases(split)}):
+    unscored = [label for label, run in rows.items() if not run.details(split).judged]
+    if not (rows := {label: run for label, run in rows.items() if label not in unscored}):
         return None
     tallies, agreements = dict[str, Tally](), list[Agreement]()
     first, fitting = dict[str, _Outcomes](), set[_Sentence]()
     for label, run in rows.items():
         tallies[label], pairs = Tally(), Counter[tuple[bool, bool]]()
-        for image in run.judged(split):
+        for image in in_order(run.details(split)):
             tallies[label].add(image)
             hits = tuple(phrase.outcome == "hit" for phrase in image.phrases)
             if len(tallies) == 1:
@@ -130,10 +140,12 @@ def analyse(
     chosen = _chosen(first, fitting, choice, pictures) if choice.is_made else []
     wanted = {image for image, _ in chosen}
     images = {
-        label: {image.image: image for image in run.judged(split) if image.image in wanted}
+        label: {
+            image.image: image for image in in_order(run.details(split)) if image.image in wanted
+        }
         for label, run in (rows.items() if wanted else ())
     }
-    return Analysis(tallies, agreements, [_case(key, images, pictures) for key in chosen])
+    return Analysis(tallies, agreements, [_case(key, images, pictures) for key in chosen], unscored)
 
 
 def _chosen(
@@ -148,14 +160,7 @@ def _chosen(
     if not choice.images:  # each image gives one sentence
         found = (own[0] for image in pictures.first(first) if (own := sentences(image)))
         return [*islice(found, choice.most)]
-    ids = {image_key(image): image for image, own in first.items() if own.hits}
-    if lacking := [name for name in choice.images if image_key(name) not in ids]:
-        raise InputError(
-            f"images= names {examples(lacking)}, which no scored phrase belongs to. Choose "
-            f"among the split's images, such as {examples(ids.values())}."
-        )
-    named = dict.fromkeys(ids[image_key(name)] for name in choice.images)
-    return [key for image in named for key in sentences(image)]
+    return [key for image in choice.images if image in first for key in sentences(image)]
 
 
 def _case(
@@ -168,9 +173,5 @@ def _case(
         label: [judged for at, judged in enumerate(image.phrases) if at in places]
         for label, image in images.items()
     }
-    picture = pictures.open(name)
-    boxes = [box for own in panels.values() for p in own for box in (*p.phrase.boxes, p.box) if box]
-    extent = tuple(int(max(1, *(box[side] for box in boxes))) + 1 for side in (2, 3))
-    sizes = (*(image.size for image in images.values()), picture.size if picture else None, extent)
-    width, height = next(filter(None, sizes))
-    return Case(name, k, first.captions[k].split(" "), (width, height), picture, panels)
+    size = next(filter(None, (image.size for image in images.values())), None)
+    return Case(name, k, first.captions[k].split(" "), size, pictures.open(name), panels)

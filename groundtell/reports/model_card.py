@@ -4,17 +4,17 @@ from typing import Any
 
 from groundtell import __version__
 from groundtell.data.info import CorpusInfo
+from groundtell.evaluation.result import Result
 from groundtell.networks.captioner import Captioner, full_name
 from groundtell.provenance.record import Record
 from groundtell.reports import grids
 from groundtell.reports.about import weights_digest
 from groundtell.reports.remarks import remarks
-from groundtell.reports.runs import Run
 from groundtell.reports.scores import summary_rows
 from groundtell.reports.text_formats import markdown_text
 
 
-def scores_belong(network: Captioner[Any], run: Run, is_best: bool = False) -> bool:
+def scores_belong(network: Captioner[Any], run: Result, is_best: bool = False) -> bool:
     """Whether the run's scores are of these very weights. Where it does not say which weights it
     scored, they were those of its best checkpoint."""
     if run.about and run.about.weights:
@@ -23,7 +23,7 @@ def scores_belong(network: Captioner[Any], run: Run, is_best: bool = False) -> b
 
 
 def model_card(
-    network: Captioner[Any], info: CorpusInfo, record: Record, run: Run, is_best: bool = False
+    network: Captioner[Any], info: CorpusInfo, record: Record, run: Result, is_best: bool = False
 ) -> str:
     """`record` is the checkpoint's, and `run` is of the folder that holds it."""
     corpus = record.inputs.get("corpus", "not recorded")

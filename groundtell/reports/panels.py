@@ -11,14 +11,17 @@ from matplotlib.figure import Figure, SubFigure
 from PIL import Image
 
 from groundtell.reports.figures import save_figure
+from groundtell.reports.page import data_url
 
 _INCHES, _LEGEND_LINE_INCHES = (4.2, 2.8), 0.16
 _TWO_COLUMNS_UP_TO = 30  # characters in a label
 
 
-class Plot(NamedTuple):
-    title: str
-    png: bytes
+class SavedFigure(NamedTuple):
+    """A figure as a page shows it."""
+
+    name: str  # of its files
+    images: list[tuple[str, str]]  # the title and the data URL of each part
 
 
 class Panels:
@@ -52,7 +55,7 @@ class Panels:
         for text in legend.get_texts():
             text.set_parse_math(False)
 
-    def save(self, folder: Path, name: str) -> list[Plot]:
+    def save(self, folder: Path, name: str) -> SavedFigure:
         """Writes the whole figure in every format, and returns its panels and their legend."""
         whole = Image.open(io.BytesIO(save_figure(self.figure, folder, name)))
         places = [*zip(self._titles, (cell.bbox_relative for cell in self._cells), strict=False)]
@@ -64,5 +67,5 @@ class Panels:
             left, bottom, right, top = np.clip(place.extents, 0, 1) * (*whole.size, *whole.size)
             part = whole.crop((left, whole.height - top, right, whole.height - bottom))
             part.save(encoded := io.BytesIO(), "PNG")
-            plots.append(Plot(title, encoded.getvalue()))
-        return plots
+            plots.append((title, data_url(encoded.getvalue())))
+        return SavedFigure(name, plots)

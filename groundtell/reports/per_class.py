@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from groundtell.evaluation.result import Result
 from groundtell.reports.comparable import scored_alike
 from groundtell.reports.results import Cell
-from groundtell.reports.runs import Run
 from groundtell.reports.tables import SweepResults
 
 
@@ -38,12 +38,12 @@ def accuracy_by_class(sweep: SweepResults) -> ByClass:
 
 
 def _class_means(
-    runs: Sequence[Run], split: str, metric: str, words: dict[str, int]
+    runs: Sequence[Result], split: str, metric: str, words: dict[str, int]
 ) -> dict[str, float]:
     """Also fills `words` with each class's number of annotated words."""
     rates: dict[str, list[float]] = {}
     for run in runs:
-        if run.scores and (trials := run.trials(split)) and metric in trials.by_metric:
+        if run.scores and (trials := run.details(split).trials) and metric in trials.by_metric:
             _, kinds, hits = trials.by_metric[metric]
             for kind in set(kinds.tolist()):
                 own, name = hits[kinds == kind], trials.classes[kind]

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from groundtell.evaluation.result import Result
 from groundtell.reports.bootstrap import LEVEL, Draws, Interval
 from groundtell.reports.remarks import marked
-from groundtell.reports.runs import Run
 
 Kind = Literal["row", "baseline", "published", "training-free", "oracle"]
 MINUS, ABSENT = "\N{MINUS SIGN}", "–"
@@ -94,7 +94,7 @@ class TableLine:
 
     label: str
     cells: list[Cell]
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Result] = field(default_factory=list)
     kind: Kind = "row"
     scenario: str | None = None
     marks: list[str] = field(default_factory=list)
@@ -105,7 +105,7 @@ class TableLine:
         return marked(self.label, self.marks)
 
     @property
-    def finished(self) -> list[Run]:
+    def finished(self) -> list[Result]:
         return [run for run in self.runs if run.scores]
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from groundtell.evaluation.result import Result
 from groundtell.reports import caption_statistics
 from groundtell.reports.curves import run_curves
 from groundtell.reports.explorer import Explorer
@@ -9,13 +10,12 @@ from groundtell.reports.gallery import run_scenes
 from groundtell.reports.headline import grouped_scores, headline
 from groundtell.reports.misses import Choice, analyse
 from groundtell.reports.page import write_page
-from groundtell.reports.remarks import SPLIT_NAMES
-from groundtell.reports.runs import Run
+from groundtell.reports.remarks import SPLIT_NAMES, remarks
 from groundtell.reports.sources import Sources
 
 
 def write_run_report(
-    run: Run,
+    run: Result,
     split: str,
     notes: Sequence[str],
     sources: Sources,
@@ -38,8 +38,9 @@ def write_run_report(
         synthetic=synthetic,
         headline=headline(run, scored),
         groups=grouped_scores(run),
+        remarks=remarks(run.record, run.about),
         notes=notes,
-        curves=curves.save(run.folder, "curves") if curves else [],
+        curves=curves.save(run.folder, "curves") if curves else None,
         statistics=caption_statistics.caption_statistics(rows, split, sources),
         statistics_note=caption_statistics.NOTE,
         misses=analyse(rows, split, Choice(), sources.pictures),

@@ -7,11 +7,11 @@ from typing import Any
 
 from matplotlib.artist import Artist
 
+from groundtell.evaluation.result import Result
 from groundtell.reports.bootstrap import LEVEL
 from groundtell.reports.differences import Differences, as_typed
 from groundtell.reports.panels import Panels
 from groundtell.reports.results import ScoreTable, TableLine
-from groundtell.reports.runs import Run
 from groundtell.settings.dotted import get
 
 _LEAST_VALUES = 3  # for a plot that nobody asked for
@@ -23,7 +23,7 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def swept_settings(rows: Mapping[str, Run], differences: Mapping[str, Differences]) -> list[str]:
+def swept_settings(rows: Mapping[str, Result], differences: Mapping[str, Differences]) -> list[str]:
     """The keys that have several numbers among the rows of one model."""
     values = defaultdict[tuple[str, str | None], set[object]](set)
     for label, own in differences.items():
@@ -32,7 +32,7 @@ def swept_settings(rows: Mapping[str, Run], differences: Mapping[str, Difference
     return [*dict.fromkeys(key for (key, _), own in values.items() if len(own) >= _LEAST_VALUES)]
 
 
-def _value(run: Run, key: str) -> Any:
+def _value(run: Result, key: str) -> Any:
     return run.record.chosen.get(key, get(run.config, key))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from groundtell.data.pictures import picture_if_readable
-from groundtell.reports.runs import Run
+from groundtell.evaluation.result import Result
 
 
 class Pictures(NamedTuple):
@@ -33,4 +33,4 @@ class Sources(NamedTuple):
     pictures: Pictures = Pictures()
     max_pictures: int = 0  # that one page holds
     # The `letters` of the captions in the training split of a run's corpus, if that is at hand.
-    training_captions: Callable[[Run], Container[str] | None] = lambda _: None
+    training_captions: Callable[[Result], Container[str] | None] = lambda _: None

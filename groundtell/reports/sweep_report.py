@@ -1,11 +1,20 @@
 """Writes the report of one or more sweeps, in every format."""
 
+import io
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
-from groundtell.errors import InputError, nearest
+from matplotlib.figure import Figure
+from PIL import Image
+
+from groundtell.data.ids import image_key
+from groundtell.data.sentence import GroundedSentence
+from groundtell.errors import InputError, examples, nearest
+from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.metrics.phrases import FIRST_MERGED
 from groundtell.reports import caption_statistics as captions
@@ -14,13 +23,14 @@ from groundtell.reports.curves import sweep_curves
 from groundtell.reports.differences import Differences, differing_settings
 from groundtell.reports.explorer import Explorer
 from groundtell.reports.figures import figure_files, save_figure
-from groundtell.reports.gallery import Scene, gallery_pictures, scenes
-from groundtell.reports.miss_figures import case_figure, kinds_figure
+from groundtell.reports.gallery import Scene, gallery_pictures, sweep_scenes
+from groundtell.reports.ground_truth import Classes, truth_of
 from groundtell.reports.misses import Analysis, Choice, analyse
-from groundtell.reports.page import write_page
-from groundtell.reports.panels import Panels, Plot
+from groundtell.reports.page import PAGE, picture_url, write_page
+from groundtell.reports.panels import Panels, SavedFigure
+from groundtell.reports.paper_figures import generated_figure, kinds_figure, reference_figure
 from groundtell.reports.per_class import ByClass, accuracy_by_class
-from groundtell.reports.runs import Run
+from groundtell.reports.results import ABSENT, number
 from groundtell.reports.setting_plots import setting_plot, swept_settings
 from groundtell.reports.sources import Pictures, Sources
 from groundtell.reports.tables import SweepResults
@@ -30,28 +40,41 @@ from groundtell.storage.files import write_text
 _EXAMPLES, _EXAMPLES_IN_TEXT = 12, 4  # images in captions.csv, and in Markdown and LaTeX
 
 
+_TABLE_FILES = (
+    "report.tex", "report.md", "report.csv", "runs.csv", "misses.csv", "captions.csv",
+    "caption_statistics.csv",
+)  # fmt: skip
+
+
+class _RunLine(NamedTuple):
+    label: str
+    seed: str
+    scores: list[str]  # in the first table's columns
+    state: str
+    page: str | None  # the address of its own
+
+
 class _Section(NamedTuple):
     """What the page shows of one sweep."""
 
     sweep: SweepResults
     differences: dict[str, Differences]
-    against: dict[str, list[Plot]]  # by setting
-    curves: list[Plot]
+    runs: list[_RunLine]
+    against: dict[str, SavedFigure]  # by setting
+    curves: SavedFigure | None
     by_class: ByClass
     gallery: list[Scene]
     misses: Analysis | None
-    chosen: list[Plot]  # the sentences that the user chose
+    chosen: list[SavedFigure]  # of the images and sentences that the user chose
 
 
-def report_files(sweeps: Iterable[str], sentences: bool = False) -> list[str]:
-    """Glob patterns for all that the report of these sweeps may write. Figures of single
-    `sentences` are written only where the user chose some."""
-    figures = ["curves_{}", "misses_{}", "against_{}_*", *(["{}_*_[0-9]*"] if sentences else [])]
-    return [
-        *(f"report.{kind}" for kind in ("html", "md", "tex", "csv")),
-        *("captions.csv", "caption_statistics.csv", "misses.csv"),
-        *(file for name in sweeps for own in figures for file in figure_files(own.format(name))),
-    ]
+def report_files(sweeps: Iterable[str], chosen: bool = False) -> list[str]:
+    """Glob patterns for all that the report of these sweeps may write. Figures of single images
+    are written only where the user has `chosen` some."""
+    figures = ["curves_{}", "misses_{}", "against_{}_*"]
+    figures += ["{}_*_[0-9]*", "{}_*_generated"] if chosen else []
+    names = (own.format(sweep) for sweep in sweeps for own in figures)
+    return [PAGE, *_TABLE_FILES, *(file for name in names for file in figure_files(name))]
 
 
 def write_sweep_report(
@@ -62,12 +85,16 @@ def write_sweep_report(
     against: Sequence[str],
 ) -> None:
     """`against` names the settings to plot the scores against, by default the swept ones."""
-    split, rows = sweeps[0].split, dict[str, Run]()
-    for label, run in (pair for sweep in sweeps for pair in sweep.first_runs().items()):
-        rows.setdefault(label, run)
+    split, rows = sweeps[0].split, dict[str, Result]()
+    seeds = dict[str, str]()
+    for sweep in sweeps:
+        new = {label: run for label, run in sweep.first_runs().items() if label not in rows}
+        rows |= new
+        seeds |= {label: seed for label, seed in sweep.first_seeds().items() if label in new}
     pictures = sources.pictures.or_else(gallery_pictures(rows.values(), split))
     sources = sources._replace(pictures=pictures)
     # All that may be refused comes before the first file.
+    choice = choice._replace(images=_known_ids(choice.images, rows.values(), split))
     analyses = [_analysis(sweep, choice, pictures) for sweep in sweeps]
     differences = [differing_settings(sweep.first_runs(), sweep.arguments()) for sweep in sweeps]
     plots = [dict(_plots(*pair, against)) for pair in zip(sweeps, differences, strict=True)]
@@ -75,12 +102,14 @@ def write_sweep_report(
     statistics = captions.caption_statistics(rows, split, sources)
 
     problems = list(dict.fromkeys(line for sweep in sweeps for line in sweep.problems()))
-    _write_tables(folder, sweeps, problems, statistics, _examples(rows, split, pictures))
+    texts = _table_files(sweeps, problems, statistics, _examples(rows, split, pictures))
     parts = zip(sweeps, differences, plots, analyses, strict=True)
-    sections = [_section(folder, *own) for own in parts]
+    sections = [_section(folder, *own, choice.images, pictures) for own in parts]
     analysed = [(own.sweep.name, own.misses) for own in sections if own.misses]
     if counts := [[name, *line] for name, misses in analysed for line in misses.records()]:
-        write_text(folder / "misses.csv", as_csv(("sweep", "row", "by", "name", *OUTCOMES), counts))
+        texts["misses.csv"] = as_csv(("sweep", "row", "by", "name", *OUTCOMES), counts)
+    for name, text in texts.items():
+        write_text(folder / name, text)
     write_page(
         folder,
         "sweep.html",
@@ -90,48 +119,71 @@ def write_sweep_report(
         problems=problems,
         statistics=statistics,
         statistics_note=captions.NOTE,
-        explorer=Explorer(rows, split, sources),
+        files=[name for name in _TABLE_FILES if name in texts],
+        explorer=Explorer(rows, split, sources, seeds),
     )
 
 
-def _write_tables(
-    folder: Path,
+def _known_ids(names: Sequence[str], runs: Iterable[Result], split: str) -> list[str]:
+    """The ids of the images that the user named, as the rows spell them."""
+    ids: dict[object, str] = {}
+    for details in (run.details(split) for run in runs if names):
+        ids |= {image_key(own.image): own.image for own in (*details.sentences, *details.judged)}
+    if lacking := [name for name in names if image_key(name) not in ids]:
+        remedy = f"Choose among the split's images, such as {examples(ids.values())}"
+        raise InputError(
+            f"image_ids= names {examples(lacking)}, for which no row has a caption or a phrase. "
+            f"{remedy if ids else 'Leave it out'}."
+        )
+    return [*dict.fromkeys(ids[image_key(name)] for name in names)]
+
+
+def _table_files(
     sweeps: Sequence[SweepResults],
     problems: Sequence[str],
     statistics: Mapping[str, captions.CaptionStatistics],
-    examples: Sequence[list[tuple[str, str, str]]],
-) -> None:
+    samples: Sequence[list[tuple[str, str, str]]],
+) -> dict[str, str]:
+    """Each file's text, by its name."""
     tables, others = [table for sweep in sweeps for table in sweep.tables], list[TextTable]()
+    texts = {}
     if statistics:
         others.append(captions.statistics_table(statistics))
-        text = as_csv(captions.CSV_HEADER, captions.statistics_records(statistics))
-        write_text(folder / "caption_statistics.csv", text)
-    if few := [line for image in examples[:_EXAMPLES_IN_TEXT] for line in image]:
+        described = captions.statistics_records(statistics)
+        texts["caption_statistics.csv"] = as_csv(captions.CSV_HEADER, described)
+    if few := [line for image in samples[:_EXAMPLES_IN_TEXT] for line in image]:
         lines = [("Image", "By", "Caption"), *few]
         others.append(TextTable("Example captions", lines, columns=r"llp{0.6\linewidth}"))
-    write_text(folder / "report.md", markdown(tables, problems, others))
-    write_text(folder / "report.tex", latex(tables, others))
-    write_text(folder / "report.csv", as_csv(CSV_HEADER, records(tables)))
-    every = (line for image in examples for line in image)
-    write_text(folder / "captions.csv", as_csv(("image", "by", "caption"), every))
+    scores = (
+        (sweep.name, sweep.label(row), run.seed, *score)
+        for sweep in sweeps
+        for row in sweep.rows
+        for run in sweep.runs[row.name, row.scenario]
+        for score in run.scores.items()
+    )
+    return texts | {
+        "report.md": markdown(tables, problems, others),
+        "report.tex": latex(tables, others),
+        "report.csv": as_csv(CSV_HEADER, records(tables)),
+        "runs.csv": as_csv(("sweep", "row", "seed", "metric", "value"), scores),
+        "captions.csv": as_csv(("image", "by", "caption"), (n for own in samples for n in own)),
+    }
 
 
 def _examples(
-    rows: Mapping[str, Run], split: str, pictures: Pictures
+    rows: Mapping[str, Result], split: str, pictures: Pictures
 ) -> list[list[tuple[str, str, str]]]:
     """For a few images: the image, the writer and the caption, a reference's first."""
-    references, found = dict[str, str](), dict[str, list[tuple[str, str, str]]]()
+    lines = dict[str, list[tuple[str, str, str]]]()
     for label, run in rows.items():
-        if not found:
-            ids = pictures.first(image.image for image in run.sentences(split))
-            found = {image: [] for image in ids[:_EXAMPLES]}
-        for image in (image for image in run.sentences(split) if image.image in found):
-            found[image.image].append((image.image, label, image.caption))
-            if image.references:
-                references.setdefault(image.image, image.references[0])
-    for name, text in references.items():
-        found[name].insert(0, (name, "reference", text))
-    return [*found.values()]
+        details = run.details(split)
+        if not lines:
+            for image in pictures.first(own.image for own in details.sentences)[:_EXAMPLES]:
+                references = details.reference_captions.get(image, ())
+                lines[image] = [(image, "reference", text) for text in references[:1]]
+        for sentence in (own for own in details.sentences if own.image in lines):
+            lines[sentence.image].append((sentence.image, label, sentence.text))
+    return [*lines.values()]
 
 
 def _plots(
@@ -168,44 +220,84 @@ def _section(
     differences: dict[str, Differences],
     plots: Mapping[str, Panels],
     misses: Analysis | None,
+    images: Sequence[str],
+    pictures: Pictures,
 ) -> _Section:
-    name, runs, chosen = sweep.name, sweep.runs, list[Plot]()
+    name, runs = sweep.name, sweep.runs
     labelled = {sweep.marked_label(row): runs[row.name, row.scenario] for row in sweep.rows}
     baselines = [line.runs for line in sweep.tables[0].lines if line.kind == "baseline"]
     baseline = next((label for label, own in labelled.items() if own in baselines), None)
     curves = sweep_curves(labelled, baseline if len(labelled) > 1 else None, sweep.synthetic)
     if misses:
         save_figure(kinds_figure(misses, sweep.synthetic), folder, f"misses_{name}")
-        for case in misses.cases:
-            file = f"{name}_{_file_name(case.image)}_{case.caption}"
-            title = f"Image {case.image}: {' '.join(case.tokens)}"
-            chosen.append(Plot(title, save_figure(case_figure(case), folder, file)))
+    chosen = []
+    for ending, title, figure in _chosen_figures(sweep, images, pictures, misses):
+        png = save_figure(figure, folder, f"{name}_{ending}", dpi=140)
+        url = picture_url(Image.open(io.BytesIO(png)), longest_side=4000, quality=90)
+        chosen.append(SavedFigure(f"{name}_{ending}", [(title, url)]))
     finished = [(row, run) for (row, _), own in runs.items() for run in own if run.scores]
     first = {row: next(run for own, run in finished if own == row) for row, _ in finished}
     return _Section(
         sweep,
         differences,
+        [*_run_lines(sweep, folder)],
         {key: own.save(folder, f"against_{name}_{_file_name(key)}") for key, own in plots.items()},
-        curves.save(folder, f"curves_{name}") if curves else [],
+        curves.save(folder, f"curves_{name}") if curves else None,
         accuracy_by_class(sweep),
-        scenes(first, sweep.split, sweep.sweep.gallery),
+        sweep_scenes(first, sweep.split, sweep.sweep.gallery),
         misses,
         chosen,
     )
 
 
+def _run_lines(sweep: SweepResults, folder: Path) -> Iterator[_RunLine]:
+    for row in sweep.rows:
+        for run in sweep.runs[row.name, row.scenario]:
+            scores = []
+            for metric in sweep.columns.values():
+                value = run.scores.get(metric, run.scores.get(f"{sweep.split}/{metric}"))
+                scores.append(
+                    ABSENT if value is None else number(value, run.describe(metric).digits)
+                )
+            page = run.folder.resolve() / PAGE
+            address = quote(os.path.relpath(page, folder.resolve())) if page.is_file() else None
+            seed = str(run.seed) if run.seed or run.config.get("task") == "train" else ABSENT
+            yield _RunLine(sweep.marked_label(row), seed, scores, run.state, address)
+
+
+def _chosen_figures(
+    sweep: SweepResults, images: Sequence[str], pictures: Pictures, misses: Analysis | None
+) -> Iterator[tuple[str, str, Figure]]:
+    """Each with the end of its files' name, and its title."""
+    seeds = sweep.first_seeds()
+    titles = {label: f"{label}, {seed}" for label, seed in seeds.items()}
+    if images:
+        rows = {label: run.details(sweep.split) for label, run in sweep.first_runs().items()}
+        sentences: dict[str, dict[str, GroundedSentence]] = {image: {} for image in images}
+        for label, details in rows.items():
+            for sentence in (own for own in details.sentences if own.image in sentences):
+                sentences[sentence.image][titles.get(label, label)] = sentence
+        truth, classes = truth_of(rows.values(), images), Classes(rows.values())
+        for image, own in (pair for pair in sentences.items() if pair[1]):
+            figure = generated_figure(own, pictures.open(image), truth.get(image, []), classes)
+            yield f"{_file_name(image)}_generated", f"Image {image}: generated captions", figure
+    for case in misses.cases if misses else ():
+        panels = {titles.get(label, label): own for label, own in case.panels.items()}
+        title = f"Image {case.image}: {' '.join(case.tokens)}"
+        figure = reference_figure(case._replace(panels=panels))
+        yield f"{_file_name(case.image)}_{case.caption}", title, figure
+
+
 def _analysis(sweep: SweepResults, choice: Choice, pictures: Pictures) -> Analysis | None:
     runs = sweep.first_runs()
     if not scored_alike([*runs.values()], sweep.split, FIRST_MERGED):
-        if choice.is_made:
+        if choice.miss:
             raise InputError(
                 "The rows were scored on different images or phrases, so their misses cannot be "
                 "set side by side. List in runs=[...] only rows with the same ones."
             )
         return None
-    found = analyse(runs, sweep.split, choice, pictures)
-    if found is None and choice.is_made:
-        raise InputError(
-            "No row has phrase scores for images= or miss= to choose from. Leave both out."
-        )
-    return found
+    analysis = analyse(runs, sweep.split, choice, pictures)
+    if analysis is None and choice.miss:
+        raise InputError("No row has phrase scores for miss= to choose from. Leave it out.")
+    return analysis

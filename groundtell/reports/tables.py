@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
+from groundtell.evaluation.result import Result
 from groundtell.metrics import built_in
 from groundtell.metrics.score import Score, find
 from groundtell.provenance.conditions import conditions_for
 from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.comparable import other_origins, require_averageable, require_comparable
 from groundtell.reports.definition import Line, Row, Started, Table
-from groundtell.reports.remarks import SPLIT_NAMES, marked
+from groundtell.reports.remarks import SPLIT_NAMES, marked, marks, remarks
 from groundtell.reports.results import Cell, Kind, Lead, ScoreTable, TableLine, cautions, number
-from groundtell.reports.runs import Run
 
 _DEFAULT_COLUMNS = {
     "BLEU-4": "bleu4",
@@ -30,7 +30,9 @@ _ON_GROUND_TRUTH = "Supervised: its regions or their labels come from ground-tru
 _EVERY_BASELINE = Line(training_free="all")
 
 
-def score_cell(runs: Sequence[Run], split: str, metric: str | None, bootstrap: Bootstrap) -> Cell:
+def score_cell(
+    runs: Sequence[Result], split: str, metric: str | None, bootstrap: Bootstrap
+) -> Cell:
     """A score over those of the runs that have it."""
     key = metric if metric and metric.startswith("train/") else f"{split}/{metric}"
     if not (scored := [run for run in runs if key in run.scores]) or metric is None:
@@ -53,7 +55,7 @@ class SweepResults:
         self,
         name: str,
         started: Started,
-        runs: Mapping[str, Run],
+        runs: Mapping[str, Result],
         bootstrap: Bootstrap,
         baseline: str | None,
         split: str | None = None,
@@ -83,6 +85,7 @@ class SweepResults:
         named = {self._heading(metric): metric for metric in columns}
         default = Table(title="Scores", columns=named or self._default_columns())
         own = [default] if named else self.sweep.tables or [default]
+        self.columns = own[0].columns  # the first table's metrics, by their headings
         self.tables = [self.table(table) for table in own]
 
     def _heading(self, metric: str) -> str:
@@ -106,16 +109,21 @@ class SweepResults:
         described = [*built_in.ALL, *(s for run in self.all_runs()[::-1] for s in run.described)]
         return find((metric or "").removeprefix("train/"), described) or Score("")
 
-    def all_runs(self) -> list[Run]:
+    def all_runs(self) -> list[Result]:
         return [run for runs in self.runs.values() for run in runs]
 
-    def first_runs(self) -> dict[str, Run]:
+    def first_runs(self) -> dict[str, Result]:
         """Each row's first finished run by its marked label, the baseline's first."""
         rows = sorted(self.rows, key=lambda row: row.name != self.baseline)
         found = {self.marked_label(row): self._finished(row) for row in rows}
         return {label: runs[0] for label, runs in found.items() if runs}
 
-    def _finished(self, row: Row) -> list[Run]:
+    def first_seeds(self) -> dict[str, str]:
+        """For each row of several runs, by its marked label, which seed `first_runs` gives."""
+        rows = (row for row in self.rows if len(row.folders) > 1 and self._finished(row))
+        return {self.marked_label(row): f"seed {self._finished(row)[0].seed}" for row in rows}
+
+    def _finished(self, row: Row) -> list[Result]:
         return [run for run in self.runs[row.name, row.scenario] if run.scores]
 
     def arguments(self) -> dict[str, str]:
@@ -126,8 +134,8 @@ class SweepResults:
         return f"{self.sweep.scenarios[row.scenario]}: {row.name}" if row.scenario else row.name
 
     def marked_label(self, row: Row) -> str:
-        marks = (mark for run in self._finished(row) for mark in run.marks(self.split))
-        return marked(self.label(row), dict.fromkeys(marks))
+        every = (marks(run.record, run.about, self.split) for run in self._finished(row))
+        return marked(self.label(row), dict.fromkeys(chain(*every)))
 
     def table_of(self, metric: str) -> ScoreTable:
         return self.table(Table(title="", columns={"": metric}))
@@ -245,8 +253,8 @@ class SweepResults:
         scenario = row.scenario if row else line.scenario
         made = TableLine(line.label, cells, runs, "row" if line.row else "published", scenario)
         for run in made.finished:
-            made.marks = list(dict.fromkeys(made.marks + run.marks(split)))
-            made.remarks = list(dict.fromkeys(made.remarks + run.remarks(split)))
+            made.marks = list(dict.fromkeys(made.marks + marks(run.record, run.about, split)))
+            made.remarks = list(dict.fromkeys(made.remarks + remarks(run.record, run.about, split)))
         return made
 
     def _cells(
@@ -254,7 +262,7 @@ class SweepResults:
         table: Table,
         split: str,
         line: Line,
-        runs: Sequence[Run],
+        runs: Sequence[Result],
         metrics: Iterable[str | None],
     ) -> list[Cell]:
         cells = [score_cell(runs, split, metric, self.bootstrap) for metric in metrics]
@@ -327,9 +335,9 @@ class SweepResults:
         return [f"{run.folder.name} failed: {run.reason}" for run in failed]
 
 
-def _conditions_shown(rows: Sequence[TableLine]) -> dict[Run, set[str]]:
+def _conditions_shown(rows: Sequence[TableLine]) -> dict[Result, set[str]]:
     """For each run, the conditions of scoring that its cells depend on."""
-    found = defaultdict[Run, set[str]](set)
+    found = defaultdict[Result, set[str]](set)
     for row in rows:
         metrics = (cell.metric for cell in row.cells if cell.seeds and cell.metric)
         names = {name for m in metrics if not m.startswith("train/") for name in conditions_for(m)}
@@ -338,18 +346,20 @@ def _conditions_shown(rows: Sequence[TableLine]) -> dict[Run, set[str]]:
     return found
 
 
-def _with_regions(rows: Sequence[TableLine]) -> set[Run]:
+def _with_regions(rows: Sequence[TableLine]) -> set[Result]:
     """The first run of each row that is a model of groundtell's."""
     return {row.finished[0] for row in rows if not row.finished[0].is_foreign}
 
 
-def _agreeing(rows: Sequence[TableLine], keys: Sequence[str]) -> list[tuple[list[Run], list[str]]]:
+def _agreeing(
+    rows: Sequence[TableLine], keys: Sequence[str]
+) -> list[tuple[list[Result], list[str]]]:
     """Groups rows by their values for `keys`. A group is runs that have them, and its labels."""
 
-    def values(run: Run) -> dict[str, float]:
+    def values(run: Result) -> dict[str, float]:
         return {key: round(run.scores[key], 6) for key in keys if key in run.scores}
 
-    groups: list[tuple[list[Run], list[str]]] = []
+    groups: list[tuple[list[Result], list[str]]] = []
     distinct = {row.finished[0]: row for row in reversed(rows)}  # a row may fill several lines
     for first in sorted(distinct, key=lambda run: (-len(values(run)), rows.index(distinct[run]))):
         row, own = distinct[first], values(first)

@@ -10,12 +10,11 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Le
 
 from groundtell.errors import InputError, nearest
+from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import Miss
 from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.definition import Started, read_record, read_sweep
 from groundtell.reports.misses import Choice
-from groundtell.reports.runs import Run
-from groundtell.reports.shared_images import on_shared_images
 from groundtell.reports.sweep_report import report_files, write_sweep_report
 from groundtell.reports.tables import SweepResults
 from groundtell.reports.text_formats import CSV_HEADER, markdown, records
@@ -23,7 +22,13 @@ from groundtell.settings import Mark, PathText, Split, Whole
 from groundtell.storage.files import existing
 from groundtell.storage.outputs import claim
 from groundtell.tasks.multirun.sweep_plan import built_in
-from groundtell.tasks.report.rows import common_split, found_in, holds_scores, listed
+from groundtell.tasks.report.rows import (
+    common_split,
+    found_in,
+    holds_scores,
+    listed,
+    on_shared_images,
+)
 from groundtell.tasks.settings import Logger, TaskSettings
 from groundtell.tasks.sources import sources_of
 from groundtell.tasks.stored import record_of
@@ -59,13 +64,13 @@ class Settings(TaskSettings):
     """Compares the rows on the images that all of them were scored on."""
     against: Annotated[str | list[str] | None, Mark.PATH] = None
     """The settings to plot the scores against; by default the swept ones."""
-    images: Annotated[str | list[str] | None, Mark.PATH] = None
-    """The ids whose sentences become figures, as in [42,43]."""
+    image_ids: Annotated[str | list[str] | None, Mark.PATH] = None
+    """The images that become figures, with each row's caption and boxes, as in [42,43]."""
     miss: Literal["hit", "disagree", Miss] | None = None
     """Sentences with this outcome become figures."""
     examples: Whole = 12
-    """How many sentences `miss` chooses, unless images are named."""
-    pictures: PathText | None = None
+    """How many sentences `miss` chooses, unless image_ids names some."""
+    images: PathText | None = None
     """A folder or a corpus that has the pictures; by default the runs' own."""
     max_pictures: Whole = 1000
     """How many pictures the page holds, at about 30 kB each."""
@@ -76,6 +81,11 @@ class Settings(TaskSettings):
 
 def run(settings: Settings) -> None:
     given, split = settings.runs, settings.split
+    if settings.images and not Path(settings.images).expanduser().exists():
+        raise InputError(
+            f"images={settings.images} is no folder or corpus of pictures. Correct the path, or to "
+            "choose the images of figures write image_ids=."
+        )
     is_folder = isinstance(given, str) and Path(given).expanduser().exists()
     paths = [existing(path, "runs") for path in ([str(given)] if is_folder else _as_list(given))]
     if not paths:
@@ -90,13 +100,13 @@ def run(settings: Settings) -> None:
     rows, baseline = [row for own in started.values() for row in own.sweep.rows], settings.baseline
     if baseline is not None and baseline not in rows:
         raise InputError(f"baseline={baseline} is no row. Did you mean {nearest(baseline, rows)}?")
-    choice = Choice(_as_list(settings.images), settings.miss, settings.examples)
+    choice = Choice(_as_list(settings.image_ids), settings.miss, settings.examples)
     names = report_files(map(glob.escape, started), choice.is_made)
 
     with claim(folder, "report", names, wait=True, replaces=True):
         sweeps = _results(root, started, split, settings)
         runs = [run for sweep in sweeps for run in sweep.first_runs().values()]
-        with sources_of(runs, settings.pictures, settings.max_pictures) as sources:
+        with sources_of(runs, settings.images, settings.max_pictures) as sources:
             write_sweep_report(folder, sweeps, sources, choice, _as_list(settings.against))
     if settings.logger and "_target_" not in settings.logger:
         _log_tables(sweeps, settings.logger, folder)
@@ -110,8 +120,8 @@ def _results(
     bootstrap, columns = Bootstrap(settings.resamples), _as_list(settings.columns)
 
     @cache  # sweeps of one folder share their runs
-    def opened(inside: Path, seed: int) -> Run:
-        return Run(root / inside, seed, record_of(root / inside))
+    def opened(inside: Path, seed: int) -> Result:
+        return Result.load(root / inside, seed, record_of(root / inside))
 
     sweeps = []
     for name, own in started.items():

@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from groundtell.data.info import SPLITS
 from groundtell.errors import InputError
+from groundtell.evaluation.result import Result
 from groundtell.provenance import rules
 from groundtell.provenance.record import digest
 from groundtell.reports.comparable import require_same_images
 from groundtell.reports.definition import Row, Started, Sweep
-from groundtell.reports.runs import Run
 from groundtell.settings import Split
 from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.stored import record_of
@@ -62,7 +63,7 @@ def listed(entries: Sequence[Path]) -> Started:
 
 
 def _own_row(folder: Path) -> Row:
-    run = Run(folder)
+    run = Result.load(folder)
     if run.about and run.scored_split:
         return Row(name=run.about.name or run.about.model, folders={0: str(folder)})
     if _task(folder) is None:
@@ -76,7 +77,7 @@ def _own_row(folder: Path) -> Row:
 
 def common_split(started: Started, wanted: Split | None, shared_images: bool) -> Split:
     """A split on which all rows were scored, and unless `shared_images` on the same images."""
-    runs = [Run(Path(f), seed) for row in started.rows for seed, f in row.folders.items()]
+    runs = [Result.load(Path(f), seed) for row in started.rows for seed, f in row.folders.items()]
     for run in (run for run in runs if not run.scores):
         raise InputError(f"{run.folder}: has no scores. {run.reason or 'Finish that run first.'}")
     splits: list[Split] = [wanted] if wanted else ["test", "val", "train"]
@@ -92,6 +93,21 @@ def common_split(started: Started, wanted: Split | None, shared_images: bool) ->
     return split
 
 
+def on_shared_images(runs: Mapping[str, Result]) -> dict[str, Result]:
+    """The runs, as if they had been scored only on the images that all of them share."""
+    shared = {}
+    for split in SPLITS:
+        sets = {images for run in runs.values() if run.scores and (images := run.images(split))}
+        if len(sets) > 1:
+            shared[split] = frozenset.intersection(*sets)
+    if shared and not any(shared.values()):
+        raise InputError(
+            f"The rows share no {' or '.join(shared)} image, so they cannot be compared. List in "
+            "runs=[...] only rows that belong together."
+        )
+    return {name: run.subset(shared) if shared else run for name, run in runs.items()}
+
+
 def _started(rows: list[Row]) -> Started:
     return Started(sweep=Sweep.model_construct(rows={row.name: "" for row in rows}), rows=rows)
 
@@ -102,9 +118,9 @@ def _is_synthetic(folder: Path) -> bool:
 
 def _training_rows(folders: Sequence[Path]) -> list[Row]:
     """Runs that differ in their seed alone make a row. Two runs of one seed are two rows."""
-    groups: list[list[Run]] = []
+    groups: list[list[Result]] = []
     for folder in folders:
-        run = Run(folder, (stored_config(folder) or {})["seed"], record_of(folder))
+        run = Result.load(folder, (stored_config(folder) or {})["seed"], record_of(folder))
         if fitting := next((own for own in groups if all(_averages(run, r) for r in own)), None):
             fitting.append(run)
         else:
@@ -124,15 +140,15 @@ def _training_rows(folders: Sequence[Path]) -> list[Row]:
     return rows
 
 
-def _averages(one: Run, other: Run) -> bool:
+def _averages(one: Result, other: Result) -> bool:
     return one.seed != other.seed and not rules.why_not_averaged(one.record, other.record)
 
 
-def _stem(group: Sequence[Run]) -> str:
+def _stem(group: Sequence[Result]) -> str:
     return re.sub(r"-seed\d+(-[0-9a-f]{6,})?$", "", min(run.folder for run in group).name)
 
 
-def _distinctions(run: Run, others: Sequence[Run]) -> list[str]:
+def _distinctions(run: Result, others: Sequence[Result]) -> list[str]:
     """What sets a run apart, as `key=value`. Code and inputs are given by a digest."""
     own, records = run.record, [other.record for other in others]
     keys = {

@@ -22,12 +22,17 @@ function fillControls() {
   for (const name of [...counts.keys()].sort()) add("class", name, `${name} (${counts.get(name)})`);
   for (const [key, label] of about.outcomes) add("miss", key, label);
   document.getElementById("shown-rows").append(...ticks.map((tick) => element("label", "", tick, ` ${tick.value}`)));
-  const has = { rows: rows.length > 1, phrases: counts.size > 0 };
+  const has = {
+    rows: rows.length > 1,
+    phrases: counts.size > 0,
+    truth: images.some((image) => image.truth.length),
+    best: rows.some((row) => row.hasBest),
+  };
   for (const part of document.querySelectorAll("[data-needs]")) if (!has[part.dataset.needs]) part.hidden = true;
   if (pictures.size < images.length) {
     const share = `${counted(pictures.size)} of the ${counted(images.length)}`;
     document.getElementById("pictures-held").textContent =
-      `This page holds pictures of ${share} images; task=report takes pictures= and max_pictures=.`;
+      `This page holds pictures of ${share} images; task=report takes images= and max_pictures=.`;
   }
 }
 
@@ -56,11 +61,14 @@ function readView() {
   const isNeeded = (own) => own === row || (compares && own === other);
   const shown = rows.filter((own) => isNeeded(own) || isTicked(own));
   rows.forEach((own, at) => Object.assign(ticks[at], { checked: shown.includes(own), disabled: Boolean(isNeeded(own)) }));
-  return { ...view, row, other, shown, page: Math.max(1, parseInt(query.get("page")) || 1) };
+  return { ...view, query, row, other, shown, page: Math.max(1, parseInt(query.get("page")) || 1) };
 }
 
-// Where a view is about boxes, a card opens at the phrase that shows best why it is there.
-function tellingPhrase(view, image) {
+// A card opens at the phrase in the address. Failing that, in a view that is about boxes, it opens
+// at the phrase that shows best why it is there.
+function openingPhrase(view, image) {
+  const choice = view.query.getAll("phrase").find((own) => idOf(own) === image.id);
+  if (choice) return image.phrases[parseInt(choice)] && parseInt(choice);
   const answers = view.row.answers(image);
   if (!asksForPhrases(view) && !view.sort.endsWith("iou")) return undefined;
   const theirs = view.sort === `${DIFFERENCE}iou` ? view.other.answers(image) : undefined;
@@ -72,8 +80,25 @@ function sortRemark(view, image) {
   const value = view.sort ? sortValue(view, image) : NaN;
   if (!Number.isFinite(value)) return "";
   const { label, digits } = measures.get(view.sort.replace(DIFFERENCE, ""));
-  const kind = view.sort.startsWith(DIFFERENCE) ? ` difference ${value > 0 ? "+" : ""}` : " ";
-  return ` · ${label}${kind}${value.toFixed(digits)}`;
+  const isDifference = view.sort.startsWith(DIFFERENCE);
+  return ` · ${label}${isDifference ? " difference" : ""} ${printed(value, digits, isDifference ? "+" : "")}`;
+}
+
+// Both tabs carry the view, so that it outlasts a visit to the summary.
+function showTabs(current) {
+  const query = String(asked());
+  for (const tab of document.querySelectorAll("[data-tab]")) {
+    tab.href = `#${tab.dataset.tab}${query && "?"}${query}`;
+    tab.ariaCurrent = tab.dataset.tab === current;
+  }
+}
+
+function explorerCard(view, image) {
+  const onchoose = (place) => {
+    history.replaceState(null, "", `#explorer?${withPhrase(asked(), image, place)}`);
+    showTabs("explorer");
+  };
+  return card(image, view, { place: openingPhrase(view, image), remark: sortRemark(view, image), onchoose });
 }
 
 let page = 1;
@@ -82,7 +107,7 @@ function render() {
   const explores = /^#explorer(\?|$)/.test(location.hash);
   document.getElementById("summary").hidden = explores;
   document.getElementById("explorer-view").hidden = !explores;
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = (tab.hash === "#explorer") === explores;
+  showTabs(explores ? "explorer" : "summary");
   if (!explores) return;
   const view = readView();
   const found = selected(view);
@@ -93,11 +118,15 @@ function render() {
   cards.replaceChildren(
     ...found
       .slice((page - 1) * IMAGES_PER_PAGE, page * IMAGES_PER_PAGE)
-      .map((image) => card(image, view.shown, view.row, tellingPhrase(view, image), sortRemark(view, image))),
+      .map((image) => explorerCard(view, image)),
   );
   const [some, all] = [found, images].map((own) => counted(own.length));
   const kind = about.split ? `${about.split} images` : "images";
-  document.getElementById("count").textContent = `${some} of ${all} ${kind} · page ${page} of ${pages}`;
+  const unjudged = unjudgedRow(view);
+  document.getElementById("count").textContent = unjudged
+    ? `${unjudged.label} was not scored on phrases, so it has neither hits nor misses`
+    : `${some} of ${all} ${kind} · page ${page} of ${pages}`;
+  document.getElementById("verdicts").hidden = !view.row.judged;
   for (const button of document.querySelectorAll("[data-step]")) {
     const next = page + Number(button.dataset.step);
     button.disabled = next < 1 || next > pages;
@@ -114,7 +143,9 @@ form.onsubmit = (event) => event.preventDefault();
 form.oninput = ({ target }) => {
   const query = asked();
   const wasSet = query.has(target.name);
-  query.delete("page");
+  const keepsImages = ticks.includes(target) || target.name === "boxes";
+  if (!keepsImages) query.delete("page");
+  if (!keepsImages && target.name !== "row" && target.name !== "other") query.delete("phrase");
   if (ticks.includes(target)) {
     query.delete("show");
     for (const tick of ticks) if (tick.checked) query.append("show", tick.value);
@@ -141,7 +172,7 @@ function showFirstImages() {
   const first = images.slice(0, Number(place.dataset.count));
   const shown = rows.slice(0, ROWS_AT_FIRST);
   place.className = rows.length === 1 ? "wall" : "";
-  place.append(...first.map((image) => (rows.length === 1 ? snapshot(image, rows[0]) : card(image, shown))));
+  place.append(...first.map((image) => (rows.length === 1 ? snapshot(image, rows[0]) : card(image, { shown, query: [] }))));
 }
 
 fillControls();

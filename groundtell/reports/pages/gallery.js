@@ -1,15 +1,15 @@
-// The gallery: a word lights up its regions in every panel.
+// The gallery: a word lights up its regions in every panel that shows its sentence.
 
 function light(button) {
-  for (const part of button.closest(".scene").querySelectorAll("[data-word]")) {
-    const lit = part.dataset.word === button.dataset.word;
-    part.classList.toggle("lit", lit);
-    if (part.matches("button")) part.setAttribute("aria-pressed", lit);
+  const { sentence, word } = button.dataset;
+  for (const part of button.closest(".scene").querySelectorAll(`[data-sentence=${sentence}]`)) {
+    part.classList.toggle("lit", part.dataset.word === word);
+    if (part.matches("button")) part.ariaPressed = part === button;
   }
 }
 
-for (const scene of document.querySelectorAll(".scene")) {
-  for (const button of scene.querySelectorAll("button")) button.onclick = () => light(button);
-  const first = scene.querySelector("button.groundable") || scene.querySelector("button");
+for (const sentence of document.querySelectorAll(".scene .sentence")) {
+  for (const button of sentence.children) button.onclick = () => light(button);
+  const first = sentence.querySelector(".groundable") ?? sentence.firstElementChild;
   if (first) light(first);
 }

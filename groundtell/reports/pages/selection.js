@@ -1,32 +1,42 @@
 // The explorer's data, and which images a view shows. explorer.py describes the blocks.
 
-const block = (name) => JSON.parse(document.getElementById(name).textContent);
 const about = block("about");
 const HIT = about.outcomes.findIndex(([key]) => key === "hit");
 
 const pictures = new Map(block("pictures").map(([id, size, url]) => [id, { size, url }]));
 const images = block("images")
-  .map(([id, size, references, phrases]) => ({ id, size, references, phrases }))
+  .map(([id, size, references, phrases, truth]) => ({ id, size, references, phrases, truth }))
   .sort((a, b) => pictures.has(b.id) - pictures.has(a.id));
 const classOf = (phrase) => phrase[3];
 
 // A row's blocks are parsed when it is first looked at.
 class Row {
   #captions;
+  #best;
   #answers;
 
-  constructor({ label, judged }, number) {
-    Object.assign(this, { label, judged, number });
+  constructor({ label, seed, judged }, number) {
+    Object.assign(this, { label, seed, judged, number });
   }
 
   caption(image) {
     this.#captions ??= new Map(
-      block(`captions-${this.number}`).map(([id, text, boxed, flags, scores]) => [
+      block(`captions-${this.number}`).map(([id, text, mentions, flags, scores]) => [
         id,
-        { text, boxed, flags, scores },
+        { text, mentions, flags, scores },
       ]),
     );
     return this.#captions.get(image.id);
+  }
+
+  // Its caption's mentions with the best boxes that it has, where those are not the scored ones.
+  best(image) {
+    this.#best ??= new Map(block(`best-${this.number}`));
+    return this.#best.get(image.id);
+  }
+
+  get hasBest() {
+    return document.getElementById(`best-${this.number}`).textContent !== "[]";
   }
 
   // For each of the image's phrases: its outcome's number, its IoU and its box.
@@ -60,7 +70,7 @@ if (rows.some((row) => row.judged)) {
     const answers = row.answers(image);
     return answers && answers.reduce((sum, [, iou]) => sum + iou, 0) / answers.length;
   };
-  measures.set("iou", { label: "Phrase IoU", digits: 2, of: meanIou });
+  measures.set("iou", { label: "Mean phrase IoU", digits: 2, of: meanIou });
 }
 measures.set("length", {
   label: "Words",
@@ -77,6 +87,12 @@ function sortValue(view, image) {
 }
 
 const asksForPhrases = (view) => view.class || view.miss || (view.differ && view.differ !== "captions");
+
+// A row that the view asks for hits or misses, though it has no boxes for phrases.
+function unjudgedRow(view) {
+  const compares = view.differ && view.differ !== "captions";
+  return [(view.miss || compares) && view.row, compares && view.other].find((row) => row && !row.judged);
+}
 
 // The places of the image's phrases that each fit all of the view's filters.
 function fittingPhrases(view, image) {
