@@ -1,11 +1,12 @@
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 import pytest
 
-from groundtell.reports.sentences import BoxedText, CaptionedImage, sentences_file
-from groundtell.storage.streamed import read_records, write_records
+from groundtell.evaluation.details import Details
 from tests.conftest import call_main
+from tests.reports.random_results import sentence_of
 from tests.support import on, read, write
 
 HOSTILE = ["</script><script>alert(1)</script>", "=1+1", "50% & up", r"[x]|\input{y} $a_b$ *c*"]
@@ -34,13 +35,22 @@ def report(corpus, tmp_path_factory):
             entry["reference"] = entry["generated"][0]["word"] = text
         entries[-1]["picture"] = None
         write(path, entries)
-        images = [*read_records(path := sentences_file(path.parent.parent, "test"), CaptionedImage)]
+        details = Details("test", path.parent.parent)
+        details.sentences = [*details.sentences]
         for at, text in enumerate(HOSTILE):
-            boxed = [BoxedText(text, [(1, 1, 9, 9)])]
-            images[at] = images[at]._replace(caption=text, boxed=boxed)
-        write_records(path, images)
+            details.sentences[at] = sentence_of(
+                details.sentences[at].image, text, {0: (1, 1, 9, 9)}
+            )
+        details.save(details.folder)
     assert call_main("task=report", f"runs={root}", "logger=csv") == 0
     return root
+
+
+def visit(page, **view):
+    """Opens a view of the explorer by its address."""
+    address = f"#explorer?{urlencode(view)}"
+    wait = "new Promise((done) => addEventListener('hashchange', done))"
+    page.evaluate(f"(to) => location.hash === to || (location.hash = to, {wait})", address)
 
 
 @pytest.fixture(scope="module")

@@ -5,15 +5,15 @@ import pytest
 from scipy import stats
 
 from groundtell.datamodules.corpus import Corpus
+from groundtell.evaluation.result import Result
 from groundtell.metrics.captions import ReferenceSet
 from groundtell.metrics.grounding import BoxAccuracy, GroundingF1
 from groundtell.reports.bootstrap import Bootstrap
-from groundtell.reports.runs import Run
 from tests.support import read, write
 
 
 def test_a_resample_scores_as_the_metrics_do_on_the_drawn_images(report, corpus):
-    run, references = Run(report / "cvae-seed1", 1), Corpus(corpus).references("test")
+    run, references = Result.load(report / "cvae-seed1", 1), Corpus(corpus).references("test")
     bootstrap, ids = Bootstrap(100), list(references)
     drawn = [
         image
@@ -41,7 +41,7 @@ def runs_with(root, cider):
         (root / str(seed) / "details").mkdir(parents=True)
         write(root / str(seed) / "metrics.json", {"test/cider": scores.mean()})
         write(root / str(seed) / "details/per_image_test.json", {"cider": dict(enumerate(scores))})
-    return [Run(root / str(seed), seed) for seed in range(len(cider))]
+    return [Result.load(root / str(seed), seed) for seed in range(len(cider))]
 
 
 def test_pairing_cancels_what_rows_share_and_keeps_what_they_do_not(tmp_path):

@@ -1,7 +1,6 @@
 import pytest
 
-from groundtell.reports.caption_statistics import describe_captions, repeats_itself
-from groundtell.reports.sentences import letters
+from groundtell.reports.caption_statistics import describe_captions, letters, repeats_itself
 
 
 @pytest.mark.parametrize(

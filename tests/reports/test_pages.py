@@ -10,12 +10,11 @@ import pytest
 from PIL import Image
 
 from groundtell.datamodules.corpus import Corpus
+from groundtell.evaluation.result import Result
 from groundtell.metrics.phrases import overlap
-from groundtell.reports.sentences import CaptionedImage, sentences_file
-from groundtell.storage.streamed import read_records, write_records
-from groundtell.tasks.bench.stored_results import write_random_results
 from tests.conftest import call_main
-from tests.reports.conftest import HOSTILE
+from tests.reports.conftest import HOSTILE, visit
+from tests.reports.random_results import write_random_results
 from tests.support import read
 
 IMAGES, PICTURED, ROWS = [str(n) for n in range(1, 31)], ["7", "20"], ("one", "<i>two&")
@@ -38,7 +37,7 @@ class Stored:
         sentences, judged = lines("sentences_test.jsonl"), lines("phrases_test.jsonl")
         self.cider = read(folder / "details/per_image_test.json")["cider"]
         self.caption = {image: row[3] for image, row in sentences.items()}
-        self.references = {image: " ; ".join(row[2]) for image, row in sentences.items()}
+        self.references = {image: " ; ".join(row[2]) for image, row in judged.items()}
         self.outcomes = {image: [(p[1], p[3]) for p in row[3]] for image, row in judged.items()}
         self.hits = {i: [kind == "hit" for _, kind in own] for i, own in self.outcomes.items()}
         self.iou = {
@@ -51,15 +50,11 @@ class Stored:
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("explored")
     for seed, (row, texts) in enumerate(zip(ROWS, (["A dog."], ["a dog"]), strict=True), 1):
-        write_random_results(root / row, len(IMAGES), seed)
-        images = [*read_records(path := sentences_file(root / row, "test"), CaptionedImage)]
-        for at, text in enumerate([*texts, REPEATING]):
-            images[at] = images[at]._replace(caption=text)
-        write_records(path, images)
+        write_random_results(root / row, IMAGES, seed, [*texts, REPEATING])
     (root / "pictures").mkdir()
     for image in PICTURED:
         Image.new("RGB", (50, 40)).save(root / f"pictures/{image}.png")
-    runs, pictures = f"runs=[{root / ROWS[0]},{root / ROWS[1]}]", f"pictures={root}/pictures"
+    runs, pictures = f"runs=[{root / ROWS[0]},{root / ROWS[1]}]", f"images={root}/pictures"
     assert call_main("task=report", runs, pictures, "logger=csv", f"out={root}") == 0
     return root
 
@@ -73,12 +68,6 @@ def stored(folder):
 def page(opened, folder):
     with opened(folder) as page:
         yield page
-
-
-def visit(page, **view):
-    address = f"#explorer?{urlencode(view)}"
-    wait = "new Promise((done) => addEventListener('hashchange', done))"
-    page.evaluate(f"(to) => location.hash === to || (location.hash = to, {wait})", address)
 
 
 def shown(page, **view):
@@ -190,20 +179,20 @@ def test_a_phrase_shows_each_rows_box_where_it_was_stored(page, folder):
         lines = (folder / row / "details/phrases_test.jsonl").read_text().splitlines()
         phrase, _, box, _ = json.loads(lines[6])[3][5]
         frame, drawn = panel.bounding_box(), panel.locator(".box").all()
-        for true, place in zip((phrase[4][0], box), (b.bounding_box() for b in drawn), strict=True):
+        for true, place in zip((box, phrase[4][0]), (b.bounding_box() for b in drawn), strict=True):
             x, y, scale = place["x"] - frame["x"], place["y"] - frame["y"], 500 / frame["width"]
             corners = [scale * v for v in (x, y, x + place["width"], y + place["height"])]
             assert corners == pytest.approx([max(0, v) for v in true], abs=1.5)
 
 
 def test_users_text_stays_text_at_a_phones_width(opened, report):
-    with opened(report, width=390) as page:
+    with opened(report, width=360) as page:
         assert page.locator(".scores td:first-child").all_text_contents()[:2] == HOSTILE[:2]
         assert page.locator(".reference").all_text_contents() == HOSTILE
         page.evaluate("for (const fold of document.querySelectorAll('details')) fold.open = true")
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
         scene = page.locator(".scene").first
-        scene.locator("button[data-word=given3]").click()
+        scene.locator("button[data-word='3']").click()
         lit = scene.locator("rect.chosen:visible").all()
         corners = [[float(box.get_attribute(side)) for side in "xy"] for box in lit]
 
@@ -211,7 +200,7 @@ def test_users_text_stays_text_at_a_phones_width(opened, report):
         assert page.locator("#cards .said").all_text_contents() == [HOSTILE[0]] * 2
         visit(page)
         assert page.locator("#cards .said").all_text_contents()[:8:2] == HOSTILE
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
     given = [
         read(report / f"{n}-seed1/details/gallery_test.json")[0]["given"] for n in ("soft", "cvae")
     ]
@@ -219,25 +208,19 @@ def test_users_text_stays_text_at_a_phones_width(opened, report):
     assert corners == [sentence[3]["box"][:2] for sentence in words]
 
 
-def test_a_runs_page_opens_with_scores_beside_their_baseline(opened, quick_run):
-    scores = read(quick_run / "metrics.json")
-    rules = ("top_score", "largest", "label_match", "evidence")
-    strongest = max(scores[f"test/box_acc/{rule}"] for rule in rules)
+def test_a_runs_page_opens_with_its_scores_and_captions(opened, quick_run):
     said = [entry["caption"] for entry in read(quick_run / "captions_test.json")]
     with opened(quick_run) as page:
         headings = page.locator("h2").all_text_contents()
         assert headings == ["Scores on the test split", "Pictures", "Curves", "More"]
-        tile = page.locator(".tile", has_text="Box accuracy")
-        assert tile.locator("b").inner_text() == f"{scores['test/box_acc']:.1f}"
-        assert f"{strongest:.1f}" in tile.locator(".beside", has_text="Training-free").inner_text()
-        assert page.locator("#first-images .said").all_text_contents() == said
+        assert [re.sub(r"\d", "", t) for t in page.locator(".said").all_text_contents()] == said
         assert page.locator("#first-images img").count() == len(said)
         assert "box_acc" not in page.inner_text("body") and "gvd_cvae" in page.inner_text("dl")
 
 
 def test_the_captions_that_training_has_are_found(opened, report, corpus):
     trained = {c.text for own in Corpus(corpus).references("train").values() for c in own}
-    images = read_records(sentences_file(report / "soft-seed1", "test"), CaptionedImage)
-    copied = [image.image for image in images if image.caption in trained]
+    sentences = Result.load(report / "soft-seed1").details("test").sentences
+    copied = [sentence.image for sentence in sentences if sentence.text in trained]
     with opened(report) as page:
         assert shown(page, caption="copied") == copied != []

@@ -83,14 +83,17 @@ def test_misses_are_counted_by_class_and_figures_come_in_three_formats(compared)
 @pytest.mark.exhaustive
 def test_sentences_are_chosen_by_image_or_by_kind(cli, compared, quick_run):
     shutil.copytree(quick_run, "run", ignore=shutil.ignore_patterns("logs"))
-    command = ("task=report", "runs=run", f"pictures={compared}/demo.h5", "logger=csv")
+    command = ("task=report", "runs=run", f"images={compared}/demo.h5", "logger=csv")
     cli(*command, "miss=wrong_object", "examples=1", f"columns=[{RECALL}]", "out=kind")
     page = Path("kind/report.html").read_text("utf-8")
-    assert page.count('class="case"') == 1
+    assert page.count('class="chosen-figure"') == 1
     assert len(list(Path("kind/figures").glob("comparison_test*.pdf"))) == 1
-    cli(*command, "images=[test5]", "miss=no_box", "out=none")
-    assert 'class="case"' not in Path("none/report.html").read_text("utf-8")
-    assert "test9" in cli.refuses(*command, "images=[test5,test9]")
+    cli(*command, "image_ids=[test5]", "miss=no_box", "out=none")
+    assert [path.name for path in Path("none/figures").glob("comparison_*.svg")] == [
+        "comparison_test5_generated.svg"
+    ]
+    assert "test9" in cli.refuses(*command, "image_ids=[test5,test9]")
+    assert "image_ids=" in cli.refuses("task=report", "runs=run", "images=[test5]")
     assert "Did you mean cider" in cli.refuses(*command, "columns=[cidr]")
 
 
