@@ -15,10 +15,10 @@ from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import Problems
 from groundtell.evaluation.result import Result
-from groundtell.reports.caption_statistics import letters
 from groundtell.reports.sources import Pictures, Sources
 from groundtell.settings.dotted import get
 from groundtell.storage.files import existing
+from groundtell.text.matching import letters
 
 _TEXTS_AT_ONCE = 4096
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
+from groundtell.evaluation.resampling import Floats
 from groundtell.evaluation.result import Result
 from groundtell.metrics import built_in
 from groundtell.metrics.score import find
 
-Floats = NDArray[np.float64]
 LEVEL = 95
 _WEIGHTS_AT_ONCE = 2_000_000  # images × resamples; all at once would take gigabytes
 
@@ -46,7 +46,7 @@ class Draws(NamedTuple):
 def _bounds(run: Result, metric: str) -> tuple[float, float]:
     """Older folders describe our scores without their bounds."""
     score = find(metric.removeprefix("train/"), built_in.ALL) or run.describe(metric)
-    low, high = getattr(score, "bounds", (None, None))  # TEMP
+    low, high = score.bounds
     return -np.inf if low is None else low, np.inf if high is None else high
 
 

@@ -1,6 +1,5 @@
 """What generated captions are like, apart from how well they score."""
 
-import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from groundtell.reports.sources import Sources
 from groundtell.reports.text_formats import TextTable
 from groundtell.text import split_words
 from groundtell.text.lemmas import ClassMatcher
+from groundtell.text.matching import letters
 
 _RUN_OF_WORDS, _OPENINGS = 3, 3
 _REFERENCES = "References, one for each image"
@@ -38,11 +38,6 @@ class CaptionStatistics(NamedTuple):
     classes: int
     never_named: list[str]  # the commonest in the references first
     of_references: bool = False
-
-
-def letters(text: str) -> str:
-    """What stays of a caption however it was capitalised, spaced and punctuated."""
-    return re.sub(r"[\W_]+", "", text.lower())
 
 
 def repeats_itself(words: Sequence[str]) -> bool:

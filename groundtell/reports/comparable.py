@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 
 from groundtell.errors import InputError, examples
+from groundtell.evaluation.result import Result
 from groundtell.provenance import rules
 from groundtell.provenance.conditions import IMAGES, conditions_for
-from groundtell.reports.runs import Run
 
 
-def require_averageable(label: str, runs: Sequence[Run]) -> None:
+def require_averageable(label: str, runs: Sequence[Result]) -> None:
     for one, other in combinations((run for run in runs if run.scores), 2):
         if parts := rules.why_not_averaged(one.record, other.record):
             raise InputError(
@@ -19,13 +19,13 @@ def require_averageable(label: str, runs: Sequence[Run]) -> None:
             )
 
 
-def scored_alike(runs: Sequence[Run], split: str, metric: str) -> bool:
+def scored_alike(runs: Sequence[Result], split: str, metric: str) -> bool:
     pairs = combinations(runs, 2)
     among = conditions_for(metric)
     return not any(rules.why_not_compared(a.record, b.record, split, among) for a, b in pairs)
 
 
-def require_same_images(runs: Sequence[Run], split: str) -> None:
+def require_same_images(runs: Sequence[Result], split: str) -> None:
     known = [(run, images) for run in runs if run.scores and (images := run.images(split))]
     for run, theirs in known[1:]:
         first, ours = known[0]
@@ -38,7 +38,7 @@ def require_same_images(runs: Sequence[Run], split: str) -> None:
             )
 
 
-def require_comparable(scored: Mapping[Run, Collection[str]], split: str) -> None:
+def require_comparable(scored: Mapping[Result, Collection[str]], split: str) -> None:
     """`scored` has the conditions that each run's scores in a table depend on."""
     require_same_images([*scored], split)
     for one, other, among in _pairs(scored):
@@ -51,12 +51,12 @@ def require_comparable(scored: Mapping[Run, Collection[str]], split: str) -> Non
             )
 
 
-def _pairs(scored: Mapping[Run, Collection[str]]) -> Iterator[tuple[Run, Run, list[str]]]:
+def _pairs(scored: Mapping[Result, Collection[str]]) -> Iterator[tuple[Result, Result, list[str]]]:
     for one, other in combinations(scored, 2):
         yield one, other, sorted({IMAGES, *(name for name in scored[one] if name in scored[other])})
 
 
-def other_origins(rows: Mapping[str, Run]) -> list[str]:
+def other_origins(rows: Mapping[str, Result]) -> list[str]:
     """Sentences that say what sets rows apart from the first, other than their settings."""
     labels: dict[str, list[str]] = {}
     first = next(iter(rows), "")

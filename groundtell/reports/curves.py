@@ -27,7 +27,7 @@ _BOX_ACCURACY = "Validation box accuracy, by single words"
 _LOSS = "Validation loss, in nats per word"
 _OF_SWEEPS = {"Validation CIDEr": "val/cider", _BOX_ACCURACY: "val/box_acc", _LOSS: "val/word_loss"}
 _WINDOWS = 15  # a running mean is over this fraction of a curve's points
-_BOX_RULES = [f"val/box_acc/{name}" for name in built_in.RULES]
+_BASELINES = [f"val/box_acc/{name}" for name in built_in.BASELINES]
 
 
 class _Panel(NamedTuple):
@@ -84,7 +84,7 @@ def _run_panels(run: Result) -> Iterator[_Panel]:
         }
         if folder == run.folder:
             boxes = sorted(name for name in history if name.startswith("val/box_acc/"))
-            panels[_BOX_ACCURACY] = sorted(boxes, key=_BOX_RULES.__contains__)
+            panels[_BOX_ACCURACY] = sorted(boxes, key=_BASELINES.__contains__)
             panels["β, and nats per word"] = ["train/beta", "val/kl", "val/posterior_gap"]
             panels |= own
         for title, names in panels.items():
@@ -95,7 +95,7 @@ def _run_panels(run: Result) -> Iterator[_Panel]:
 
 def _label(name: str) -> str:
     label = _TERMS.get(last := name.rpartition("/")[2], last.replace("_", " "))
-    return f"baseline: {label}" if name in _BOX_RULES and last != "ceiling" else label
+    return f"baseline: {label}" if name in _BASELINES and last != "ceiling" else label
 
 
 def run_curves(run: Result, synthetic: bool) -> Panels | None:
@@ -109,7 +109,7 @@ def run_curves(run: Result, synthetic: bool) -> Panels | None:
                 continue  # it would hide the first
             updates, values = zip(*sorted(history[name].items()), strict=True)
             label = " = ".join(map(_label, same))
-            if name in _BOX_RULES:  # it does not change during training
+            if name in _BASELINES:  # it does not change during training
                 entries[label] = axes.axhline(values[-1], c=f"C{len(entries)}", ls="--", lw=1)
                 continue
             style: dict[str, Any] = {"marker": "."} if name.startswith("val/") else {}
@@ -146,8 +146,8 @@ def sweep_curves(
             axes.fill_between(updates, values.min(0), values.max(0), fc=f"C{index}", alpha=0.15)
             if len(series) > 1:
                 extra["range of the seeds"] = Patch(fc="0.85")
-        rules = [name for name in _BOX_RULES if key == "val/box_acc" and "ceiling" not in name]
-        if found := [max(own[name].values()) for own in every for name in rules if name in own]:
+        baselines = [name for name in _BASELINES if key == "val/box_acc" and "ceiling" not in name]
+        if found := [max(own[name].values()) for own in every for name in baselines if name in own]:
             line = axes.axhline(max(found), color="0.3", ls="--", lw=1)
             extra["best training-free baseline"] = line
     panels.legend(entries | extra, of_all=True)

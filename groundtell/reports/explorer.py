@@ -22,7 +22,7 @@ from groundtell.data.sentence import GroundedSentence
 from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.metrics.phrases import FIRST_MERGED, overlap
-from groundtell.reports.caption_statistics import letters, repeats_itself
+from groundtell.reports.caption_statistics import repeats_itself
 from groundtell.reports.comparable import scored_alike
 from groundtell.reports.drawing import mentions_of
 from groundtell.reports.ground_truth import Classes, Truth
@@ -31,6 +31,7 @@ from groundtell.reports.page import flat, mention_record, picture_url, script_js
 from groundtell.reports.remarks import SPLIT_NAMES
 from groundtell.reports.sources import Sources
 from groundtell.text import split_words
+from groundtell.text.matching import letters
 
 _PICTURE_SIDE, _PICTURE_QUALITY = 420, 70
 _NO_BOX = (np.nan,) * 4

@@ -43,7 +43,7 @@ def _label(run: Result, name: str) -> str:
     score, (above, _, last) = run.describe(name), name.rpartition("/")
     parent = find(above, run.described) if above else None
     if parent and (score.name != name or score.label in ("", parent.label)):
-        return f"{_label(run, above)}: {built_in.RULES.get(last, last.replace('_', ' '))}"
+        return f"{_label(run, above)}: {built_in.BASELINES.get(last, last.replace('_', ' '))}"
     if score.label:
         return f"{score.label}, without options" if name.startswith("plain/") else score.label
     words = name.replace("_", " ").replace("/", ", ")
@@ -53,17 +53,17 @@ def _label(run: Result, name: str) -> str:
 def _headline(run: Result, name: str, split: str, bootstrap: Bootstrap) -> Headline:
     score, cells = run.describe(name), by_name(run.scores)
     cell, baseline, oracle = Cell(name, cells[name][split], digits=score.digits), None, None
-    metrics = {rule: f"{score.family}/{rule}" for rule in built_in.RULES if score.family}
-    rules = {rule: cells[m][split] for rule, m in metrics.items() if split in cells.get(m, ())}
-    if _ORACLE in rules:
-        oracle = built_in.RULES[_ORACLE], Cell(mean=rules.pop(_ORACLE), digits=score.digits)
-    if rules:
-        strongest = max(rules, key=lambda rule: (rules[rule], rule))
+    metrics = {last: f"{score.family}/{last}" for last in built_in.BASELINES if score.family}
+    values = {last: cells[m][split] for last, m in metrics.items() if split in cells.get(m, ())}
+    if _ORACLE in values:
+        oracle = built_in.BASELINES[_ORACLE], Cell(mean=values.pop(_ORACLE), digits=score.digits)
+    if values:
+        strongest = max(values, key=lambda last: (values[last], last))
         cell, theirs = (score_cell([run], split, m, bootstrap) for m in (name, metrics[strongest]))
-        cell.difference, baseline = cell.minus(theirs), (built_in.RULES[strongest], theirs)
+        cell.difference, baseline = cell.minus(theirs), (built_in.BASELINES[strongest], theirs)
     is_helped = cells.get(f"plain/{name}", cells[name]) != cells[name]
     parts = (key.rpartition("/") for key, own in cells.items() if own == cells[name])
-    same = [last for above, _, last in parts if above == name and last not in built_in.RULES]
+    same = [last for above, _, last in parts if above == name and last not in built_in.BASELINES]
     notes = [f"by the {same[0].replace('_', ' ')}"] if name == "box_acc" and len(same) == 1 else []
     notes += ["with this run's options"] if is_helped else []
     return Headline(_label(run, name), cell, baseline, oracle, ", ".join(notes))
@@ -74,7 +74,7 @@ def headline(run: Result, split: str) -> tuple[list[Headline], list[Headline]]:
     that say something else."""
     cells = {name: own for name, own in by_name(run.scores).items() if split in own}
     placed = sorted((s for s in run.described if s.headline), key=lambda score: score.headline)
-    names = [s.name for s in placed if s.name.rpartition("/")[2] not in built_in.RULES]
+    names = [s.name for s in placed if s.name.rpartition("/")[2] not in built_in.BASELINES]
     own = [name for name in names if not find(name, built_in.ALL)]
     first = [name for name in (*_FIRST, *own) if name in cells]
     others = [

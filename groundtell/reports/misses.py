@@ -11,8 +11,8 @@ from PIL import Image
 from groundtell.evaluation.details import Details
 from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import OUTCOMES, JudgedImage, JudgedPhrase, Miss
-from groundtell.reports.caption_statistics import letters
 from groundtell.reports.sources import Pictures
+from groundtell.text.matching import letters
 
 DISAGREE = "disagree"
 _Sentence = tuple[str, int]  # an image, and the number of its caption

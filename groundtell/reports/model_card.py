@@ -4,11 +4,11 @@ from typing import Any
 
 from groundtell import __version__
 from groundtell.data.info import CorpusInfo
+from groundtell.evaluation.about import weights_digest
 from groundtell.evaluation.result import Result
 from groundtell.networks.captioner import Captioner, full_name
 from groundtell.provenance.record import Record
 from groundtell.reports import grids
-from groundtell.reports.about import weights_digest
 from groundtell.reports.remarks import remarks
 from groundtell.reports.scores import summary_rows
 from groundtell.reports.text_formats import markdown_text

@@ -1,6 +1,6 @@
+# TEMP: goes once task=score writes a Result.
 """The file that has what a system wrote for each image, beside what people wrote."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +19,6 @@ class CaptionedImage(NamedTuple):
     references: list[str]  # those that the caption is scored against
     caption: str
     boxed: list[BoxedText]  # in the caption's order
-
-
-def letters(text: str) -> str:
-    """What stays of a caption however it was capitalised, spaced and punctuated."""
-    return re.sub(r"[\W_]+", "", text.lower())
 
 
 def sentences_file(folder: Path, split: str) -> Path:

@@ -82,8 +82,8 @@ def setting_plot(
         for line, colour in zip(levels, cycle(f"C{9 - n}" for n in range(9))):
             if (mean := line.cells[at].mean) is not None:
                 entries[line.marked] = axes.axhline(mean, color=colour, ls="--", lw=1.2)
-        rules = [line.cells[at].mean for line in table.lines if line.kind == "training-free"]
-        if means := [mean for mean in rules if mean is not None]:
+        baselines = [line.cells[at].mean for line in table.lines if line.kind == "training-free"]
+        if means := [mean for mean in baselines if mean is not None]:
             level = axes.axhline(max(means), color="k", ls="--", lw=1.2)
             entries["best training-free baseline"] = level
         if numeric and 0 < _LOGARITHMIC_FROM * min(xs.values()) <= max(xs.values()):

@@ -277,7 +277,7 @@ class SweepResults:
         regions, evidence and pointing options, so rows share one only where their values agree."""
         families = [self.describe(m).family for m in (table.columns | line.metrics).values()]
         scenario = rows[0].scenario
-        for name, default in built_in.RULES.items():
+        for name, default in built_in.BASELINES.items():
             kind: Kind = "oracle" if name == "ceiling" else "training-free"
             if line.training_free not in ("all", name, kind):
                 continue

@@ -1,6 +1,7 @@
 import pytest
 
-from groundtell.reports.caption_statistics import describe_captions, letters, repeats_itself
+from groundtell.reports.caption_statistics import describe_captions, repeats_itself
+from groundtell.text.matching import letters
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def outside_answers(corpus):
             for at, (text, start) in enumerate(nouns)
         ]
         yield {"image_id": image, "caption": CROWDED, "phrases": boxed}
-        size = corpus.size(image) * 2
+        size = corpus.size(corpus.positions[image]) * 2
         for k, reference in enumerate(references):
             boxed = [
                 {
@@ -170,7 +170,7 @@ def test_a_caption_has_the_boxes_that_were_scored_beside_the_ground_truth(page, 
     truths = 0
     for image, (entry,) in scored["results"].items():
         visit(page, image=image, show="cvae")
-        panel, width = page.locator("#cards figure"), corpus.size(image)[0]
+        panel, width = page.locator("#cards figure"), corpus.size(corpus.positions[image])[0]
         expected = dict.fromkeys(zip(entry["clss"], map(tuple, entry["bbox"]), strict=True))
         expected = [value for _, box in expected for value in box]
         assert boxes(panel, ".box:not(.truth)", width) == pytest.approx(expected, abs=1.5)

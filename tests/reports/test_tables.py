@@ -92,7 +92,7 @@ def test_an_authors_table_has_the_lines_that_they_list():
         ("Ours", "runner-up"),
     ]
     table = table_of(rates, lines=[line, {"training_free": "all"}])
-    assert table.lines[1].label == built_in.RULES["largest"]
+    assert table.lines[1].label == built_in.BASELINES["largest"]
 
 
 @pytest.mark.parametrize("line", [{"row": "a"}, {"row": "a", "training_free": "largest"}])
