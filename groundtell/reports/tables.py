@@ -211,7 +211,7 @@ class SweepResults:
 
     def _lead(self, rivals: Sequence[TableLine], column: int) -> Lead | None:
         cells = {line: line.cells[column] for line in rivals if line.cells[column].seeds}
-        if len(cells) < 2:
+        if len({cell.mean for cell in cells.values()}) < 2:
             return None
         if (direction := self.describe(next(iter(cells.values())).metric).direction) is None:
             return None

@@ -12,13 +12,13 @@ import yaml
 from PIL import Image
 
 from groundtell.datamodules.corpus import Corpus
-from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.reports.picture_page import PicturePage
+from groundtell.storage.files import write_text
 from groundtell.storage.run_state import failure_file
 from tests.conftest import call_main
 from tests.reports.conftest import HOSTILE, visit
 from tests.reports.random_results import sentence_of
-from tests.support import NO_JAVA, read, write
+from tests.support import NO_JAVA, on, read, write
 from tests.tasks.report.folders import rows_of
 
 IMAGE, WIDTHS = "test1", (1280, 360)
@@ -58,28 +58,27 @@ def outside_answers(corpus):
 
 
 @pytest.fixture(scope="module")
-def mixed(quick_run, tmp_path_factory):
-    root = tmp_path_factory.mktemp("mixed")
+def mixed(corpus, tmp_path_factory):
+    root, run = tmp_path_factory.mktemp("mixed"), tmp_path_factory.mktemp("trained")
+    assert call_main(*on(corpus), "trainer.max_epochs=6", "optim.lr=0.02", f"out={run}") == 0
     for name, seed in (("cvae", 1), ("cvae", 2), ("once", 1)):
-        folder = shutil.copytree(quick_run, root / f"{name}{seed}")
+        folder = shutil.copytree(run, root / f"{name}{seed}")
         config = yaml.safe_load((folder / "config.yaml").read_text("utf-8"))
         if name == "once":
             del config["model"]["decoder_evidence"]
         (folder / "config.yaml").write_text(
             yaml.safe_dump(config | {"seed": seed}, sort_keys=False)
         )
-    scores = read(quick_run / "metrics.json")
+    scores = read(run / "metrics.json")
     write(root / "cvae2/metrics.json", scores | {"test/cider": scores["test/cider"] + 30})
-    (root / "cvae0").mkdir()
-    failure_file(root / "cvae0").write_text("The loss is NaN.")
+    write_text(failure_file(root / "cvae0"), "The loss is NaN.")
 
-    write_demo_corpus(root / "demo.h5", {"train": 1, "test": 7})
-    boxed = write(root / "said.json", [*outside_answers(Corpus(root / "demo.h5"))])
+    boxed = write(root / "said.json", [*outside_answers(Corpus(corpus))])
     for name, *given in (
         ("outside", f"predictions={boxed}", "box_format=xyxy", "box_scale=1"),
-        ("words", f"predictions={quick_run}/captions_test.json"),
+        ("words", f"predictions={run}/captions_test.json"),
     ):
-        given += f"references={root}/demo.h5", f"name={name}", f"out={root / name}"
+        given += f"references={corpus}", f"name={name}", f"out={root / name}"
         assert call_main("task=score", *given, *NO_JAVA) == 0
 
     folders = {"cvae": {n: f"cvae{n}" for n in range(3)}, "once": {1: "once1"}}
@@ -96,7 +95,7 @@ def mixed(quick_run, tmp_path_factory):
     sweep = {"rows": dict.fromkeys(folders, ""), "tables": [table]}
     rows = [{"name": name, "folders": own} for name, own in folders.items()]
     write(root / "sweeps.json", {"format": 3, "sweeps": {"mine": {"sweep": sweep, "rows": rows}}})
-    chosen = f"image_ids=[{IMAGE}]", "miss=no_box", f"images={root}/demo.h5"
+    chosen = f"image_ids=[{IMAGE}]", "miss=no_box", f"images={corpus}"
     assert call_main("task=report", f"runs={root}", *chosen, "logger=csv", "resamples=200") == 0
     return root
 
@@ -165,8 +164,8 @@ def test_the_page_holds_its_files_and_leads_to_its_runs(page, mixed):
     assert f"{float(ciders[1]):.1f}" in page.locator(".runs tr").nth(3).inner_text()
 
 
-def test_a_caption_has_the_boxes_that_were_scored_beside_the_ground_truth(page, mixed):
-    corpus, scored = Corpus(mixed / "demo.h5"), read(mixed / "cvae1/grounding_test_generated.json")
+def test_a_caption_has_the_boxes_that_were_scored_beside_the_ground_truth(page, mixed, corpus):
+    corpus, scored = Corpus(corpus), read(mixed / "cvae1/grounding_test_generated.json")
     truths = 0
     for image, (entry,) in scored["results"].items():
         visit(page, image=image, show="cvae")

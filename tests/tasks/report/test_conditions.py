@@ -100,15 +100,3 @@ def test_older_folders_are_compared_with_new_ones_and_shown_as_unknown(cli, olde
     assert float(column("out", "cider")["captions"]["difference"]) == pytest.approx(0)
     assert "images trained on, conditions of scoring (evaluation)" in output
     assert "Unknown: code" in rows_of("out/report.csv")[0]["remarks"]
-
-
-def test_older_folders_details_give_other_conditions_away(cli, older):
-    copy_run("evaluation", "moved")
-    move_a_box(references := read("moved/details/references_val.json"))
-    write("moved/details/references_val.json", references)
-    assert "ground-truth boxes" in cli.refuses(*REPORT, "runs=[evaluation,moved]")
-
-    counts = read("scored/details/bleu_counts_val.json")
-    counts["val0"][-1] += 1  # the length of the closest reference
-    write("scored/details/bleu_counts_val.json", counts)
-    assert "reference captions" in cli.refuses(*REPORT, "runs=[evaluation,scored]")

@@ -51,9 +51,9 @@ def test_images_of_no_split_are_not_called_the_test_split(cli):
 
 
 def test_a_model_card_has_only_the_scores_of_its_own_weights(cli, quick_run):
-    cider = read(quick_run / "metrics.json")["test/plain/cider"]
+    cider = read(quick_run / "metrics.json")["test/cider"]
     cli("task=export", f"checkpoint={quick_run}", "out=own")
-    assert f"| {cider:.2f} | plain/cider |" in text("own/README.md")
+    assert f"| {cider:.2f} | cider |" in text("own/README.md")
 
     shutil.copytree(quick_run, "run")
     checkpoint = torch.load("run/best.ckpt", weights_only=True)
@@ -62,7 +62,7 @@ def test_a_model_card_has_only_the_scores_of_its_own_weights(cli, quick_run):
             value.mul_(1 + 1e-6)
     torch.save(checkpoint, "run/best.ckpt")
     cli("task=export", "checkpoint=run", "out=other")
-    assert "plain/cider" not in text("other/README.md")
+    assert "| cider |" not in text("other/README.md")
 
 
 class FewerImages(CorpusModule):
