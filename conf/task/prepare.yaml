@@ -41,5 +41,5 @@ tokenizer: null
 min_count: 4
 min_score: null
 skip_bad: false
-batch_images: 8
+batch_images: null
 cache: null

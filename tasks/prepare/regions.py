@@ -5,10 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
 from hydra.utils import get_method
 
 from groundtell.data.identity import IdIndex
@@ -27,7 +25,8 @@ from groundtell.datamodules.readers.names import read_names
 from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import CaptionSet, FeatureSet
 from groundtell.errors import InputError
-from groundtell.extraction import Extractor, OwlVitExtractor, TextEncoder
+from groundtell.extraction import Extractor, ImageEncoder, OwlVitExtractor, TextEncoder
+from groundtell.extraction.projection import unused_columns
 from groundtell.readers.archives import holds_files, visible_files
 from groundtell.readers.packed_files import PictureFile
 from groundtell.readers.problems import Problems
@@ -106,7 +105,8 @@ class RegionSource:
         settled = named.kind == "roi" or named.projection or named.like
         if not settled and has_projection(Path(source).expanduser()):
             named = named.model_copy(update={"projection": source})
-        extractor = named.build(features.label_names, given_boxes=False)
+        encoder = self.settings.image_encoder
+        extractor = named.build(features.label_names, False, encoder and model_name(encoder))
         features.extractor = extractor.recipe()
         return features, extractor
 
@@ -169,19 +169,25 @@ class RegionSource:
         features = Path(self.settings.features or ".").expanduser()
         if not has_projection(features):
             return 0
-        return int(np.any(read_projection(features)["matrix"], 0)[::-1].argmax())
+        return unused_columns(read_projection(features))
 
-    def _image_encoder(self, extractor: Extractor | None) -> Any:
-        if named := self.settings.image_encoder:
-            return SimpleNamespace(model=model_name(named))  # TEMP
-        return None
+    def _image_encoder(self, extractor: Extractor | None) -> ImageEncoder | None:
+        encoder, named = extractor and extractor.second_encoder, self.settings.image_encoder
+        if named and extractor and not (encoder and encoder.model == model_name(named)):
+            raise InputError(
+                f"image_encoder={named} is not the extractor's image encoder. Name the same model."
+            )
+        return encoder or (ImageEncoder(model_name(named)) if named else None)
 
-    def _global_word_vectors(self, encoder: Any) -> Callable[[CorpusInfo], WordVectors] | None:
+    def _global_word_vectors(
+        self, encoder: ImageEncoder | None
+    ) -> Callable[[CorpusInfo], WordVectors] | None:
         if given := self.settings.global_word_vectors:
             return GlobalWordVectorFile(existing(given, "global_word_vectors"))
         if encoder is None:
             return None
-        raise InputError("image_encoder= needs global_word_vectors= for now.")  # TEMP
+        encoder.load()  # so that it fails before the features are read, not after
+        return encoder.word_vectors
 
     def _text_encoder(self, extractor: Extractor | None) -> TextEncoder | None:
         own = extractor.text_encoder if isinstance(extractor, OwlVitExtractor) else None

@@ -88,8 +88,8 @@ class Settings(CaptionSettings, TaskSettings):
     """Keeps the regions that score above it; 0.2 for GVD's bundle."""
     skip_bad: bool = False
     """Leaves out bad rows and lists them, and does not stop at the first."""
-    batch_images: Count = 8
-    """Pictures extracted at once."""
+    batch_images: Count | None = None
+    """Pictures extracted at once; by default 8 on a CPU, and 32 on a GPU."""
     cache: PathText | None = None
     """Keeps extracted features for a second try; by default <out>.cache."""
 
