@@ -20,6 +20,8 @@ _OBJECT_LOSSES = {
     name: {"function": f"groundtell.objectives.object_terms.{name}"}
     for name in ("cluster", "perceptual")
 }
+# With its usual ε, Adam turns the rounding of a gradient that should be zero into a whole step.
+STEADY = {"optimizer": {"_target_": "torch.optim.Adam", "eps": 1e-3}}
 # Each has its class, its network's settings, and any training keys. None draws a sample.
 MODULES = {
     "butd": (rivals.ButdModule, _LSTM, {}),
@@ -41,9 +43,10 @@ MODULES = {
 }
 
 
-def trained(name, data, **options):
+def trained(name, data, config=None, **options):
     """The module after one epoch, and its trainer. `options` go to that."""
     kind, settings, keys = MODULES[name]
+    keys = keys | (config or {})
     torch.manual_seed(0)
     module = kind(data.info, {"optim": {"lr": 3e-3}, "data": {"max_words": 5}, **keys}, **settings)
     if kind is rivals.PosScanModule:  # each of its stages leaves a part idle

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from groundtell.acceleration import GpuTuning
 from groundtell.acceleration.fixed import Kept, fixed_weights
 from groundtell.bench.steps import StepTimer
 from groundtell.bench.workload import Workload
@@ -117,10 +118,11 @@ def bench_decoding(
     network, (regions, sentences) = network.to(timer.device).eval(), workload.batch(timer.device)
     teach_captions(network, regions, sentences)
     found, kept = dict[str, float](), Kept()
+    GpuTuning.decoding_graphs = "cuda_graphs" in timer.parts
 
     @torch.no_grad()
     def fast(beams: int) -> Found:
-        with timer.autocast(), fixed_weights(kept):
+        with timer.tuned(), timer.autocast(), fixed_weights(kept):
             return beam_search(network, network.encode(regions), beams, workload.max_words)
 
     for name, beams in (("greedy", 1), ("beam", beam_size)):
@@ -146,5 +148,5 @@ def literal_validation_seconds(
         terms(network, regions, sentences)
         literal_search(network, regions, 1, workload.max_words)
 
-    once = StepTimer(timer.device, 1, bfloat16=False)
+    once = StepTimer(timer.device, 1)
     return once.median_seconds({"literal": run})["literal"] / workload.images

@@ -1,5 +1,7 @@
 """Clocks, memory and the device's peak rate."""
 
+import ctypes
+import platform
 import re
 import sys
 import threading
@@ -12,7 +14,6 @@ import psutil
 import torch
 
 from groundtell.acceleration.linear import product
-from groundtell.acceleration.trimming import return_freed_memory
 
 
 def now(device: torch.device) -> float:
@@ -30,7 +31,8 @@ def peak_megabytes(device: torch.device) -> Iterator[Callable[[], float]]:
         held = torch.cuda.memory_allocated(device)
         yield lambda: (torch.cuda.max_memory_allocated(device) - held) / 1e6
         return
-    return_freed_memory()
+    if platform.libc_ver()[0] == "glibc":  # or the blocks that it has kept would hide the need
+        ctypes.CDLL(None).malloc_trim(0)
     process, done = psutil.Process(), threading.Event()
     seen = [process.memory_info().rss]
 

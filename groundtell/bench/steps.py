@@ -1,19 +1,21 @@
 """Times a whole training step: forward, backward, clipping and Adam."""
 
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from groundtell.acceleration import Kernel, compile_kernels
+from groundtell.acceleration.devices import training_step
+from groundtell.acceleration.kernels import tuned
 from groundtell.acceleration.linear import FLOP_FORMULAS
-from groundtell.acceleration.replay import Replays
+from groundtell.acceleration.replay import Replays, clip_gradients
 from groundtell.bench.measuring import matrix_product_rate, now, peak_megabytes
 from groundtell.bench.workload import Workload
 from groundtell.data.info import CorpusInfo
@@ -27,6 +29,7 @@ from groundtell.networks.updown import UpDown
 from groundtell.objectives.object_terms import ObjectTerms, cluster, perceptual
 from groundtell.storage.files import replacing, write_text
 
+Part = Literal["bfloat16", "tf32", "fused_lstm", "compile", "cuda_graphs"]  # of `gpu_tuning`
 Terms = Callable[[], Mapping[str, Tensor]]
 _GPU_STEPS = 10  # in one timing, so that the host can run ahead as it does in training
 _EXTRACTED_WIDTH = 128
@@ -36,33 +39,39 @@ _EXTRACTED_WIDTH = 128
 class StepTimer:
     device: torch.device
     repeats: int
-    bfloat16: bool  # for the fast path; the literal one stays in float32
-    graphs: bool = False
+    parts: Collection[str] = ()  # of `Part`, for the fast path; the literal one is plain float32
     traces: Path | None = None
     megabytes: dict[str, float] = field(default_factory=dict)  # of the latest timings
 
-    def autocast(self, fast: bool = True) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=fast and self.bfloat16)
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled="bfloat16" in self.parts)
+
+    def tuned(self) -> AbstractContextManager[None]:
+        return tuned(**{part: part in self.parts for part in ("tf32", "fused_lstm", "compile")})
 
     def step(self, network: Captioner[Any], terms: Terms, fast: bool = True) -> Callable[[], None]:
+        timer = self if fast else replace(self, parts=())
         adam = torch.optim.Adam(network.parameters(), lr=1e-5, fused=fast or None)
-        replays = Replays(network.parameters()) if fast and self.graphs else None
+        replays = Replays(network.parameters()) if "cuda_graphs" in timer.parts else None
 
         def total(_: object) -> tuple[Tensor, dict[str, Tensor]]:
-            return torch.stack(list(terms().values())).sum(), {}
+            with training_step():
+                return torch.stack(list(terms().values())).sum(), {}
 
         def run() -> None:
-            adam.zero_grad()
-            with self.autocast(fast):
-                loss, _ = total(()) if replays is None else replays(total, ())
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            adam.step()
+            network.zero_grad()
+            with timer.tuned():
+                with timer.autocast():
+                    loss, _ = total(()) if replays is None else replays(total, ())
+                loss.backward()
+            if replays is None or not replays.update(adam, 1.0, False):
+                clip_gradients(adam, 1.0, False)
+                adam.step()
 
         return run
 
     def median_seconds(self, steps: Mapping[str, Callable[[], object]]) -> dict[str, float]:
-        """After one warm-up, which gives the memory. The steps take turns, so that a slow spell
+        """After a warm-up, which gives the memory. The steps take turns, so that a slow spell
         hits them alike."""
         times: dict[str, list[float]] = {name: [] for name in steps}
         count, self.megabytes = _GPU_STEPS if self.device.type == "cuda" else 1, {}
@@ -70,6 +79,8 @@ class StepTimer:
             with peak_megabytes(self.device) as peak:
                 run()
                 self.megabytes[name] = peak()
+            for _ in range(count - 1):  # a GPU records some work only when it recurs
+                run()
         for _ in range(self.repeats):
             for name, run in steps.items():
                 start = now(self.device)
@@ -88,17 +99,15 @@ class StepTimer:
 
     @cached_property
     def rate(self) -> float:
-        return matrix_product_rate(self.device, torch.bfloat16 if self.bfloat16 else torch.float32)
+        dtype = torch.bfloat16 if "bfloat16" in self.parts else torch.float32
+        return matrix_product_rate(self.device, dtype)
 
     def matmul_percent(self, terms: Terms, seconds: float) -> float:
         """The step's matrix products a second, as a share of the device's measured rate."""
-        compiling = Kernel.compiling
-        compile_kernels(False)
         with FlopCounterMode(display=False, custom_mapping=FLOP_FORMULAS) as counter:
             with self.autocast():
                 loss = torch.stack(list(terms().values())).sum()
             loss.backward()
-        compile_kernels(compiling)
         return 100 * counter.get_total_flops() / seconds / self.rate
 
     def trace(self, name: str, run: Callable[[], None]) -> None:

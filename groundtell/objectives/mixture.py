@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from groundtell.acceleration import at_least_float32
+from groundtell.acceleration import Kernel, at_least_float32
 from groundtell.acceleration.linear import in_few_lengths, plain_cpu, product, products
 
 # Logits alive at once. A CPU is fastest when they stay in its cache.
@@ -86,8 +86,21 @@ def mixture_nll(
     mask: Tensor,  # [B, L]
 ) -> Tensor:
     """-log softmax(a_t + z · b)[y_t], averaged over the mixtures and summed over the words."""
+    if Kernel.compiling and words.numel() * z.shape[2] * word_logits.shape[2] <= _DEVICE_CHUNK:
+        mixed = z.flatten(1, 2).to(region_logits.dtype) @ region_logits
+        losses = _word_nll(word_logits, mixed.unflatten(1, z.shape[1:3]), words)
+        return (losses.mean(2) * mask).sum()
     loss: Tensor = _MixtureNll.apply(word_logits, region_logits, z, words, mask)
     return loss
+
+
+@Kernel
+def _word_nll(word_logits: Tensor, mixed: Tensor, words: Tensor) -> Tensor:
+    """[B, L, V], [B, L, S, V], [B, L] → [B, L, S]. Compiled, it stores no logits in float32, and
+    a comparison fuses where the gradient of a `gather` would not."""
+    logits = at_least_float32(mixed) + word_logits[:, :, None]
+    chosen = torch.arange(logits.shape[-1], device=words.device) == words[..., None, None]
+    return logits.logsumexp(-1) - logits.where(chosen, 0).sum(-1)
 
 
 class _MixtureNll(torch.autograd.Function):

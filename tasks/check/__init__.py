@@ -1,4 +1,4 @@
-"""task=check: each model and each part of `gpu_tuning` on this GPU, against the CPU."""
+"""task=check: each model's training step on this GPU, as a run takes it, against the CPU's."""
 
 import copy
 import logging
@@ -11,22 +11,24 @@ from typing import Annotated, get_args
 
 import torch
 from annotated_types import MinLen
+from hydra.core.hydra_config import HydraConfig
 
 from groundtell.acceleration import has_bfloat16, keep_freed_memory
 from groundtell.acceleration.devices import named_device
-from groundtell.bench.steps import StepTimer
+from groundtell.bench.steps import Part, StepTimer
 from groundtell.bench.workload import Workload
 from groundtell.data.batch import Batch
 from groundtell.datamodules.random_corpus import write_random_corpus
 from groundtell.errors import InputError, examples
-from groundtell.lightning_modules.trained import TrainedModule
+from groundtell.lightning_modules.captioner import CaptionerModule
+from groundtell.networks.layers.attention import Attention
 from groundtell.reports.grids import plain
 from groundtell.settings import Count, PathText, Section
 from groundtell.settings.parts import build
 from groundtell.storage.files import write_json, write_text
 from groundtell.storage.outputs import claim
 from groundtell.tasks import train
-from groundtell.tasks.check.steps import Comparison, Part, Verdict
+from groundtell.tasks.check.steps import Comparison, Verdict
 from groundtell.tasks.cli.composing import Composer
 from groundtell.tasks.cli.validation import validated
 from groundtell.tasks.settings import TaskSettings
@@ -34,8 +36,9 @@ from groundtell.tasks.training.stages import build_module
 
 log = logging.getLogger(__name__)
 PLAIN, TOGETHER = "plain", "together"
+_QUERY_GAIN = 30
 WRITES = ["check.json", "check.txt"]
-Verdicts = dict[str, dict[str, Verdict]]  # by part, then by step
+Verdicts = dict[str, dict[str, Verdict]]  # by what was on, then by step
 
 
 class _Check(Section):
@@ -44,7 +47,7 @@ class _Check(Section):
     models: Annotated[list[str], MinLen(1)] | None
     """The models to try, such as [gvd_cvae,updown]; by default all."""
     parts: list[Part]
-    """The fast paths to try, beside plain float32."""
+    """The fast paths to try together, beside plain float32."""
     size: str
     """The size preset that the models are built at."""
     repeats: Count
@@ -70,17 +73,21 @@ def run(settings: Settings) -> None:
         )
     if device.type == "cuda":
         torch.cuda.set_device(device := torch.device("cuda", device.index or 0))
-    models = {name: _training(name, check) for name in check.models or Composer().options("model")}
+    sources = HydraConfig.get().runtime.config_sources  # a user's models are in --config-dir
+    composer = Composer(next((s.path for s in sources if s.provider == "command-line"), None))
+    names = check.models or composer.options("model")
+    models = {name: _training(composer, name, check) for name in names}
     parts = [part for part in check.parts if _offers(device, part)]
     with claim(folder, "check", WRITES):
-        timer = StepTimer(device, check.repeats, bfloat16=False)
+        timer = StepTimer(device, check.repeats)
         steps, verdicts = _compare(models, check.workload, parts, timer)
-        safe = _as_arguments(_choose(steps, verdicts, timer))
+        safe = _as_arguments(_choose(steps, verdicts, parts, timer))
 
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)
         broken = _faults(verdicts[PLAIN])
         lines = [f"A step on {hardware}, torch {torch.__version__}, against the CPU's", ""]
         lines += [*_table(steps, verdicts), "", *_findings(verdicts, {*check.parts} - {*parts})]
+        lines += _advice_on_replays(steps, timer) if "cuda_graphs" in parts else []
         lines += [] if broken else ["", f"Safe here: {safe}"]
         write_text(folder / "check.txt", text := "\n".join(lines) + "\n")
         found = {
@@ -102,30 +109,56 @@ def run(settings: Settings) -> None:
 def _compare(
     models: Mapping[str, train.Settings], workload: Workload, parts: list[Part], timer: StepTimer
 ) -> tuple[dict[str, Comparison], Verdicts]:
-    """Each step on the CPU, and then on the device with each part alone."""
+    """Each step on the CPU, and then on the device plainly and with all parts."""
     keep_freed_memory()
     torch.manual_seed(0)
     steps: dict[str, Comparison] = {}
-    verdicts: Verdicts = {part: {} for part in (PLAIN, *parts)}
+    verdicts: Verdicts = {PLAIN: {}, TOGETHER: {}} if parts else {PLAIN: {}}
     with tempfile.TemporaryDirectory() as scratch:
         write_random_corpus(corpus := Path(scratch, "random.h5"), workload, {"train": 1})
         for name, module, batch in _steps(models, corpus):
             log.info("Checking %s", name)
             steps[name] = Comparison(module, batch)
-            for part, own in verdicts.items():
-                own[name] = steps[name].on(timer, [part])
+            for setting, own in verdicts.items():
+                own[name] = _as_in_a_run(steps[name], timer, [] if setting == PLAIN else parts)
     return steps, verdicts
 
 
-def _choose(steps: Mapping[str, Comparison], verdicts: Verdicts, timer: StepTimer) -> list[str]:
-    """The parts that are right and faster. It adds their verdict when they are on together."""
-    right = [part for part, own in verdicts.items() if part != PLAIN and not _faults(own)]
-    chosen = [part for part in right if _speedup(verdicts, part) > 1]
-    if len(chosen) > 1:
-        verdicts[TOGETHER] = {name: step.on(timer, chosen) for name, step in steps.items()}
-        if _faults(verdicts[TOGETHER]):
-            return [max(chosen, key=lambda part: _speedup(verdicts, part))]
-    return chosen
+def _as_in_a_run(step: Comparison, timer: StepTimer, parts: Collection[str]) -> Verdict:
+    unrecorded = {"cuda_graphs"} if step.module.undeclared_parts() else set()
+    return step.on(timer, {*parts} - unrecorded)
+
+
+def _choose(
+    steps: Mapping[str, Comparison], verdicts: Verdicts, parts: list[Part], timer: StepTimer
+) -> list[Part]:
+    """All parts if they are right and faster, or else all but one that spoils the result. It adds
+    the verdicts of its further trials. Timed alone, a part would show only launches."""
+    if not parts or _faults(verdicts[PLAIN]):
+        return []
+    if not (failed := [name for name, verdict in verdicts[TOGETHER].items() if verdict.fault]):
+        return parts if _speedup(verdicts, TOGETHER) > 1 else []
+    for part in parts:
+        rest = [other for other in parts if other != part]
+        if rest and not any(_as_in_a_run(steps[name], timer, rest).fault for name in failed):
+            trial = f"without {part}"
+            verdicts[trial] = {
+                name: _as_in_a_run(step, timer, rest) for name, step in steps.items()
+            }
+            if not _faults(verdicts[trial]) and _speedup(verdicts, trial) > 1:
+                return rest
+    return []
+
+
+def _advice_on_replays(steps: Mapping[str, Comparison], timer: StepTimer) -> Iterator[str]:
+    """For each step with a part that has not said `replayable`, whether it may."""
+    for name, step in steps.items():
+        silent = ", ".join(part.__name__ for part in step.module.undeclared_parts())
+        if silent and not step.module.obstacle_to_replay():
+            if fault := step.on(timer, ["cuda_graphs"]).fault:
+                yield f"{name}: {silent} must not say `replayable` ({fault})"
+            else:
+                yield f"{name}: can be recorded, so give {silent} `replayable = True`"
 
 
 def _offers(device: torch.device, part: str) -> bool:
@@ -134,16 +167,16 @@ def _offers(device: torch.device, part: str) -> bool:
     return part not in ("tf32", "fused_lstm")
 
 
-def _training(model: str, check: _Check) -> train.Settings:
+def _training(composer: Composer, model: str, check: _Check) -> train.Settings:
     """Without dropout, which no two devices draw alike, and with a self-critical stage."""
-    composed = Composer().compose(
+    composed = composer.compose(
         *(f"model={model}", f"size={check.size}", "self_critical.epochs=1"),
         *("data=corpus", "data.path=random.h5", "data.resident=true"),
         f"data.batch_images={check.workload.images}",
         f"data.max_words={check.workload.max_words}",
     )
-    if "dropout" in composed.config.model:
-        composed.config.model.dropout = 0.0
+    for key in [key for key in composed.config.model if key in ("dropout", "region_dropout")]:
+        composed.config.model[key] = 0.0
     settings = validated(composed)
     assert isinstance(settings, train.Settings)
     return settings
@@ -151,14 +184,14 @@ def _training(model: str, check: _Check) -> train.Settings:
 
 def _steps(
     models: Mapping[str, train.Settings], corpus: Path
-) -> Iterator[tuple[str, TrainedModule, Batch]]:
+) -> Iterator[tuple[str, CaptionerModule, Batch]]:
     """Each stage's module with a batch. The self-critical one comes once for each decoder."""
     sampled = set()
     for model, settings in models.items():
         data = build(settings.data | {"path": str(corpus)})
         for stage in settings.planned_stages:
             view = copy.copy(data)
-            module: TrainedModule = build_module(settings.in_stage(stage), view)
+            module: CaptionerModule = build_module(settings.in_stage(stage), view)
             if stage.module:
                 if (decoder := type(module.network).step) in sampled:
                     continue
@@ -166,8 +199,18 @@ def _steps(
                 module = build(stage.module, module, view.training_sentences())
             module.attach(view)
             module.initialise(view)
+            _vary_attention(module.network)
             name = model if stage.name == "likelihood" else f"{model}, {stage.name}"
             yield name, module, next(iter(view.train_dataloader()))
+
+
+@torch.no_grad()
+def _vary_attention(network: torch.nn.Module) -> None:
+    """Makes each word attend in its own way, as after training. Untrained, all words attend alike
+    to within rounding, where the gradient of a distance between two, such as DPA's, is noise."""
+    for part in network.modules():
+        if isinstance(part, Attention):
+            part.query.weight.mul_(_QUERY_GAIN)
 
 
 def _faults(verdicts: Mapping[str, Verdict]) -> list[str]:
@@ -182,11 +225,9 @@ def _speedup(verdicts: Verdicts, part: str) -> float:
 def _as_arguments(parts: Collection[str]) -> str:
     if not parts:
         return "gpu_tuning=false"
-    off = [
-        "trainer.precision=32" if p == "bfloat16" else f"{p}=false"
-        for p in get_args(Part)
-        if p not in parts
-    ]
+    off = [f"{part}=false" for part in get_args(Part) if part not in {*parts, "bfloat16"}]
+    if "bfloat16" not in parts:
+        off.append("trainer.precision=32 tf32=true" if "tf32" in parts else "trainer.precision=32")
     return " ".join(["gpu_tuning=true", *off])
 
 

@@ -3,21 +3,20 @@
 import copy
 import sys
 from collections.abc import Callable, Collection
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
-from groundtell.acceleration import GpuTuning, Kernel, compile_kernels
-from groundtell.acceleration.kernels import allow_tf32
-from groundtell.acceleration.replay import ReplayedSteps
+from groundtell.acceleration import Kernel
+from groundtell.acceleration.replay import ReplayedSteps, Replays
 from groundtell.bench.measuring import now
 from groundtell.bench.steps import StepTimer
 from groundtell.data.batch import Batch
-from groundtell.lightning_modules.trained import TrainedModule
+from groundtell.lightning_modules.captioner import CaptionerModule
 
-Part = Literal["bfloat16", "tf32", "fused_lstm", "compile", "cuda_graphs"]
 # The relative errors allowed in the loss and in the gradients, by the coarsest format in use.
 _ALLOWED = {"bfloat16": (2e-2, 0.25), "tf32": (3e-3, 0.1), "float32": (2e-4, 2e-2)}
 _SPREADS = 3  # with samples, gradients may differ by so many times what two CPU steps' do
@@ -44,7 +43,7 @@ class Verdict(NamedTuple):
     seconds: float | None = None
 
 
-def _outcome(module: TrainedModule, step: Callable[[], Tensor]) -> Outcome:
+def _outcome(module: CaptionerModule, step: Callable[[], Tensor]) -> Outcome:
     loss, trained = step(), (p for p in module.parameters() if p.requires_grad)
     gradients = [torch.zeros(p.shape) if p.grad is None else p.grad.cpu() for p in trained]
     return Outcome(float(loss), gradients)
@@ -53,7 +52,7 @@ def _outcome(module: TrainedModule, step: Callable[[], Tensor]) -> Outcome:
 class Comparison:
     """Holds what the CPU makes of one batch."""
 
-    def __init__(self, module: TrainedModule, batch: Batch) -> None:
+    def __init__(self, module: CaptionerModule, batch: Batch) -> None:
         self.module, self.batch, cpu = module.train(), batch, torch.device("cpu")
         step = self._step(module, lambda: module.loss(batch, module.term_weights())[0], False)
         self.expected, start = _outcome(module, step), now(cpu)
@@ -67,7 +66,7 @@ class Comparison:
 
     @staticmethod
     def _step(
-        module: TrainedModule, loss: Callable[[], Tensor], mixed: bool
+        module: CaptionerModule, loss: Callable[[], Tensor], mixed: bool
     ) -> Callable[[], Tensor]:
         def step() -> Tensor:
             module.zero_grad()
@@ -79,23 +78,19 @@ class Comparison:
         return step
 
     def on(self, timer: StepTimer, parts: Collection[str]) -> Verdict:
-        GpuTuning.fused_lstm = "fused_lstm" in parts
-        allow_tf32("tf32" in parts)
-        compile_kernels("compile" in parts)
+        """It records a step that has not said `replayable` too, to show whether it may."""
+        timer = replace(timer, parts=parts)
         try:
-            return self._judge(timer, parts)
+            with timer.tuned():
+                return self._judge(timer, parts)
         except RuntimeError as error:
             return Verdict(str(error).strip().splitlines()[0])
-        finally:
-            GpuTuning.fused_lstm = "auto"
-            allow_tf32(False)
-            compile_kernels(False)
 
     def _judge(self, timer: StepTimer, parts: Collection[str]) -> Verdict:
         module = copy.deepcopy(self.module).to(timer.device)
         weights, batch, replayed = module.term_weights(), self.batch, None
-        if "cuda_graphs" in parts and module.can_replay():
-            replayed = ReplayedSteps(module.loss, module.parameters(), module.max_words)
+        if "cuda_graphs" in parts and not module.obstacle_to_replay():
+            replayed = ReplayedSteps(module.loss, Replays(module.parameters()), module.max_words)
             batch = replayed.padded(batch)
         else:
             batch = move_data_to_device(batch, timer.device)

@@ -157,7 +157,7 @@ class Tuning(Callback):
 
         if on_cuda and trainer.is_global_zero:
             log.info("Training in %s on %s.", self.precision, torch.cuda.get_device_name())
-        GpuTuning.decoding_graphs = wants(settings.cuda_graphs)
+        GpuTuning.decoding_graphs = wants(settings.cuda_graphs) or not on_cuda
         mixed = self.precision.endswith("-mixed")
         options = tuned(
             tf32=self.precision == "tf32" or (mixed and wants(settings.tf32)),

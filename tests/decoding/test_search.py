@@ -1,14 +1,19 @@
 """Beam search, sampling and ensembles against enumeration."""
 
+import copy
 from collections import Counter
 from functools import partial
 from itertools import product
 
 import pytest
 import torch
+from torch.nn.utils import parametrize
 
+from groundtell.acceleration.fixed import fixed_weights
+from groundtell.acceleration.graphs import RecordedCalls
 from groundtell.bench import decoding
 from groundtell.data.batch import Regions, Sentences
+from groundtell.decoding import search
 from groundtell.decoding.sampling import draw, sample_captions
 from groundtell.decoding.search import beam_search, best_captions
 from groundtell.networks.ensemble import Ensemble
@@ -45,6 +50,28 @@ def test_a_beam_of_one_is_greedy(name):
         rows.append(previous := log_p.argmax(-1))
     expected = [row[: [*row, END].index(END)] for row in torch.cat(rows, 1).tolist()]
     assert beam_search(model, images, 1, 6).words == expected
+
+
+_CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="none"))
+
+
+@pytest.mark.parametrize("device", ["cpu", _CUDA])
+@pytest.mark.parametrize("name", ["exact", "updown", "transformer", "latent_best"])
+@pytest.mark.parametrize("options", [Search(), Search(no_repeat_ngram=2, length_penalty=0.7)])
+def test_a_gpus_greedy_search_equals_a_beam_of_one(name, options, device, monkeypatch):
+    """The last three batches are replays."""
+    monkeypatch.setattr(search.GpuTuning, "decoding_graphs", True)
+    model, kept = network(name).eval(), {}
+    there = copy.deepcopy(model).to(device)
+    for _ in range(RecordedCalls.PATIENCE + 3):
+        regions, bonus = random_regions(), 3 * torch.randn(3, 1, 7, dtype=torch.float64)
+        expected = search._finished_beams(model, model.encode(regions), 1, 7, bonus, options, 1)
+        with torch.inference_mode(), parametrize.cached(), fixed_weights(kept):
+            images = there.encode(regions.to(torch.device(device)))
+            found = search._greedy(there, images, 7, bonus.to(device), options)
+        torch.testing.assert_close(found, expected, check_device=False, check_dtype=False)
+    ((_, calls),) = kept[id(search._greedy)][1].items()
+    assert len(calls.recordings) == 1
 
 
 @families

@@ -1,4 +1,4 @@
-"""The benchmark's parts that run the product itself: epochs and validation."""
+"""Times whole epochs and their validation through the Trainer, as task=train runs them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,14 +7,10 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import CSVLogger
 
-from groundtell.acceleration import compilations
-from groundtell.acceleration.replay import ReplayedSteps
+from groundtell.acceleration.kernels import compilations
 from groundtell.bench.measuring import now, peak_megabytes
-from groundtell.bench.steps import StepTimer
 from groundtell.bench.workload import Workload
-from groundtell.data.batch import Batch
-from groundtell.datamodules.batches import Batches, TrainingSampler
-from groundtell.lightning_modules.trained import TrainedModule
+from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.settings.parts import build
 from groundtell.tasks.cli.composing import Composer
 from groundtell.tasks.cli.validation import validated
@@ -37,7 +33,7 @@ class _Clock(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.epochs.append(now(pl_module.device) - self._start)
-        assert isinstance(pl_module, TrainedModule)
+        assert isinstance(pl_module, CaptionerModule)
         replayed = pl_module.replayed
         self.recorded.append(compilations() + (len(replayed.replays) if replayed else 0))
         self._start = now(pl_module.device)
@@ -47,22 +43,26 @@ class _Clock(Callback):
 
 
 def bench_epoch(
-    corpus: Path, model: str, network: Mapping[str, object], workload: Workload, timer: StepTimer
+    corpus: Path,
+    model: str,
+    network: Mapping[str, object],
+    workload: Workload,
+    device: torch.device,
+    switches: Mapping[str, object],
 ) -> dict[str, float]:
-    """Seconds for each caption through the Trainer, and in a bare loop over the same batches."""
+    """Seconds for each trained caption and each validated image, in the last epoch."""
     values = {f"model.{key}": value for key, value in network.items()} | {
         "data.path": corpus,
         "data.batch_images": workload.images,
         "data.eval_batch_images": workload.images,
         "data.captions_per_image": workload.captions,
         "data.max_words": workload.max_words,
-        "trainer.max_epochs": _EPOCHS if timer.device.type == "cuda" else _EPOCHS - 1,
-        "trainer.accelerator": timer.device.type,
+        "trainer.max_epochs": _EPOCHS if device.type == "cuda" else _EPOCHS - 1,
+        "trainer.accelerator": device.type,
         "trainer.enable_progress_bar": False,
         "trainer.enable_checkpointing": False,
         "callbacks.samples.images": 0,
-        "cuda_graphs": timer.graphs,
-        "gpu_tuning": timer.bfloat16,
+        **switches,
     }
     groups = f"model={MODELS.get(model, model)}", "data=corpus", "size=paper"
     unsaved = "~callbacks.best", "~callbacks.last"  # their time is the disk's
@@ -75,41 +75,13 @@ def bench_epoch(
     trainer.loggers = [CSVLogger(corpus.parent)]
     data = build(settings.data, seed=settings.seed)
     module = build_module(settings, data)
-    with peak_megabytes(timer.device) as peak:
+    with peak_megabytes(device) as peak:
         trainer.fit(module, datamodule=data)
         megabytes = peak()
-
-    sampler = trainer.train_dataloader.sampler  # type: ignore[union-attr]
-    assert isinstance(sampler, TrainingSampler)
-    sampler.epoch = lambda: len(clock.epochs) - 1
-    batches = [Batches(data.corpus)[indices] for indices in sampler]
-    captions = sum(batch.sentence_share for batch in batches)
+    captions = len(data.corpus.images("train")) * workload.captions
     return {
         "epoch": clock.epochs[-1] / captions,
-        "bare": _bare_seconds(module.to(timer.device), batches, timer) / captions,
         "validation": clock.validations[-1] / len(data.corpus.images("val")),
         "peak_mb": megabytes,
         "recompilations": clock.recorded[-1] - clock.recorded[0],
     }
-
-
-def _bare_seconds(module: TrainedModule, batches: list[Batch], timer: StepTimer) -> float:
-    adam = torch.optim.Adam(module.train().parameters(), lr=1e-5, fused=True)
-    weights, device, replayed = module.term_weights(), timer.device, None
-    if timer.graphs:
-        replayed = ReplayedSteps(module.loss, module.parameters(), module.max_words)
-        batches = [replayed.padded(batch) for batch in batches]
-    batches = [
-        batch._replace(regions=batch.regions.to(device), sentences=batch.sentences.to(device))
-        for batch in batches
-    ]
-    for part in (batches if timer.graphs else batches[:1], batches):  # a warm-up, then the timing
-        start = now(device)
-        for batch in part:
-            adam.zero_grad()
-            with timer.autocast():
-                loss, _ = (replayed or module.loss)(batch, weights)
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
-            adam.step()
-    return now(device) - start
