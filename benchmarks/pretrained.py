@@ -1,26 +1,41 @@
-"""The default system's two models, called plainly through transformers, one picture at a time."""
+"""Times the default system beside its two models, called plainly through transformers."""
 
+import json
+import multiprocessing
+import re
+import resource
+import sys
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from statistics import mean
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
 
+from groundtell.acceleration.devices import named_device
+from groundtell.bench.measuring import now
+from groundtell.data.pictures import open_picture
+from groundtell.data.sentence import GroundedPhrase
+from groundtell.datamodules.readers.pictures import named_pictures
+from groundtell.datamodules.records import Problems
 from groundtell.extraction.extractor import unit_corners
 from groundtell.extraction.text_encoder import prompt
-from groundtell.storage.pretrained import SAFELY, loading
+from groundtell.metrics.phrases import HIT_IOU, overlap
+from groundtell.storage.pretrained import load_network, load_processor
 from groundtell.systems.boxes import Candidates
 from groundtell.systems.captioner import PROMPT, START
 from groundtell.systems.grounders import OwlVitGrounder
 from groundtell.systems.pretrained import Pretrained
+from groundtell.tasks.inference.images import BATCH_IMAGES
 
 
 def _loaded(model: str, kind: str, device: torch.device) -> tuple[Any, Any]:
-    with loading(model) as transformers:
-        network = getattr(transformers, kind).from_pretrained(model, **SAFELY).to(device)
-        return network, transformers.AutoProcessor.from_pretrained(model, trust_remote_code=False)
+    network = load_network(model, kind, "The benchmark", dtype="auto").to(device)
+    return network, load_processor(model, "The benchmark")
 
 
 @dataclass
@@ -78,3 +93,64 @@ class Plain(Pretrained):
             answer = tokens[0, inputs["input_ids"].shape[1] - 1 :]  # from the start's one token
             captions.append(processor.decode(answer, skip_special_tokens=True).strip())
         return captions
+
+
+def process_peak_megabytes() -> float:
+    """The most memory that this process has held since it began, as the system counted it."""
+    if sys.platform == "linux":  # where `ru_maxrss` starts at the parent's
+        (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        return int(kibibytes) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+class _Turn(NamedTuple):
+    seconds: float  # for a picture
+    peak_mb: float
+    captions: list[tuple[str, list[GroundedPhrase]]]
+
+
+def bench_pretrained(
+    images: Path, count: int, device: torch.device, turns: int
+) -> dict[str, float]:
+    """On the first `count` pictures. Each turn has a new process, which loads the models and
+    captions a blank picture before its clock starts. The fastest turn counts."""
+    found: dict[str, list[_Turn]] = {"plain": [], "ours": []}
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        for _ in range(turns):
+            for name, kind in (("plain", Plain), ("ours", Pretrained)):
+                found[name].append(pool.submit(_turn, kind, images, count, device).result())
+    plain, ours = (min(own, key=lambda turn: turn.seconds) for own in found.values())
+    alike = [(a, b) for (x, a), (y, b) in zip(plain.captions, ours.captions, strict=True) if x == y]
+    same = [_same_box(*pair) for a, b in alike for pair in zip(a, b, strict=True)]
+    return {
+        "seconds/pretrained/plain": plain.seconds,
+        "seconds/pretrained": ours.seconds,
+        "speedup/pretrained": plain.seconds / ours.seconds,
+        "process_mb/pretrained/plain": plain.peak_mb,
+        "process_mb/pretrained": ours.peak_mb,
+        "same_captions_percent/pretrained": 100 * len(alike) / len(ours.captions),
+    } | ({"same_boxes_percent/pretrained": 100 * mean(same)} if same else {})
+
+
+def _same_box(one: GroundedPhrase, other: GroundedPhrase) -> bool:
+    if one.box and other.box:
+        return one.box == other.box or bool(overlap(one.box, other.box) >= HIT_IOU)
+    return one.found == other.found
+
+
+def _turn(kind: type[Pretrained], images: Path, count: int, device: torch.device) -> _Turn:
+    files = [*named_pictures(images, Problems())[1].values()][:count]
+    system, blank = kind().to(device), open_picture(files[0]).point(lambda _: 128)
+    system.write([blank])
+    system.detect([blank], [["a blank"]])
+    start, captions = now(device), []
+    for first in range(0, len(files), BATCH_IMAGES):
+        pictures = [*map(open_picture, files[first : first + BATCH_IMAGES])]
+        captions += [(own.text, own.phrases) for own in system.caption_all(pictures)]
+    return _Turn((now(device) - start) / len(files), process_peak_megabytes(), captions)
+
+
+if __name__ == "__main__":
+    folder, count, turns = sys.argv[1:]
+    print(json.dumps(bench_pretrained(Path(folder), int(count), named_device("auto"), int(turns))))

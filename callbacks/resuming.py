@@ -113,8 +113,8 @@ class FiniteWeights(Callback):
         if not self._unseen:
             return
         terms = [(step, *term) for step, named in self._unseen for term in named.items()]
-        weights = [parameter.detach().abs().max() for parameter in pl_module.parameters()]
-        finite = torch.stack([*(value for *_, value in terms), *weights]).isfinite().tolist()
+        weights = torch.nn.utils.get_total_norm(list(pl_module.parameters()))
+        finite = torch.stack([*(value for *_, value in terms), weights]).isfinite().tolist()
         self._unseen = []
         if trainer.strategy.reduce_boolean_decision(all(finite)):
             return

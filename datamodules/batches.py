@@ -113,8 +113,8 @@ class ResidentRegions:
     """All regions of a corpus, kept on one device."""
 
     def __init__(self, corpus: Corpus, device: torch.device) -> None:
-        self.offsets, self.device = torch.from_numpy(corpus.region_offsets), device
-        self.sizes = torch.from_numpy(corpus.sizes).long()
+        self.offsets, self.device = corpus.region_offsets, device
+        self.sizes = corpus.sizes.astype(np.int64)
         self.features, self.global_features, self.boxes, self.labels, self.scores = (
             self._load(corpus, name)
             for name in (
@@ -125,6 +125,7 @@ class ResidentRegions:
                 "regions/scores",
             )
         )
+        self.labels = self.labels.long()
         self.logit_terms = (
             self._load(corpus, "regions/logit_terms")
             if corpus.has_logit_terms
@@ -143,21 +144,27 @@ class ResidentRegions:
         return whole
 
     def __call__(self, images: list[int]) -> Regions:
-        chosen = torch.tensor(images)
+        """The host's work is done in NumPy, and sent at once: a GPU's step waits for the host."""
+        chosen = np.array(images)
         first, last = self.offsets[chosen, None], self.offsets[chosen + 1, None]
-        rows = first + torch.arange(int((last - first).max()))
+        rows = first + np.arange((last - first).max())
         mask = rows < last
-        non_blocking = copies_without_waiting(self.device)
-        rows = rows.masked_fill(~mask, -1).to(self.device, non_blocking=non_blocking)
+        places = torch.from_numpy(np.append(chosen, np.where(mask, rows, len(self.scores) - 1)))
+        places = places.to(self.device, non_blocking=copies_without_waiting(self.device))
+        of_images, of_regions = places.split([len(chosen), rows.size])
+
+        def taken(values: torch.Tensor) -> torch.Tensor:
+            return values.index_select(0, of_regions).view(*rows.shape, *values.shape[1:])
+
         return Regions(
-            features=self.features[rows],
-            overview=self.global_features[chosen.to(self.device, non_blocking=non_blocking)],
-            boxes=self.boxes[rows],
-            labels=self.labels[rows].long(),
-            scores=self.scores[rows],
-            mask=mask,
-            sizes=self.sizes[chosen],
-            logit_terms=self.logit_terms[rows],
+            features=taken(self.features),
+            overview=self.global_features.index_select(0, of_images),
+            boxes=taken(self.boxes),
+            labels=taken(self.labels),
+            scores=taken(self.scores),
+            mask=torch.from_numpy(mask),
+            sizes=torch.from_numpy(self.sizes[chosen]),
+            logit_terms=taken(self.logit_terms),
         )
 
 
@@ -185,10 +192,7 @@ class Batches(Dataset[Batch]):
     def sentences(self, indices: BatchIndices) -> Sentences:
         words = self.corpus.caption_words
         return Sentences.of(
-            [
-                [words(c)[: indices.max_words].tolist() for c in captions]
-                for captions in indices.captions
-            ]
+            [[words(c)[: indices.max_words] for c in captions] for captions in indices.captions]
         )
 
 

@@ -1,11 +1,9 @@
-"""Random inputs of a paper's shape, for the benchmark."""
+"""A random corpus of a paper's shape, for task=bench and task=check."""
 
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from groundtell.bench.workload import Workload
@@ -67,24 +65,3 @@ def write_random_corpus(path: Path, workload: Workload, batches: dict[str, int])
     features = FeatureSet("random", rows, label_names=info.label_names)
     options = {"min_count": 1, "synthetic": True, "show_progress": False}
     CorpusBuilder(captions, features, Problems(), lambda _: splits, **options).build(path)  # type: ignore[arg-type]
-
-
-def write_random_downloads(folder: Path, workload: Workload, images: int) -> tuple[Path, Path]:
-    """A COCO caption file and an HDF5 file of features."""
-    random, words = np.random.default_rng(0), workload.info().words
-    captions, features, entries = folder / "captions.json", folder / "features.h5", []
-    with h5py.File(features, "w") as file:
-        file["image_ids"], file["image_sizes"] = np.arange(images), np.full((images, 2), _SIDE)
-        regions = _regions(workload, random)
-        file["boxes"] = np.tile(regions.boxes, (images, 1, 1))  # type: ignore[arg-type]
-        stored = file.create_dataset("features", (images, *regions.features.shape), np.float32)
-        for start in range(0, images, workload.images):
-            block = np.tile(regions.features, (min(workload.images, images - start), 1, 1))
-            block[:, 0, :2] = np.stack(divmod(start + np.arange(len(block)), 1024), 1)
-            stored[start : start + workload.images] = block
-            for image, own in zip(range(start, images), workload.sentences(random), strict=False):
-                texts = (" ".join(words[w] for w in ids) for ids in own)
-                entries += [{"image_id": image, "caption": text} for text in texts]
-    document = {"images": [{"id": image} for image in range(images)], "annotations": entries}
-    captions.write_text(json.dumps(document))
-    return captions, features

@@ -54,7 +54,6 @@ class CaptionerModule(EvaluatedModule):
     needs_annotations = False  # whether its batches must carry the ground-truth boxes
     replayable = True  # whether a CUDA graph can hold what it adds to its network's step
     beta = 1.0  # the weight of a KL term; the BetaSchedule callback sets it before each step
-    best_alignment: str | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -427,9 +426,13 @@ class CaptionerModule(EvaluatedModule):
 
     def on_save_checkpoint(self, stored: dict[str, Any]) -> None:
         stored[checkpoint.KEY] = checkpoint.header(
-            self.network, self.settings, self.info, self.config, self.trained_on
+            self.network,
+            self.settings,
+            self.info,
+            self.config,
+            self.trained_on,
+            self.best_alignment,
         )
-        stored[checkpoint.KEY]["best_alignment"] = self.best_alignment
 
     def on_load_checkpoint(self, stored: dict[str, Any]) -> None:
         """Takes from a checkpoint all that a new run would find out. The weights follow."""

@@ -60,7 +60,10 @@ def test_each_network_trains_without_waiting_and_predicts_as_on_the_cpu(name, fe
     (found,) = trainer.predict(module, datamodule=data)
     (expected,) = Trainer(accelerator="cpu", barebones=True).predict(module, datamodule=data)
     assert [image.words for image in found] == [image.words for image in expected]
-    assert [image.nll for image in found] == pytest.approx([image.nll for image in expected], 1e-4)
+    ours, theirs = (
+        [[w.probability for w in i.sentence.words] for i in b] for b in (found, expected)
+    )
+    assert sum(ours, []) == pytest.approx(sum(theirs, []), abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ gpu_tuning: true
 compile: auto
 cuda_graphs: auto
 bench:
-  parts: [gvd_cvae, updown, transformer]
+  parts: [gvd_cvae, updown, transformer, extraction]
   corpus: null
   measures: [step, epoch, decoding]
   trace: false
   device: auto
   repeats: 3
-  extracted_images: 50
+  extracted_images: null
   epoch_seconds: 15
   beam_size: 3
   gvd_cvae:

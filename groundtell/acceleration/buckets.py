@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -42,7 +41,8 @@ class Buckets:
         slots = min(_round_up(own.slots, 16), own.captions * steps)
         # An image has on average well under the slots of the wordiest one.
         words = min(max(own.images * slots * 7 // 8, _round_up(own.words, 128)), own.images * slots)
-        snug = Shape(own.images, own.captions, _round_up(own.regions, 4), steps, slots, words)
+        regions = _round_up(own.regions, 8 if own.regions > 64 else 4)  # 8 suits tensor cores
+        snug = Shape(own.images, own.captions, regions, steps, slots, words)
         if self.open and snug not in self.shapes and len(self.shapes) < MOST_SHAPES:
             self.shapes = sorted([*self.shapes, snug])
         if snug in self.shapes:
@@ -63,9 +63,6 @@ def _widened(values: Tensor, dim: int, size: int, fill: int = 0) -> Tensor:
 def padded(batch: Batch | AnnotatedBatch, shape: Shape) -> Batch | AnnotatedBatch:
     """The same batch at `shape`. The entries added to `sentences.real` point at padding."""
     words, mask = (_widened(part, 2, shape.steps) for part in batch.sentences[:2])
-    flat = mask.flatten(1)
-    slots = torch.argsort(~flat, dim=1, stable=True)[:, : shape.slots]
-    real = torch.argsort(~mask.flatten(), stable=True)[: shape.words]
     regions = batch.regions._replace(
         **{
             name: _widened(
@@ -74,7 +71,7 @@ def padded(batch: Batch | AnnotatedBatch, shape: Shape) -> Batch | AnnotatedBatc
             for name in ("features", "boxes", "labels", "scores", "mask", "logit_terms")
         }
     )
-    sentences = Sentences(words, mask, slots, flat.gather(1, slots), real)
+    sentences = Sentences.from_padded(words, mask, shape.slots, shape.words)
     if isinstance(batch, AnnotatedBatch):
         boxes, classes = batch.targets
         targets = Targets(_widened(boxes, 2, shape.steps), _widened(classes, 2, shape.steps, -1))

@@ -19,7 +19,8 @@ _WORTH_COMPILING = 10**7  # parameters
 
 
 class Kernel(Generic[P, R]):
-    """A small tensor function that a `tuned` process hands to torch.compile."""
+    """A small tensor function that a `tuned` process hands to torch.compile. Only the first two
+    dimensions of its arguments may change from step to step."""
 
     compiling = False
 
@@ -33,6 +34,9 @@ class Kernel(Generic[P, R]):
         if not (Kernel.compiling and in_training_step()):
             return self.plain(*args, **kwargs)
         try:
+            for part in args:  # the others are widths, and a kernel is quicker for knowing them
+                if isinstance(part, Tensor):
+                    torch._dynamo.mark_static(part, list(range(2, part.ndim)))
             self.compiled = self.compiled or torch.compile(self.plain, dynamic=True)
             return self.compiled(*args, **kwargs)
         except torch._dynamo.exc.TorchDynamoException as error:
@@ -55,11 +59,15 @@ def tuned(
 ) -> Iterator[None]:
     """Sets this process's options for training, and leaves it computing in plain float32."""
     allow_tf32(tf32)
+    # cuDNN's attention makes a plan for each new shape, and is no faster on short sentences.
+    by_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
     GpuTuning.fused_lstm, GpuTuning.float64_sums, Kernel.compiling = fused_lstm, float64, compile
     try:
         yield
     finally:
         allow_tf32(False)
+        torch.backends.cuda.enable_cudnn_sdp(by_cudnn)
         GpuTuning.fused_lstm = GpuTuning.float64_sums = Kernel.compiling = False
 
 

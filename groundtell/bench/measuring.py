@@ -2,13 +2,10 @@
 
 import ctypes
 import platform
-import re
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 import torch
@@ -47,18 +44,6 @@ def peak_megabytes(device: torch.device) -> Iterator[Callable[[], float]]:
     finally:
         done.set()
         watcher.join()
-
-
-def process_peak_megabytes() -> float:
-    """The most memory that this process has held since it began, as the system counted it."""
-    if sys.platform == "linux":  # where `ru_maxrss` starts at the parent's
-        (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        return int(kibibytes) * 1024 / 1e6
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset / 1e6
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def matrix_product_rate(device: torch.device, dtype: torch.dtype) -> float:

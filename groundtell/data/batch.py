@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from groundtell.acceleration.devices import copies_without_waiting
@@ -68,24 +69,29 @@ class Sentences(NamedTuple):
     real: Tensor  # [N] where all real words lie in B·K·T
 
     @classmethod
-    def of(cls, images: Sequence[Sequence[Sequence[int]]]) -> "Sentences":
+    def of(cls, images: Sequence[Sequence[Sequence[int] | NDArray[np.int32]]]) -> "Sentences":
         """From each image's captions, given as word ids without END."""
         most = max(1, *(len(captions) for captions in images))
         longest = max((len(words) for captions in images for words in captions), default=0)
         words = np.full((len(images), most, longest + 1), END, dtype=np.int64)
-        mask = np.zeros(words.shape, dtype=bool)
+        lengths = np.zeros((len(images), most, 1), dtype=np.int64)
         for b, captions in enumerate(images):
             for k, caption in enumerate(captions):
-                words[b, k, : len(caption)] = caption
-                mask[b, k, : len(caption) + 1] = True
-        return cls.from_padded(torch.from_numpy(words), torch.from_numpy(mask))
+                words[b, k, : len(caption)], lengths[b, k, 0] = caption, len(caption) + 1
+        return cls.from_padded(words, np.arange(longest + 1) < lengths)
 
     @classmethod
-    def from_padded(cls, words: Tensor, mask: Tensor) -> "Sentences":
-        flat = mask.flatten(1)
-        width = max(1, int(flat.sum(1).max()))
-        slots = torch.argsort(~flat, dim=1, stable=True)[:, :width]
-        return cls(words, mask, slots, flat.gather(1, slots), mask.flatten().nonzero()[:, 0])
+    def from_padded(
+        cls, words: ArrayLike, mask: ArrayLike, slots: int | None = None, real: int | None = None
+    ) -> "Sentences":
+        """From [B, K, T] on the host, where NumPy is quicker than torch. With more `slots` for each
+        image or `real` words than there are, the rest point at padding."""
+        mask = np.asarray(mask)
+        flat = mask.reshape(len(mask), -1)
+        places = np.argsort(~flat, 1, kind="stable")[:, : slots or max(1, flat.sum(1).max())]
+        order = np.argsort(~flat.ravel(), kind="stable")[: real or flat.sum()]
+        parts = np.asarray(words), mask, places, np.take_along_axis(flat, places, 1), order
+        return cls(*(torch.from_numpy(np.ascontiguousarray(part)) for part in parts))
 
     @property
     def previous(self) -> Tensor:  # [B, K, T]

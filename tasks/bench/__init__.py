@@ -54,9 +54,9 @@ class _Bench(Section):
     repeats: Count
     """How often each measurement is taken."""
     corpus: PathText | None
-    """For the part `extraction`: one from pictures, with boxed phrases."""
-    extracted_images: Count
-    """The most pictures that the part `extraction` takes."""
+    """For the part `extraction`: one from pictures, with boxed phrases; else random models."""
+    extracted_images: Count | None
+    """The most pictures that it takes; by default 50, or 640 on a GPU."""
     epoch_seconds: NotNegative
     """An epoch has about so many seconds of steps, from 3 to 100 batches."""
     beam_size: BeamSize
@@ -69,8 +69,6 @@ class _Bench(Section):
     def _can_run(self) -> Self:
         if self.device == "cuda" and not torch.cuda.is_available():
             raise InputError("bench.device=cuda, but torch finds no GPU. Use bench.device=cpu.")
-        if "extraction" in self.parts and not self.corpus:
-            raise InputError("The part `extraction` needs bench.corpus=.")
         return self
 
 
@@ -140,9 +138,10 @@ def run(settings: Settings) -> None:
 def _measure_parts(settings: Settings, timer: StepTimer, scratch: Path) -> dict[str, float]:
     bench, results = settings.bench, dict[str, float]()
     if "extraction" in bench.parts:
-        corpus = existing(str(bench.corpus), "bench.corpus")
+        corpus = existing(bench.corpus, "bench.corpus") if bench.corpus else None
+        count = bench.extracted_images or (50 if timer.device.type == "cpu" else 640)
         log.info("Timing extraction")
-        results |= bench_extraction(corpus, bench.extracted_images, timer.device)
+        results |= bench_extraction(corpus, count, timer.device)
     for name in (name for name in _FAMILIES if name in bench.parts):
         log.info("Timing %s", name)
         results |= _measure_family(name, settings, timer, scratch)

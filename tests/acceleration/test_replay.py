@@ -108,8 +108,8 @@ def test_weights_that_are_cast_together_give_autocasts_gradients(device):
                 loss, _ = run([inputs])
             (4 * loss).backward()
             found.append([loss.detach(), layer.weight.grad.clone(), layer.bias.grad.clone()])
+            del loss  # whose nodes, of another stream, would break a recording
         torch.testing.assert_close(*found)
-        del loss
         layer.weight.data.mul_(1.5)
 
 

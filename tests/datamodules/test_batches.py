@@ -38,4 +38,4 @@ def test_only_cuda_copies_indices_without_waiting(device, non_blocking):
     regions.device = torch.device(device)
     with RecordedCopies():
         regions([0, 2])
-    assert copies == [non_blocking] * 2
+    assert copies == [non_blocking]

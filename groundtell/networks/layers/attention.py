@@ -34,10 +34,19 @@ class _OnCpu(torch.autograd.Function):
 @Kernel
 def attention_logits(queries: Tensor, keys: Tensor, u: Tensor) -> Tensor:
     """uᵀ tanh(query + key): [B, L, A], [B, M, A], [A] → [B, L, M]."""
+    if torch.compiler.is_compiling():  # one kernel, whose sigmoid is quicker than its tanh
+        sums = at_least_float32(queries)[:, :, None] + keys[:, None]
+        return ((2 * (2 * sums).sigmoid() - 1) * u).sum(-1)
     if queries.device.type == "cpu" and queries.dtype == u.dtype and not Kernel.compiling:
         logits: Tensor = _OnCpu.apply(queries, keys, u)
         return logits
     return (queries[:, :, None] + keys[:, None]).tanh_() @ u
+
+
+@Kernel
+def _log_attention(queries: Tensor, keys: Tensor, u: Tensor, mask: Tensor) -> Tensor:
+    logits = at_least_float32(attention_logits.plain(queries, keys, u))
+    return logits.where(mask if mask.dim() == 3 else mask[:, None], -torch.inf).log_softmax(-1)
 
 
 class Attention(nn.Module):
@@ -55,5 +64,4 @@ class Attention(nn.Module):
 
     def compare(self, queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
         """The same, from `self.query(states)`. The mask may also be [B, L, M]."""
-        logits = at_least_float32(attention_logits(queries, keys, self.u))
-        return logits.where(mask if mask.dim() == 3 else mask[:, None], -torch.inf).log_softmax(-1)
+        return _log_attention(queries, keys, self.u, mask)

@@ -7,12 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from groundtell.acceleration import GpuTuning, Kernel, at_least_float32, without_autocast
+from groundtell.acceleration import (
+    GpuTuning,
+    Kernel,
+    at_least_float32,
+    has_bfloat16,
+    without_autocast,
+)
 from groundtell.acceleration.casts import as_autocast_would
 from groundtell.acceleration.linear import for_repeated_use, linear, product
 
 Rows = Tensor | None  # the sentences that have not ended, as indices into B·K; None for all
 _Seen = dict[int, tuple[Tensor, Tensor]]  # each step's inputs and output gradients
+_HAS_WIDE_PRODUCTS = "dtype" in torch.ops.aten.mm.overloads()  # since torch 2.8
 
 
 def unfinished_rows(mask: Tensor) -> Sequence[Rows]:
@@ -37,7 +44,7 @@ class Recurrent:
     def __call__(self, inputs: Tensor, rows: Rows = None) -> Tensor:
         """[B, K, D] → [B, K, D'], zero outside `rows`."""
         flat, self._steps = inputs.flatten(0, 1), self._steps + 1
-        chosen = (flat if rows is None else flat.index_select(0, rows)).to(self._weight.dtype)
+        chosen = flat if rows is None else flat.index_select(0, rows)
         outputs: Tensor = _Product.apply(
             chosen, self._anchor, self._weight, self._for_errors, self._seen, self._steps
         )
@@ -97,16 +104,25 @@ class _Product(torch.autograd.Function):
         seen: _Seen,
         step: int,
     ) -> Tensor:
-        ctx.save_for_backward(x, weight)
+        ctx.save_for_backward(x := x.to(weight.dtype), weight)
         ctx.for_errors, ctx.seen, ctx.step = for_errors, seen, step
-        return product(x, weight.T)
+        return _wide_product(x, weight.T)
 
     @staticmethod
     def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:
-        x, _ = ctx.saved_tensors
+        x, weight = ctx.saved_tensors
+        error = error.to(weight.dtype)
         if ctx.needs_input_grad[1]:
             ctx.seen[ctx.step] = (x.detach(), error)
-        return product(error, ctx.for_errors()) if ctx.needs_input_grad[0] else None, *[None] * 5
+        for_x = _wide_product(error, ctx.for_errors()) if ctx.needs_input_grad[0] else None
+        return for_x, *[None] * 5
+
+
+def _wide_product(left: Tensor, right: Tensor) -> Tensor:
+    """For a recurrence, which goes on in float32: a GPU can spare the cast from bfloat16."""
+    if left.is_cuda and left.dtype == torch.bfloat16 and _HAS_WIDE_PRODUCTS and has_bfloat16():
+        return torch.mm(left, right, out_dtype=torch.float32)
+    return product(left, right)
 
 
 @Kernel

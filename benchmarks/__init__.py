@@ -1,0 +1,1 @@
+"""Timings of groundtell's own commands, beside another checkout's. They are not installed."""
