@@ -285,17 +285,17 @@ class Corpus:
             for kind, names in (stored or {"id": self.ids}).items()
         }
 
-    def _picture_file(self, name: str) -> PictureFile | None:
+    def picture_file(self, name: str) -> PictureFile | None:
         return file_at(self._file["images/paths"][self.positions[name]])
 
     def has_picture(self, name: str) -> bool:
         """Whether the corpus holds the picture, or it still lies where it was."""
-        return "pictures" in self._file["images"] or self._picture_file(name) is not None
+        return "pictures" in self._file["images"] or self.picture_file(name) is not None
 
     def picture(self, name: str) -> bytes | None:
         if "pictures" in self._file["images"]:
             return bytes(self._file["images/pictures"][self.positions[name]].tobytes())
         try:
-            return file.read_bytes() if (file := self._picture_file(name)) else None
+            return file.read_bytes() if (file := self.picture_file(name)) else None
         except InputError:  # its container has changed; boxes can be drawn alone
             return None

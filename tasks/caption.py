@@ -10,7 +10,7 @@ from groundtell.readers.problems import Problems
 from groundtell.settings import BeamSize, PathText, Split
 from groundtell.settings.training import CheckpointSearch
 from groundtell.tasks.inference.images import Source, SourceSettings
-from groundtell.tasks.inference.results import Results
+from groundtell.tasks.inference.sentence_files import SentenceFiles
 from groundtell.tasks.inference.systems import NO_CHECKPOINT
 
 
@@ -41,7 +41,7 @@ def run(settings: Settings) -> None:
             raise InputError(f"{source.corpus.path}: has no {settings.split} images. Set split=.")
     repays = len(keys) > 4 * settings.batch_images and not settings.has_system
     kept: Kept | None = {} if repays else None
-    results = Results(source, "captions.json", dict.fromkeys(keys, settings.n_best))
+    results = SentenceFiles(source, "captions.json", dict.fromkeys(keys, settings.n_best))
     with results.claimed("caption"):
         for batch in source.batches(keys):
             with fixed_weights(kept):

@@ -21,7 +21,7 @@ from groundtell.settings import PathText, Section
 from groundtell.storage.files import existing, json_start, read_text, write_json
 from groundtell.systems.system import lacks
 from groundtell.tasks.inference.images import Item, Source, SourceSettings
-from groundtell.tasks.inference.results import Results
+from groundtell.tasks.inference.sentence_files import SentenceFiles
 from groundtell.tasks.inference.systems import NO_CHECKPOINT
 from groundtell.text.words import require_spaced
 
@@ -75,7 +75,7 @@ def run(settings: Settings) -> None:
     for caption in (caption for image in images.values() for caption in image.captions):
         caption.drop_markers()  # as task=prepare does
     counts = {key: len(image.captions) for key, image in images.items()}
-    results = Results(source, "groundings.json", counts, given=True)
+    results = SentenceFiles(source, "groundings.json", counts, given=True)
     marked = not alone and any(image.phrases() for image in images.values())
     ranked, unknown = [], dict[str, None]()
     with results.claimed("ground", [_RANKED] if marked else []):

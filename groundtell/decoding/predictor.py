@@ -14,6 +14,7 @@ from groundtell.data.sentence import GroundedSentence, GroundedWord
 from groundtell.decoding.captions import Generated, generate
 from groundtell.decoding.detector import Detected, Detector, Phrases, Texts
 from groundtell.decoding.drawn_boxes import DrawnBoxes
+from groundtell.decoding.mentions import with_distinct_mentions
 from groundtell.decoding.pointing import VARIANTS, Pointed, PointingOptions
 from groundtell.decoding.rarity import RareClasses
 from groundtell.errors import InputError
@@ -191,7 +192,7 @@ class Captions:
             sentences = [drawn.sentence((b, k), words) for k, words in enumerate(self.texts[b])]
             for sentence, (_, log_p, score) in zip(sentences, candidates, strict=True):
                 sentence.log_probability, sentence.score = log_p, score
-            yield sentences
+            yield [*map(with_distinct_mentions, sentences)]
 
     def scored_sentences(self, protocol: Protocol, ids: Sequence[str]) -> list[GroundedSentence]:
         """Each image's first, with its words' exact boxes and no phrases, which is all that the

@@ -17,6 +17,7 @@ from groundtell.data.regions import MAX_REGIONS, ImageRegions, check_boxes, stac
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence
 from groundtell.decoding.asked import Asked
 from groundtell.decoding.drawn_boxes import DrawnBoxes
+from groundtell.decoding.mentions import with_distinct_mentions
 from groundtell.decoding.pointing import PointingOptions
 from groundtell.decoding.predictor import Predictor
 from groundtell.errors import InputError
@@ -212,7 +213,7 @@ class Model(System):
             for k, words in enumerate(texts):
                 wanted = asked[first + k] if asked else None
                 sentence = drawn.sentence((0, k), words, sentences[first + k], wanted)
-                grounded.append(replace(sentence, picture=image.picture))
+                grounded.append(replace(with_distinct_mentions(sentence), picture=image.picture))
         return grounded
 
     def _stacked(self, images: Sequence[ImageInput]) -> tuple[Predictor, Regions]:

@@ -12,6 +12,7 @@ from groundtell.data.pictures import PictureSource
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence
 from groundtell.decoding.asked import Asked, asked_of, require_text, things_of
+from groundtell.decoding.mentions import with_distinct_mentions
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import LazyModels
 from groundtell.systems.pictures import picture_of, several
@@ -175,7 +176,10 @@ def _phrase(asked: Asked, answer: Detection) -> GroundedPhrase:
 
 def _sentence(text: str, picture: Image.Image, phrases: list[GroundedPhrase]) -> GroundedSentence:
     fields = {"alignment": "detector", "size": picture.size, "picture": picture}
-    return GroundedSentence.of_phrases(split_words(text), phrases, written=composed(text), **fields)
+    sentence = GroundedSentence.of_phrases(
+        split_words(text), phrases, written=composed(text), **fields
+    )
+    return with_distinct_mentions(sentence)
 
 
 def _rounded(boxes: Sequence[Box]) -> list[Box]:

@@ -73,9 +73,8 @@ class Source:
         if not (settings.checkpoint or settings.images):
             raise InputError("images is required. Add images=, a picture or a folder of them.")
         if settings.checkpoint:
-            trained, extractor = trained_for(settings), None
-            if settings.extractor.is_named:
-                extractor = settings.extractor.build(trained.info.label_names, bool(settings.boxes))
+            trained = trained_for(settings)
+            extractor = settings.extractor.for_checkpoint(trained.info, bool(settings.boxes))
             model = Model(trained, extractor, settings.device)
             self.system = self.model = model.with_options(**options)
         if settings.has_system:
@@ -95,6 +94,15 @@ class Source:
     def has_known_size(self, key: str) -> bool:
         corpus = self.corpus
         return corpus is None or bool(corpus.known_size(corpus.positions[self.ids[key]]))
+
+    def picture_file(self, key: str) -> tuple[str | None, str]:
+        """Where an image's picture lies, if that is known, and its name within its folder."""
+        file = self.corpus.picture_file(self.ids[key]) if self.corpus else self._paths[key]
+        if not isinstance(file, Path):
+            return file and str(file), file.name if file else self.ids[key]
+        folder = Path(self.settings.images or "").expanduser()
+        is_inside = not self.corpus and folder.is_dir() and file.is_relative_to(folder)
+        return str(file.absolute()), file.relative_to(folder).as_posix() if is_inside else file.name
 
     def names(self) -> Names:
         return self.corpus.image_names() if self.corpus else self._id_index.names

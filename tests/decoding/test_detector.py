@@ -6,8 +6,8 @@ import torch
 
 from groundtell.data.batch import Sentences
 from groundtell.data.word_vectors import WordVectors
-from groundtell.decoding.grounder import Grounder
 from groundtell.decoding.pointing import PointingOptions
+from groundtell.decoding.predictor import Predictor
 from groundtell.networks.evidence import LOGIT_UNIT, WordEvidence
 from tests.support import WITH_LOGITS, network, random_regions
 
@@ -57,9 +57,9 @@ def test_presence_is_the_highest_logit_standardised_over_images(regions, evidenc
 
 
 def test_whole_phrases_are_asked_for_in_or_out_of_the_vocabulary(regions, evidence, sentences):
-    grounder = Grounder(network("updown"), WITH_LOGITS, [evidence])
-    grounder.detector.encoder = by_spelling
-    found = grounder.detect(regions, sentences.words, TEXTS, {(2, 0, 2): "toy cat"})
+    predictor = Predictor(network("updown"), WITH_LOGITS, [evidence])
+    predictor.detector.encoder = by_spelling
+    found = predictor.detect(regions, sentences.words, TEXTS, {(2, 0, 2): "toy cat"})
     asked = {(0, 0, 2): "a striped dog", (0, 0, 5): "two zebras", (1, 0, 0): "cat"}
     for place, text in (asked | {(2, 0, 2): "toy cat"}).items():
         torch.testing.assert_close(
@@ -76,9 +76,10 @@ def test_a_phrase_acts_as_its_last_word_would_with_the_phrases_vector(
     model, alignment, regions, evidence, sentences
 ):
     (model := network(model).float()).take_evidence(evidence)
-    grounder, images = Grounder(model, WITH_LOGITS), model.encode(regions)
-    grounder.detector.encoder = by_spelling
-    found = grounder(PointingOptions(), images, regions, sentences, TEXTS, alignment)
+    predictor, images = Predictor(model, WITH_LOGITS), model.encode(regions)
+    predictor.detector.encoder = by_spelling
+    aligned, _ = predictor.read(images, regions, sentences, TEXTS)
+    found = predictor.point(aligned, alignment, PointingOptions())
     by_word = model.read(images, sentences).alignments[alignment][0, 0, 2].exp()
     vector, offset = by_spelling(["a striped dog"])
     model.evidence.detector_queries[3] = torch.cat([vector[0], offset])

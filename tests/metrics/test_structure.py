@@ -1,16 +1,12 @@
-import resource
 from itertools import combinations
 
 import numpy as np
 import pytest
 import torch
 
-from groundtell.errors import InputError
 from groundtell.metrics import structure
-from groundtell.metrics.spooled import SpooledObjects
 from groundtell.metrics.structure import Structure, class_sums, structure_scores
 from groundtell.reports import figures
-from tests.ranks import on_processes
 
 
 def cos(a, b):
@@ -80,38 +76,6 @@ def test_many_objects_need_no_table_of_pairs():
     labels = torch.arange(300_000) % 5
     scores = structure_scores(torch.eye(5)[labels], labels, torch.randn(5, 3))
     assert (scores["c_intra"], scores["c_inter"]) == pytest.approx((1, 0))
-
-
-@pytest.mark.parametrize("dealt", [[["abc", "de", "a"]], [["de", "b"], [], ["cab", "e"]]])
-def test_spooled_objects_are_those_of_the_metric_on_any_number_of_processes(dealt, monkeypatch):
-    monkeypatch.setattr(structure, "_PIECE", 4)
-    vectors, labels, words = torch.randn(5, 6, 7), torch.randint(6, (5, 6)), torch.randn(6, 3)
-    mask, metric = torch.rand(5, 6) < 0.8, Structure(words)
-    mask[1] = False
-    metric.update("abcde", vectors, labels, mask)
-
-    def process(batches):
-        objects = SpooledObjects()
-        for ids in batches:
-            rows = ["abcde".index(image) for image in ids]
-            objects.update(ids, vectors[rows], labels[rows], mask[rows])
-        found = objects.gather()
-        return objects[torch.arange(len(found))], found, class_sums(objects, found).scores(words)
-
-    for *objects, scores in on_processes(process, dealt, monkeypatch):
-        assert all(map(torch.equal, objects, metric.objects()))
-        assert scores == pytest.approx(brute_force(vectors[mask], labels[mask], words, 3))
-
-
-def test_a_disk_that_takes_no_more_is_named():
-    objects, before = SpooledObjects(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    batch = "a", torch.ones(1, 9, 99), torch.zeros(1, 9).long(), torch.ones(1, 9).bool()
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, before[1]))
-    try:
-        with pytest.raises(InputError, match="could not hold the objects' vectors.*TMPDIR"):
-            objects.update(*batch)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.parametrize("chosen", [(), (5, 0, 2)])

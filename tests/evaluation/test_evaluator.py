@@ -6,15 +6,17 @@ import torch
 
 from groundtell.data.batch import Batch, Regions, Sentences
 from groundtell.data.info import Annotation, Reference
-from groundtell.decoding.grounder import Grounder
+from groundtell.data.sentence import GroundedSentence, GroundedWord
 from groundtell.decoding.pointing import VARIANTS
+from groundtell.decoding.predictor import Aligned, Predictor
+from groundtell.evaluation.evaluator import Evaluator
+from groundtell.evaluation.references import GroundTruth
+from groundtell.evaluation.submissions import write_submissions
 from groundtell.metrics.boxes.annotated import AnnotatedWords
 from groundtell.metrics.boxes.baselines import TrainingFreeBaselines
-from groundtell.metrics.boxes.outcomes import Generated, Outcomes
 from groundtell.metrics.grounding import BoxAccuracy, GroundingF1
 from tests.metrics import literal_grounding as literal
-from tests.ranks import on_processes
-from tests.support import INFO, network
+from tests.support import INFO, network, read
 
 BOXES = np.array([[0, 0, 9, 9], [0, 0, 9, 12], [20, 0, 29, 9], [3, 3, 3, 3], [0, 0, 49, 49]], "f4")
 IDS, CAPTIONS, WORDS, REGIONS = "abcdefghi", 3, 4, 4
@@ -87,11 +89,14 @@ def test_the_metrics_equal_the_literal_scorer(seed, submitted_only):
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("dealt", [[["hgfh", "abc", "ad"]], [["fgh", "a"], [], ["dcb", "ga"]]])
-def test_outcomes_equal_the_literal_scorer_on_any_number_of_processes(seed, dealt, monkeypatch):
+@pytest.mark.parametrize("batched", [False, True])
+def test_the_evaluator_equals_the_literal_scorer_on_any_number_of_processes(
+    seed, dealt, batched, monkeypatch, tmp_path
+):
     monkeypatch.setattr("groundtell.metrics.boxes.scorer._CAPTIONS_AT_ONCE", 4)
     random = np.random.default_rng(seed)
     references, seen = random_references(random), list("abcdfgh")
-    words = AnnotatedWords(references, INFO.classes)
+    words = (truth := GroundTruth(references, INFO.classes)).words
     pointed = random.choice(BOXES, len(words.kind))
     said = {i: random.integers(2, 6, random.integers(WORDS + 1)).tolist() for i in IDS}
     boxes = {i: random.choice(BOXES, WORDS) for i in IDS}
@@ -104,26 +109,38 @@ def test_outcomes_equal_the_literal_scorer_on_any_number_of_processes(seed, deal
     expected = literal.given_trials(scored, given) | literal.generated_trials(scored, generated)
 
     def process(batches):
-        outcomes = Outcomes(words, INFO.word_classes)
-        for ids in batches:
-            batch = words.of(ids)
-            sentences = Generated([said[i] for i in ids], np.stack([boxes[i] for i in ids]))
-            outcomes.update(batch, {"own": pointed[batch.rows]}, {"own": sentences}, ["own"])
-        outcomes.gather()
-        return outcomes
-
-    for found in on_processes(process, dealt, monkeypatch):
-        assert found.scorer.images == seen
-        scores = {"box_acc": found.box_accuracy("own")[0], **found.f1("own")[0]}
-        assert scores == pytest.approx(literal.scores(scored, given, generated), abs=1e-12)
-        trials = {"box_acc": found.given_trials("own"), **found.generated_trials("own")}
-        assert in_any_order(expected) == {
-            name: sorted((seen[image], words.classes[kind], hit) for image, kind, hit in own.T)
-            for name, own in trials.items()
+        class_of = {
+            w: INFO.classes[c] for w, c in zip(INFO.words, INFO.word_classes, strict=True) if c >= 0
         }
-        for image in seen:
-            assert found.given_entries("own", image) == given[image]
-            assert found.generated_entries("own", image) == generated[image]
+        evaluator = Evaluator(truth, {"box_acc", "f1"}, class_of=class_of.get, only_answered=True)
+        for image in "".join(batches):
+            pairs = zip(said[image], map(tuple, boxes[image].tolist()), strict=False)
+            spoken = [GroundedWord(INFO.words[word], box) for word, box in pairs]
+            evaluator.update(GroundedSentence(spoken, image=image))
+            for k, entry in enumerate([] if batched else given[image]):
+                at = dict(reversed([*zip(entry["idx_in_sent"], entry["bbox"], strict=True)]))
+                tokens = [GroundedWord("", at.get(position)) for position in range(WORDS)]
+                evaluator.update_given(GroundedSentence(tokens, image=image), k)
+        for rows in (words.of(ids).rows for ids in batches if batched):
+            evaluator.update_words("box_acc", rows, pointed[rows])
+        return evaluator
+
+    first, *others = map(process, dealt)
+    for other in others:
+        first.answers.include(other.answers)
+    result = first.compute("val")
+    scores = {name.removeprefix("val/"): value / 100 for name, value in result.scores.items()}
+    assert scores == pytest.approx(literal.scores(scored, given, generated), abs=1e-12)
+    trials = result.details("val").trials
+    assert trials.images == seen
+    assert in_any_order(expected) == {
+        name: sorted((seen[image], trials.classes[kind], hit) for image, kind, hit in own.T)
+        for name, own in trials.by_metric.items()
+    }
+    write_submissions(first, tmp_path, "val", {"own": "box_acc"})
+    assert read(tmp_path / "grounding_val_generated.json")["results"] == generated
+    if batched:
+        assert read(tmp_path / "grounding_val_own.json")["results"] == {i: given[i] for i in seen}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -150,7 +167,11 @@ def test_a_batch_of_words_gets_the_boxes_that_each_word_does(seed):
         excluded[b, k, word.word] |= ~literal.candidates(labels[b], word, INFO.label_names)
     assert torch.equal(logits, torch.from_numpy(np.where(excluded, -np.inf, 0)).float())
 
-    alignment, point = torch.randn(logits.shape), Grounder(network("updown"), INFO).point
+    alignment, predictor = torch.randn(logits.shape), Predictor(network("updown"), INFO)
+
+    def point(options, logits, regions, words):
+        return predictor.point(Aligned(regions, words, {"any": logits}, None), "any", options)
+
     few = [words.packed(values)[:, None] for values in (alignment, batch.sentences.words)]
     for options in VARIANTS.values():
         every = point(options, alignment, regions, batch.sentences.words).boxes

@@ -1,24 +1,29 @@
-"""What task=caption and task=ground write: one JSON file, and a picture for each sentence."""
+"""What task=caption and task=ground write: the sentences as JSON, as a page and drawn, and their
+boxes in COCO's format."""
 
 import logging
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from groundtell.data.ids import json_id
 from groundtell.data.sentence import GroundedSentence
 from groundtell.errors import InputError, examples
+from groundtell.reports.picture_page import PicturePage
 from groundtell.storage.files import replacing, write_json
 from groundtell.storage.outputs import Output, claim
+from groundtell.tasks.inference.coco_boxes import CocoBoxes
 from groundtell.tasks.inference.images import Source
 
 log = logging.getLogger(__name__)
+_COCO, _PAGE = "boxes_coco.json", "report.html"
 
 
-class Results:
-    """Writes each sentence's picture as it comes, and the JSON at the end."""
+class SentenceFiles:
+    """Writes each sentence's picture as it comes, and the other files at the end."""
 
     def __init__(
         self, source: Source, name: str, counts: Mapping[str, int], given: bool = False
@@ -28,22 +33,27 @@ class Results:
         self.source, self.given = source, given
         self.path = Path(source.settings.out).expanduser() / name
         self._entries: list[dict[str, Any]] = []
+        self._coco, self._page = CocoBoxes(), PicturePage(self.path.resolve().parent.name)
         self._pictures = _picture_names(source.ids, counts) if source.settings.draw else {}
 
     def claimed(self, task: str, more: Sequence[str] = ()) -> AbstractContextManager[Output]:
         """Holds out=, and on success removes what the task's last command there left over."""
         pictures = (name for own in self._pictures.values() for name in own)
-        return claim(self.path.parent, task, [self.path.name, *more, *pictures], replaces=True)
+        names = [self.path.name, _COCO, *more, *([_PAGE, *pictures] if self._pictures else [])]
+        return claim(self.path.parent, task, names, replaces=True)
 
     def add(self, key: str, sentence: GroundedSentence) -> None:
-        image = json_id(self.source.ids[key])
-        entry = {"image_id": image, "given": self.given, **sentence.to_json()}
+        image, (source, file_name) = self.source.ids[key], self.source.picture_file(key)
+        entry = {"image_id": json_id(image), "source": source, "given": self.given}
+        entry |= sentence.to_json()
+        self._coco.add(replace(sentence, image=image), file_name)
         if not self.source.has_known_size(key):
             entry["size"] = None
         if words := self.source.settings.draw:
             entry["picture"] = name = self._pictures[key].pop(0)
             with replacing(self.path.parent / name) as partial:
                 sentence.draw("classes" if words is True else words).save(partial, "PNG")
+            self._page.add(image, sentence, sentence.picture)
         self._entries.append(entry)
 
     def save(self) -> None:
@@ -52,6 +62,7 @@ class Results:
         if not self._entries:
             raise InputError("No image could be used. Put right what was skipped.")
         write_json(self.path, self._entries, indent=1)
+        write_json(self.path.with_name(_COCO), self._coco.to_json())
         for entry in self._entries[:10]:
             print(f"{entry['image_id']}: {entry['caption']}")
         phrases = [phrase for entry in self._entries for phrase in entry["phrases"]]
@@ -67,6 +78,9 @@ class Results:
             )
         drawn = f", and drew them in {self.path.with_name('drawn')}" if self._pictures else ""
         print(f"Saved {len(self._entries):,} to {self.path}{drawn}")
+        if self._pictures:
+            self._page.write(self.path.parent)
+            print(f"Page: {self.path.with_name(_PAGE)}")
 
 
 def _picture_names(ids: Mapping[str, str], counts: Mapping[str, int]) -> dict[str, list[str]]:
