@@ -1,13 +1,13 @@
 """Choosing the best checkpoint, and stopping early."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 
 from groundtell.callbacks.evaluation import described_scores
@@ -20,10 +20,9 @@ from groundtell.storage.checkpoint import read_checkpoint
 Mode = Literal["max", "min"] | None
 
 
-def monitored(monitor: str, mode: str | None, callbacks: Iterable[Callback] | None = None) -> Score:
+def monitored(monitor: str, mode: str | None, evaluated: Sequence[Score]) -> Score:
     """The description of a monitored score, with `mode` as its direction if that is given."""
     split, _, name = monitor.partition("/")
-    evaluated = built_in.ALL if callbacks is None else described_scores(callbacks)
     score = find(name, built_in.TRAINING if split == "train" else evaluated)
     if not (direction := mode or (score and score.direction)):
         names = (f"val/{known.name}" for known in evaluated or built_in.ALL)
@@ -35,12 +34,9 @@ def monitored(monitor: str, mode: str | None, callbacks: Iterable[Callback] | No
     return replace(score or Score(name), direction=direction)  # type: ignore[arg-type]
 
 
-def direction(monitor: str, mode: str | None, callbacks: Iterable[Callback] | None = None) -> str:
-    return str(monitored(monitor, mode, callbacks).direction)
-
-
 def _direction_in(trainer: Trainer, monitor: str, mode: Mode) -> str:
-    return direction(monitor, mode, trainer.callbacks)  # type: ignore[attr-defined]
+    evaluated = described_scores(trainer.callbacks)  # type: ignore[attr-defined]
+    return str(monitored(monitor, mode, evaluated).direction)
 
 
 def _is_fitting(trainer: Trainer) -> bool:

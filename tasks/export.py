@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from groundtell.errors import InputError
-from groundtell.provenance.record import VERSION, record_in
-from groundtell.reports.about import weights_digest
+from groundtell.evaluation.about import weights_digest
+from groundtell.evaluation.result import Result
+from groundtell.provenance.record import record_in
 from groundtell.reports.model_card import model_card, scores_belong
-from groundtell.reports.runs import Run
 from groundtell.settings import Node, RequiredPath
 from groundtell.settings.dotted import get
 from groundtell.storage.checkpoint import KEY, header, load_trained, read_checkpoint, weights_file
@@ -36,20 +36,20 @@ def run(settings: Settings) -> None:
     with claim(folder, "export", FILES) as output:
         network, info, stored, best_alignment = load_trained(source, settings.imports)
         lineage = Lineage.of_checkpoint(source)
-        record = record_in(stored).model_copy(update={"format": VERSION, **lineage.recorded()})
+        record = record_in(stored).model_copy(update=lineage.recorded())
         shared = {key: value for key, value in stored.items() if key not in _OF_ITS_MACHINE}
         shared["data"] = stored["data"] | ({"path": None} if "path" in stored["data"] else {})
         shared["model"] = {
             k: v for k, v in stored.get("model", {}).items() if k != "detector_weights"
         }
-        shared["provenance"] = record.model_dump()
+        shared["provenance"] = record.in_todays_format()
         own = read_checkpoint(source)[KEY]["settings"]
         described, weights = (
             header(network, own, info, shared, lineage.as_tensor(), best_alignment),
             network.state_dict(),
         )
 
-        run, is_best = Run(file.parent), _is_best_of_its_folder(file, stored)
+        run, is_best = Result.load(file.parent), _is_best_of_its_folder(file, stored)
         card = model_card(network, info, record, run, is_best)
         # An export has its scores in its card alone.
         if source.is_dir() and (source / CARD).is_file():

@@ -3,6 +3,6 @@
 data:
   path: null
   max_words: null
-  eval_batch_images: 16
+  eval_batch_images: auto
   resident: auto
   workers: null

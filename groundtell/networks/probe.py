@@ -108,6 +108,15 @@ def _evaluating(network: Captioner[Any]) -> Iterator[Captioner[Any]]:
 
 
 @contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds the random draws of a CPU for a while, and then lets them go on as before."""
+    with _keeping_random_state(torch.device("cpu")):
+        for seed_with in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+            seed_with(seed)
+        yield
+
+
+@contextmanager
 def _keeping_random_state(device: torch.device) -> Iterator[None]:
     python, numpy = random.getstate(), np.random.get_state()
     accelerators = [] if device.type == "cpu" else [device]

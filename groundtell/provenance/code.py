@@ -1,6 +1,9 @@
-"""The code behind a result, groundtell's and a user's alike, known by its content."""
+"""The code behind a result, groundtell's and a user's alike, known by its content.
 
-import ast
+A result depends on the parts that its config names, and on each definition that those use, however
+indirectly. A module's digest covers these definitions alone.
+"""
+
 import hashlib
 import importlib.metadata
 import importlib.util
@@ -10,26 +13,54 @@ import subprocess
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from platformdirs import user_cache_path
 
 import groundtell
+from groundtell.provenance import definitions
+from groundtell.provenance.definitions import ON_IMPORT, STAR, Definition
 from groundtell.settings.dotted import within
 
-_OWN_SOURCE = Path(__file__).read_bytes()
+
+def _ours(names: str) -> list[str]:
+    return [f"groundtell.{name}" for name in names.split()]
+
+
+_PARSER = Path(definitions.__file__).read_bytes()
 # These are known by their versions, which a record holds.
 _VERSIONED = {"torch", "pytorch_lightning", "lightning_fabric", "torchmetrics"}
-# These show, label, store or start results and compute none, so an import does not make them count.
-_AROUND_RESULTS = [
-    f"groundtell.{name}"
-    for name in ("errors", "metrics.built_in", "provenance", "reports", "storage", "tasks")
-]
+# These check, show, label, store or start results, and compute none.
+_AROUND_RESULTS = _ours("""
+    errors needs settings provenance reports storage tasks metrics.built_in metrics.score
+    networks.agreement acceleration.cpus acceleration.memory callbacks.progress
+""")
+# These make or read a corpus, which a run knows by its content.
+_OF_A_CORPUS = _ours("""
+    extraction readers data.ids data.identity data.image_hashes datamodules.corpus
+    datamodules.prepare datamodules.readers datamodules.records datamodules.stored_phrases
+    datamodules.packed_references datamodules.packed_files datamodules.parquet_files
+    data.pictures data.sizes
+""")
+# These score or decode, which changes the weights only where an objective has a reward.
+_SCORING = _ours("""
+    api decoding evaluation metrics systems text data.sentence callbacks.evaluation
+    callbacks.captions lightning_modules.evaluated
+""")
+_OBJECTIVES = _ours("objectives lightning_modules.self_critical")
+
+_Reached = dict[tuple[str, str], str]  # the digest of each definition, by its module and name
+
+
+class Checkout(NamedTuple):
+    commit: str | None = None
+    diff: str = ""  # the uncommitted changes
 
 
 @cache
@@ -53,7 +84,7 @@ def _spec(module: str) -> ModuleSpec | None:
     return PathFinder.find_spec(name, [*folders]) if folders else None
 
 
-def _file(module: str) -> Path | None:
+def source_file(module: str) -> Path | None:
     origin = getattr(sys.modules.get(module), "__file__", None) or (
         (spec := _spec(module)) and spec.origin
     )
@@ -62,7 +93,7 @@ def _file(module: str) -> Path | None:
 
 def is_users(module: str) -> bool:
     """Whether a module is neither installed nor groundtell's."""
-    if module.partition(".")[0] == groundtell.__name__ or (file := _file(module)) is None:
+    if module.partition(".")[0] == groundtell.__name__ or (file := source_file(module)) is None:
         return False
     return not _is_installed(file)
 
@@ -75,27 +106,90 @@ def raised_through(error: BaseException) -> list[str]:
 
 
 def code_digests(parts: Iterable[Any]) -> dict[str, str]:
-    """For each module that defines one of `parts` or is named among them, and for each module of
-    groundtell or of the user's that those import, however indirectly."""
-    first = {part if isinstance(part, str) else part.__module__ for part in parts}
+    """The digest of each module that these classes, functions or dotted names depend on."""
+    return _by_module(_reached(parts, _computes))
+
+
+def run_digests(
+    training: Iterable[Any], scoring: Iterable[Any]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The digests of the code that can change a run's weights, and of the rest of the code that
+    can change its scores."""
+    weights = _reached(training := [*training], _trains)
+    scores = _reached([*training, *scoring], _computes)
+    return _by_module(weights), _by_module({k: v for k, v in scores.items() if k not in weights})
+
+
+def _computes(user: str, used: str) -> bool:
+    return used != groundtell.__name__ and not within(used, _AROUND_RESULTS)
+
+
+def _trains(user: str, used: str) -> bool:
+    if within(used, _SCORING):
+        return _computes(user, used) and (within(user, _OBJECTIVES + _SCORING) or is_users(user))
+    return _computes(user, used) and not within(used, _OF_A_CORPUS)
+
+
+def _by_module(reached: _Reached) -> dict[str, str]:
+    digests = defaultdict[str, list[str]](list)
+    for (module, name), digest in sorted(reached.items()):
+        if digest:
+            digests[module].append(f"{name} {digest}")
+    return {module: _digest(own) for module, own in digests.items()}
+
+
+def _digest(lines: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
+
+
+def _reached(parts: Iterable[Any], counts: Callable[[str, str], bool]) -> _Reached:
+    """The definitions behind `parts`. `counts` says whether a module depends on one it uses."""
+    first = {p if isinstance(p, str) else f"{p.__module__}.{p.__qualname__}" for p in parts}
     first = {name for name in first if _top(name) not in _VERSIONED | sys.stdlib_module_names}
-    is_followed = cache(_is_followed)
+    is_followed, defined, counts = cache(_is_followed), cache(_definitions), cache(counts)
+    is_own, is_module = cache(is_users), cache(_spec)
     installed = {top for top in map(_top, first) if not is_followed(top)} - {"", "__main__"}
-    digests = {f"installed {top}": _installed_digest(top) for top in installed}
-    waiting, seen = [*first], set[str]()
-    while waiting:
-        if (module := waiting.pop()) in seen:
-            continue
-        seen.add(module)
-        around = module == groundtell.__name__ or within(module, _AROUND_RESULTS)
-        if (around and module not in first) or not is_followed(_top(module)):
-            continue
-        if (_top(module) == groundtell.__name__ or is_users(module)) and (file := _file(module)):
-            # An edit does not reach a module that is loaded.
-            version = sys.modules.get(module) or file.stat().st_mtime_ns
-            digests[module], imported = _read(module, file, version)
-            waiting += imported
-    return dict(sorted(digests.items()))
+    reached = {(f"installed {top}", ""): _installed_digest(top) for top in installed}
+    waiting, seen, is_dynamic = {("", name) for name in first}, set[tuple[str, str]](), False
+    homes = {module for name in first for module, rest in _splits(name) if len(rest) <= 1}
+
+    def reach(module: str, name: str) -> None:
+        nonlocal is_dynamic
+        if (module, name) not in reached and (own := defined(module).get(name)):
+            reached[module, name] = own.digest
+            waiting.update((module, used) for used in own.uses)
+            reach(module, ON_IMPORT)
+            if is_own(module):  # only a user's modules do things to each other on import
+                is_dynamic |= own.is_dynamic
+                for loaded in (above for name in own.imports for above, _ in _splits(name)):
+                    if is_followed(_top(loaded)) and is_own(loaded):
+                        reach(loaded, ON_IMPORT)
+
+    while waiting := waiting - seen:
+        seen.add(pair := waiting.pop())
+        user, dotted = pair
+        for module, rest in _splits(dotted) if is_followed(_top(dotted)) else ():
+            if not ((own := defined(module)) and (module in homes or counts(user, module))):
+                continue
+            if is_own(module):
+                reach(module, ON_IMPORT)
+            if rest and rest[0] not in own and is_module(f"{module}.{rest[0]}"):
+                continue
+            is_named = bool(rest) and (rest[0] in own or STAR in own)
+            for name in [rest[0] if rest[0] in own else STAR] if is_named else own:
+                reach(module, name)
+                further = rest[name != STAR :] if is_named else []
+                waiting.update((user, ".".join([to, *further])) for to in own[name].aliases)
+        if is_dynamic:
+            waiting.update((module, module) for module, _ in reached if is_own(module))
+    return reached
+
+
+def _splits(dotted: str) -> Iterator[tuple[str, list[str]]]:
+    """Each way to read a name as a module and what lies in it."""
+    names = dotted.split(".")
+    for end in range(1, len(names) + 1):
+        yield ".".join(names[:end]), names[end:]
 
 
 def _top(module: str) -> str:
@@ -113,73 +207,59 @@ def _is_followed(package: str) -> bool:
 
 @cache
 def _installed_digest(package: str) -> str:
-    """Such a package may have thousands of modules, and its installer has hashed each."""
+    """Such a package may have thousands of modules, and its installer has hashed each. Its compiled
+    files differ between Pythons, so its version stands for them."""
     names = importlib.metadata.packages_distributions().get(package, ())
     listed = (file for name in names for file in importlib.metadata.files(name) or ())
-    hashes = sorted(
-        file.hash.value for file in listed if file.hash and file.parts[0].startswith(package)
+    sources = (
+        file for file in listed if file.suffix == ".py" and file.parts[0].startswith(package)
     )
-    return hashlib.sha256("".join(hashes).encode()).hexdigest()[:12]
+    hashes = (file.hash.value for file in sources if file.hash)
+    return _digest(sorted({*hashes, *map(importlib.metadata.version, names)}))
+
+
+def _definitions(module: str) -> dict[str, Definition]:
+    if (file := source_file(module)) is None:
+        return {}
+    # An edit does not reach a module that is loaded.
+    return _read(module, file, sys.modules.get(module) or file.stat().st_mtime_ns)
 
 
 @cache
-def _read(module: str, file: Path, version: object) -> tuple[str, list[str]]:
-    """What `_parsed` gives. That is kept in the user's cache, by all that it depends on, since
+def _read(module: str, file: Path, version: object) -> dict[str, Definition]:
+    """A module's definitions are kept in the user's cache, by all that they depend on, since
     parsing a hundred modules takes as long as a short command's work."""
     source = file.read_bytes()
-    key = hashlib.sha256(f"{sys.version} {module} {file.name} ".encode() + _OWN_SOURCE + source)
+    key = hashlib.sha256(f"{module} {file.name} ".encode() + _PARSER + source)
     kept = user_cache_path("groundtell") / "code" / key.hexdigest()
     with suppress(OSError, ValueError):  # it is not there yet, or another process is writing it
-        digest, imported = json.loads(kept.read_bytes())
-        return digest, imported
-    found = _parsed(module, file, source)
+        return {name: Definition(*own) for name, own in json.loads(kept.read_bytes()).items()}
+    found = definitions.definitions(module, source, file.name == "__init__.py")
     with suppress(OSError):
         kept.parent.mkdir(parents=True, exist_ok=True)
         kept.write_text(json.dumps(found))
     return found
 
 
-def _parsed(module: str, file: Path, source: bytes) -> tuple[str, list[str]]:
-    """Its digest, in which comments, docstrings and layout do not count, and what it imports."""
-    try:
-        tree, imported = ast.parse(source), list[str]()
-    except SyntaxError:  # it fails if it is ever imported
-        return hashlib.sha256(source).hexdigest()[:12], []
-    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
-    for node in _statements(tree):
-        if isinstance(node, ast.Import):
-            imported += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            imported += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-        elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = [statement for statement in node.body if not _is_docstring(statement)]
-    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:12], imported
-
-
-def _is_docstring(statement: ast.stmt) -> bool:
-    """Of a module, class or function, or of the field above it."""
-    value = statement.value if isinstance(statement, ast.Expr) else None
-    return isinstance(value, ast.Constant) and isinstance(value.value, str)
-
-
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.expr):
-            yield from _statements(child)
-
-
-def checkout() -> tuple[str | None, str]:
-    """The commit that groundtell runs from and the diff since, if it runs from a checkout."""
+def checkout() -> Checkout:
+    """That which groundtell runs from, if it is not installed."""
     root = Path(groundtell.__file__).parent.parent
-    if not (root / ".git").exists():
-        return None, ""
+    return _checkout_at(root) if (root / ".git").exists() else Checkout()
+
+
+def project_checkout(modules: Iterable[str]) -> Checkout:
+    """That which holds the user's own among these modules."""
+    files = filter(None, map(source_file, filter(is_users, modules)))
+    checkouts = map(_checkout_at, dict.fromkeys(file.parent for file in files))
+    return next((own for own in checkouts if own.commit), Checkout())
+
+
+def _checkout_at(folder: Path) -> Checkout:
     try:
         commit, diff = (
-            subprocess.run(["git", "-C", root, *command], capture_output=True, check=True).stdout
+            subprocess.run(["git", "-C", folder, *command], capture_output=True, check=True).stdout
             for command in (["rev-parse", "--short", "HEAD"], ["diff", "--no-ext-diff", "HEAD"])
         )
     except (OSError, subprocess.CalledProcessError):
-        return None, ""
-    return commit.decode().strip(), diff.decode(errors="replace")
+        return Checkout()
+    return Checkout(commit.decode().strip(), diff.decode(errors="replace"))

@@ -11,14 +11,16 @@ from typing import Any, Literal
 from pydantic import Field
 
 import groundtell
-from groundtell.provenance.code import checkout
+from groundtell.provenance.code import checkout, project_checkout
 from groundtell.settings import Section
 
-VERSION = 3  # of a run folder, and of any other folder with a config.yaml
+VERSION = 4  # of a run folder, and of any other folder with a config.yaml
 _LIBRARIES = (
     "torch", "pytorch-lightning", "hydra-core", "omegaconf", "wandb", "torchmetrics",
     "pycocoevalcap", "h5py", "numpy", "simplemma",
 )  # fmt: skip
+
+UNKNOWN_PRECISION = "unknown (gpu_tuning was on)"  # by the device, which no one noted
 
 Digests = dict[str, str]  # by the name that a message calls each thing
 Supervision = Literal["loss", "labels", "regions", "selection"]
@@ -31,10 +33,14 @@ SUPERVISION: dict[Supervision, str] = {
 
 
 class Code(Section):
-    """By module."""
+    """The digest of each module that a result depends on."""
 
     weights: Digests | None = None
     scores: Digests | None = None
+    checks: dict[str, float] | None = None  # what the weights' code computes on a fixed batch
+    # Of a result from before format 4, whose digests can be compared with each other alone.
+    earlier_weights: Digests | None = None
+    earlier_scores: Digests | None = None
 
 
 class Record(Section):
@@ -43,14 +49,17 @@ class Record(Section):
     format: int = VERSION
     begun_in: int = VERSION  # the format in which its first weights were trained
     groundtell: str | None = None
-    commit: str | None = None
+    commit: str | None = None  # of groundtell's checkout
     diff: str | None = None  # a digest of the checkout's changes since that commit
+    project_commit: str | None = None  # the same two of the checkout with the user's own parts
+    project_diff: str | None = None
     python: str | None = None
     libraries: dict[str, str] = {}
-    default_name: str | None = None  # of a run without out=, which its folder may not have kept
     chosen: dict[str, str] = {}  # the options of the groups model, data and size
     interpolations: dict[str, str] = {}  # such as ${seed}, by key, so that a stored run can change
     code: Code = Code()
+    same_code: list[str] = []  # the modules whose changes same_code=true let pass
+    precision: str | None = None  # that of training, such as 32-true or bf16-mixed
     inputs: Digests = {}  # corpus, and each file that a key names
     trained_on: int | None = None  # how many images; the checkpoint says which
     supervision: list[Supervision] | None = None  # how ground-truth boxes reached the weights
@@ -60,21 +69,40 @@ class Record(Section):
 
     @property
     def knows_code(self) -> bool:
-        """Earlier formats had digests of a user's own modules at most."""
-        return any(module.startswith("groundtell.") for module in self.code.weights or ())
+        """Whether the code that trained it is known. Formats 1 and 2 knew a user's own at most."""
+        code = self.code
+        modules = code.weights if code.earlier_weights is None else code.earlier_weights
+        return any(module.startswith("groundtell.") for module in modules or ())
+
+    @property
+    def modules(self) -> list[str]:
+        return [*(self.code.weights or ()), *(self.code.scores or ())]
 
     def stamped(self, **parts: Any) -> "Record":
-        """With `parts`, and with the versions of this process."""
-        commit, diff = checkout()
+        """With `parts`, and with the versions and the checkouts of this process."""
+        record = Record.model_validate(dict(self) | parts)
+        ours, project = checkout(), project_checkout(record.modules)
         versions = {
             "format": VERSION,
             "groundtell": groundtell.__version__,
-            "commit": commit,
-            "diff": digest(diff) if diff else None,
+            "commit": ours.commit,
+            "diff": digest(ours.diff) if ours.diff else None,
+            "project_commit": project.commit,
+            "project_diff": digest(project.diff) if project.diff else None,
             "python": platform.python_version(),
             "libraries": {name: version(name) for name in _LIBRARIES},
         }
-        return Record.model_validate(dict(self) | versions | parts)
+        return record.model_copy(update=versions)
+
+    def of_weights(self, scores: Digests | None = None) -> dict[str, Any]:
+        """The parts that another result of the same weights takes over, with its own `scores`."""
+        code = self.code.model_copy(update={"scores": scores, "earlier_scores": None})
+        names = ("begun_in", "chosen", "precision", "same_code")
+        return {"code": code} | {name: getattr(self, name) for name in names}
+
+    def in_todays_format(self) -> dict[str, Any]:
+        """As a config stores it."""
+        return self.model_dump() | {"format": VERSION}
 
 
 def record_in(config: Mapping[str, Any]) -> Record:

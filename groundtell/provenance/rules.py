@@ -1,8 +1,9 @@
 """When results may be reused, averaged, compared and called held out. Each rule lists what stands
 against it, and what is not known of a result never counts as a difference."""
 
+import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import Literal, Protocol
@@ -19,10 +20,32 @@ def changed(then: Digests | None, now: Digests | None) -> list[str]:
     return [name for name, old in (then or {}).items() if (now or {}).get(name, old) != old]
 
 
+def differing(then: Digests, now: Digests) -> list[str]:
+    """The names that have another content, or that only one of them has."""
+    return [name for name in then | now if then.get(name) != now.get(name)]
+
+
 def changed_code(then: Record, now: Record, kind: Literal["weights", "scores"]) -> list[str]:
-    before, after = getattr(then.code, kind), getattr(now.code, kind)
-    modules = changed(before, after)
-    return [f"the code of {examples(modules)}"] if modules else []
+    before, after = (getattr(record.code, kind) for record in (then, now))
+    earlier = [getattr(record.code, f"earlier_{kind}") for record in (then, now)]
+    modules = changed(*earlier) + changed(before, after)
+    if kind == "weights" and before and after:
+        modules += differing(before, after)
+    elif kind == "weights" and (before or after) and then.knows_code and now.knows_code:
+        modules = modules if all(earlier) else ["another release"]
+    return [f"the code of {examples([*dict.fromkeys(modules)])}"] if modules else []
+
+
+def changed_checks(then: Mapping[str, float], now: Mapping[str, float]) -> list[str]:
+    """The values that differ by more than rounding."""
+    pairs = {name: (then.get(name, math.inf), now.get(name, math.inf)) for name in {**then, **now}}
+    return [n for n, pair in pairs.items() if not np.isclose(*pair, 1e-4, 1e-7, equal_nan=True)]
+
+
+def changed_precision(then: Record, now: Record) -> list[str]:
+    if None in (then.precision, now.precision) or then.precision == now.precision:
+        return []
+    return [f"the precision was {then.precision}, is {now.precision}"]
 
 
 def changed_settings(then: Record, now: Record) -> list[str]:
@@ -58,6 +81,7 @@ def why_not_averaged(one: Record, other: Record) -> list[str]:
     seeded = {key for key in one.settings | other.settings if _follows_seed(key, one, other)}
     return [
         *(key for key in changed_settings(one, other) if key not in seeded),
+        *(["the precision"] if changed_precision(one, other) else []),
         *changed_code(one, other, "weights"),
         *changed_inputs(one, other, seeded),
         *why_scored_otherwise(one, other),
@@ -77,25 +101,30 @@ def _follows_seed(key: str, one: Record, other: Record) -> bool:
     return isinstance(one.settings.get(key), str) and differing == {seeds}
 
 
-class MarkedImages(Protocol):
+class HashedImages(Protocol):
     """A corpus."""
 
     path: Path
     ids: list[str]
 
-    def image_marks(self, split: str) -> tuple[NDArray[np.int64], NDArray[np.uint64]]: ...
+    def images(self, split: str) -> NDArray[np.int64]: ...
+
+    def image_hashes(self, split: str) -> tuple[NDArray[np.int64], NDArray[np.uint64]]: ...
+
+
+def trained_images(trained_on: NDArray[np.uint64], corpus: HashedImages, split: str) -> list[str]:
+    """The ids of the split's images that have one of the hashes `trained_on`."""
+    images, hashes = corpus.image_hashes(split)
+    return [corpus.ids[image] for image in np.unique(images[np.isin(hashes, trained_on)])]
 
 
 def require_held_out(
-    trained_on: NDArray[np.uint64], corpus: MarkedImages, split: str, model: str
+    trained_on: NDArray[np.uint64], corpus: HashedImages, split: str, model: str
 ) -> None:
-    """`trained_on` has the marks of the images behind the weights of `model`."""
-    if split == "train":
-        return
-    images, marks = corpus.image_marks(split)
-    if seen := [corpus.ids[i] for i in np.unique(images[np.isin(marks, trained_on)])]:
+    """Refuses a validation or test split with images that `model` trained on."""
+    if split != "train" and (seen := trained_images(trained_on, corpus, split)):
         raise InputError(
-            f"{corpus.path}: {len(seen):,} of its {len(np.unique(images)):,} {split} images "
+            f"{corpus.path}: {len(seen):,} of its {len(corpus.images(split)):,} {split} images "
             f"({examples(seen)}) are among those that {model} trained on, by name or by content, "
             "so they cannot be scored as held out. Prepare the corpus again, with splits= that put "
             "them in train or leave them out."

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from groundtell.provenance.record import SUPERVISION, Record
-from groundtell.reports.about import About
+from groundtell.errors import examples
+from groundtell.evaluation.about import About
+from groundtell.provenance.record import SUPERVISION, UNKNOWN_PRECISION, Record
 
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
@@ -19,6 +20,7 @@ def marks(record: Record, about: About | None, split: str) -> list[str]:
         "supervised": record.supervision,
         "pretrained": about and about.pretrained,
         "partial": _parts(about, split),
+        "same_code": record.same_code,
     }
     return [mark for mark, reasons in holds.items() if reasons]
 
@@ -41,6 +43,13 @@ def remarks(record: Record, about: About | None, split: str | None = None) -> li
     for name, (scored, whole) in _parts(about, split).items():
         of = f"the {name} split's" if about and about.names_its_split else "the references'"
         found.append(f"Partial: only {scored:,} of {of} {whole:,} images were scored.")
+    if record.same_code:
+        found.append(
+            f"Kept by same_code=true: the code of {examples(record.same_code)} changed after it "
+            "began, and its losses and word probabilities on a fixed batch did not."
+        )
+    if record.code.weights and record.code.earlier_weights is not None:
+        found.append("Begun under an earlier release, whose losses could not be checked.")
     known: dict[str, object] = {
         "code": record.knows_code or None,
         "supervision": record.supervision,
@@ -48,8 +57,10 @@ def remarks(record: Record, about: About | None, split: str | None = None) -> li
     }
     if about and about.pretrained and not about.weights:  # the remark above says it all
         known = {}
-    elif about and about.scored_split:  # any system may have written the predictions
+    elif about and about.scored_split and not record.knows_code:  # it may be anyone's
         known = {"how the system was trained": None}
+    if record.precision == UNKNOWN_PRECISION:
+        known["precision"] = None
     known["conditions of scoring"] = record.conditions or None
     if unknown := [name for name, value in known.items() if value is None]:
         found.append(f"Unknown: {', '.join(unknown)}.")

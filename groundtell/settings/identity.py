@@ -21,7 +21,7 @@ class Identity:
     def __init__(self, keys: Iterable[Key], selection_keys: Collection[str] = ()) -> None:
         """`selection_keys` are the `Scoring` keys that choose the checkpoint."""
         self.settings: dict[Decides, dict[str, Any]] = {kind: {} for kind in Decides}
-        self.modules: dict[Decides, set[str]] = {kind: set() for kind in Decides}  # of the parts
+        self.modules: dict[Decides, set[str]] = {kind: set() for kind in Decides}  # parts' names
         self.defaults: dict[str, Any] = {}
         self.extendable: set[str] = set()
         self.paths: set[str] = set()
@@ -44,8 +44,7 @@ class Identity:
         if key.present and not key.idle and value not in (default, {}):
             self.settings[kind][key.name] = value
         if key.part is not None and not key.idle:
-            # The module that the config names may only pass the part on.
-            self.modules[kind] |= {getattr(key.part, "__module__", ""), value.rpartition(".")[0]}
+            self.modules[key.decides].add(value)
 
     @property
     def weights(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Checkpoints that rebuild their network without Lightning, Hydra or unpickling."""
 
 import pkgutil
+import zipfile
 from collections.abc import Iterable
 from dataclasses import asdict
 from importlib import import_module
@@ -17,18 +18,24 @@ from groundtell.networks.captioner import Captioner, full_name
 from groundtell.networks.probe import probe, same_answers
 from groundtell.objectives.batch_loss import BatchLoss
 from groundtell.objectives.object_terms import cluster, perceptual
-from groundtell.provenance.code import code_digests
+from groundtell.provenance.code import code_digests, is_users
 from groundtell.provenance.rules import changed
 from groundtell.settings import Node
 from groundtell.settings.parts import TARGET_KEYS, import_if_present, locate
-from groundtell.storage import migrations
 from groundtell.storage.exports import WEIGHTS, fetched, is_export, is_hub_name, read_export
 from groundtell.storage.files import existing
+from groundtell.storage.migrations import configs as migrations
 
-KEY, VERSION = "groundtell", 3
+KEY, VERSION = "groundtell", 4
+
+
+class OtherCode(InputError):
+    """Today's code computes something else from a checkpoint's weights than its own did."""
 
 
 class Trained(NamedTuple):
+    """A checkpoint's network, with the description of its corpus and the config of its run."""
+
     network: Captioner[Any]
     info: CorpusInfo
     config: dict[str, Any]
@@ -68,7 +75,7 @@ def header(
     best_alignment: str | None = None,
 ) -> Node:
     """What a checkpoint stores under KEY, beside the weights in `state_dict["network.*"]`.
-    `trained_on` has the marks of the images behind the weights."""
+    `trained_on` has the hashes of the images behind the weights."""
     return {
         "version": VERSION,
         "written_by": __version__,
@@ -100,13 +107,16 @@ def read_checkpoint(
     path: str | Path,
     remedy: str = "Use the best.ckpt or last.ckpt of a run, or copy the file again",
 ) -> dict[str, Any]:
-    """In today's format."""
+    """The content of a checkpoint or an export, checked and in today's format."""
     if is_export(path := located(path)):
         described, weights = read_export(path)
         named = {f"network.{name}": values for name, values in weights.items()}
         return {KEY: migrations.header(described), "state_dict": named}
     path = weights_file(path)
     try:
+        with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(damaged)
         stored = torch.load(path, map_location="cpu", weights_only=True)
         version = stored[KEY]["version"]
     except Exception:  # torch raises many kinds for a damaged file
@@ -225,9 +235,13 @@ def require_same_answers(
 
 def _refuse_if_code_changed(described: Node, kind: type, path: object) -> None:
     if modules := changed(described.get("network_code"), code_digests([kind])):
-        commit = described["config"].get("provenance", {}).get("commit")
-        raise InputError(
+        record, commits = described["config"].get("provenance", {}), []
+        if (commit := record.get("project_commit")) and any(map(is_users, modules)):
+            commits.append(f"your project's commit {commit}")
+        if (commit := record.get("commit")) and any(m.startswith("groundtell.") for m in modules):
+            commits.append(f"groundtell's commit {commit}")
+        raise OtherCode(
             f"{path}: was trained by other code, and means something else to today's "
             f"({examples(modules)} changed since). Train again, or go back to that code"
-            + (f" (commit {commit})." if commit else ".")
+            + (f" ({' and '.join(commits)})." if commits else ".")
         )

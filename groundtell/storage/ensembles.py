@@ -42,4 +42,4 @@ def load_ensemble(
     # As shares of the largest, so that their sum cannot overflow, nor a share of it vanish.
     weights = [1.0] * len(paths) if weights is None else weights
     shares = [max(weight / max(weights), 1e-300) for weight in weights]
-    return first._replace(network=Ensemble(networks, shares).eval())
+    return first._replace(network=Ensemble(networks, shares).eval(), best_alignment=None)

@@ -1,10 +1,11 @@
 """A trained model as a small folder to share: weights, description and a model card."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cache, partial
-from json import dumps
+from json import dumps, loads
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ import safetensors.torch
 from torch import Tensor
 
 from groundtell.errors import InputError
+from groundtell.provenance.record import digest
 from groundtell.storage.files import read_json, replacing
 
-VERSION = 2
+VERSION = 3
 WEIGHTS, CONFIG, VOCABULARY, EXTRACTOR, CARD = FILES = (
     "model.safetensors",
     "config.json",
@@ -72,16 +74,25 @@ def write_export(
     if (marks := rest.pop("trained_on", None)) is not None:
         tensors[_TRAINED_ON] = marks
     del rest["corpus"]
+    packed = safetensors.torch.save(tensors)
+    described = {EXTRACTOR: corpus.pop("extractor"), VOCABULARY: corpus, CONFIG: rest}
+    checksums = _checksums(packed, loads(dumps(described)))
     contents = {
-        WEIGHTS: safetensors.torch.save(tensors),
-        EXTRACTOR: dumps(corpus.pop("extractor")).encode(),
+        WEIGHTS: packed,
+        EXTRACTOR: dumps(described[EXTRACTOR]).encode(),
         VOCABULARY: dumps(corpus).encode(),
-        CONFIG: dumps({"export": VERSION, **rest}, indent=2).encode(),
+        CONFIG: dumps({"export": VERSION, "checksums": checksums, **rest}, indent=2).encode(),
         CARD: card.encode(errors="backslashreplace"),
     }
     with ExitStack() as stack:
         for name, content in contents.items():
             stack.enter_context(replacing(folder / name)).write_bytes(content)
+
+
+def _checksums(weights: bytes, documents: Mapping[str, Any]) -> dict[str, str]:
+    """A JSON file counts by its values, as git or an editor may change its layout."""
+    checksums = {name: digest(values) for name, values in documents.items()}
+    return checksums | {WEIGHTS: hashlib.sha256(weights).hexdigest()}
 
 
 def read_export(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -90,9 +101,17 @@ def read_export(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise InputError(f"{folder}: the export lacks {missing[0]}. Copy the whole folder again.")
     config, corpus, extractor = (read_json(folder / n) for n in (CONFIG, VOCABULARY, EXTRACTOR))
     try:
-        if config.pop("export") > VERSION:
+        if (version := config.pop("export")) > VERSION:
             raise InputError(f"{folder}: exported by a newer groundtell. Upgrade groundtell.")
-        weights = safetensors.torch.load_file(folder / WEIGHTS)
+        packed = (folder / WEIGHTS).read_bytes()
+        stated = config.pop("checksums") if version >= 3 else {}  # earlier ones had none
+        found = _checksums(packed, {EXTRACTOR: extractor, VOCABULARY: corpus, CONFIG: config})
+        if damaged := [name for name in found if stated and stated[name] != found[name]]:
+            raise InputError(
+                f"{folder / damaged[0]}: is damaged or edited, as its checksum shows. Copy the "
+                "export again."
+            )
+        weights = safetensors.torch.load(packed)
         config["trained_on"] = weights.pop(_TRAINED_ON, None)
         return config | {"corpus": corpus | {"extractor": extractor}}, weights
     except (safetensors.SafetensorError, KeyError, TypeError, AttributeError):

@@ -9,8 +9,8 @@ import yaml
 from groundtell.errors import InputError
 from groundtell.provenance.record import VERSION, record_in
 from groundtell.settings import Node
-from groundtell.storage import migrations
 from groundtell.storage.files import read_text, write_text
+from groundtell.storage.migrations import configs as migrations
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:

@@ -33,6 +33,7 @@ from groundtell.storage.run_folder import read_config
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.interpolations import escaped, plain, referrers, unresolved
 from groundtell.tasks.settings import SweepChoice, TaskSettings
+from groundtell.tasks.stored import with_its_corpus
 
 STORED = "stored"  # the option of the group `task` that from_config= stands for
 _REPLACEABLE = ("logger", "losses", "optimizer", "scheduler")  # groups that fill one root key
@@ -138,13 +139,14 @@ class Composer:
 
     def _from_stored(self, path: Path, arguments: Sequence[Argument]) -> "Composed":
         """A stored config takes the task's place, less the groups that are chosen anew."""
-        stored = read_config(path / "config.yaml" if path.is_dir() else path)
+        file = path / "config.yaml" if path.is_dir() else path
+        stored = with_its_corpus(read_config(file), file.parent)
         for group in (a.key for a in arguments if not a.prefix and not a.is_hydras):
             if group not in (*_REPLACEABLE, "experiment"):
                 raise InputError(f"from_config= has its own {group}. Change its keys one by one.")
         values = plain(unresolved(stored), False) | {"out": None}
-        values.pop("same_code", None)  # that was said of one change
-        values["provenance"] = {k: stored["provenance"].get(k) for k in ("chosen", "begun_in")}
+        values |= {key: False for key in ("same_code", "retrain") if key in values}  # said once
+        values["provenance"] = {"chosen": stored["provenance"].get("chosen")}
         values["defaults"] = ["_self_", *({f"/{group}": None} for group in _REPLACEABLE)]
 
         def composed_without(groups: Sequence[str]) -> Composed:

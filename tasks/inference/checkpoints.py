@@ -4,16 +4,18 @@ from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.errors import InputError
 from groundtell.settings import Node
 from groundtell.settings.parts import ANY_KEY, build, locate, settings_of
-from groundtell.storage.checkpoint import Trained, not_imported
+from groundtell.storage.checkpoint import Trained, not_imported, weights_file
 from groundtell.storage.ensembles import load_ensemble
 from groundtell.tasks.settings import EnsembleSettings
+from groundtell.tasks.stored import with_its_corpus
 
 _OF_A_CORPUS = "groundtell.datamodules.corpus_module.CorpusModule"
 
 
 def trained_for(settings: EnsembleSettings) -> Trained:
     paths = [str(settings.checkpoint), *(settings.ensemble or ())]
-    return load_ensemble(paths, settings.ensemble_weights, settings.imports)
+    trained = load_ensemble(paths, settings.ensemble_weights, settings.imports)
+    return trained._replace(config=with_its_corpus(trained.config, weights_file(paths[0]).parent))
 
 
 def data_node(trained: Trained, wanted: Node) -> Node:

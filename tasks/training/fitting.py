@@ -9,37 +9,36 @@ from pathlib import Path
 from pytorch_lightning.utilities import rank_zero_only
 
 from groundtell.data.info import SPLITS
-from groundtell.provenance.code import checkout
-from groundtell.provenance.record import Record, digest
+from groundtell.datamodules.corpus_module import CorpusModule
+from groundtell.errors import InputError
+from groundtell.needs import require_needs
+from groundtell.provenance.code import checkout, project_checkout
+from groundtell.provenance.record import Record, digest, record_in
 from groundtell.settings import Node
 from groundtell.settings.parts import build
 from groundtell.storage.files import write_bytes, write_text
 from groundtell.storage.outputs import Output, claim
 from groundtell.storage.run_folder import write_config
 from groundtell.storage.run_state import UNFINISHED, has_scores
-from groundtell.tasks.stored import Stored
 from groundtell.tasks.training import final
+from groundtell.tasks.training.code_checks import code_checks
 from groundtell.tasks.training.loggers import log_examples, log_final_scores, open_loggers
-from groundtell.tasks.training.recording import planned_record, with_data
-from groundtell.tasks.training.reuse import (
-    CHECKPOINTS,
-    begun_run,
-    is_scored_alike,
-    refuse_other_run,
-)
+from groundtell.tasks.training.recording import full_record
+from groundtell.tasks.training.reuse import CHECKPOINTS, StoredRun, require_current, set_aside
 from groundtell.tasks.training.settings import Settings
 from groundtell.tasks.training.stages import Stages
 from groundtell.tasks.training.transcript import transcribed
 
 log = logging.getLogger(__name__)
-DIFF = "details/code.diff"
+DIFFS = "details/code.diff", "details/project.diff"
 SCORES = final.writes(SPLITS)
 _LOGS = "logs/version_*/.folder"  # never written: it keeps files out of the CSV log's way
 
 
 def writes(splits: Iterable[str]) -> list[str]:
     """All that a run which is scored on `splits` may write."""
-    return ["config.yaml", UNFINISHED, "wandb_id", DIFF, _LOGS, *CHECKPOINTS, *final.writes(splits)]
+    own = ["config.yaml", UNFINISHED, "wandb_id", *DIFFS, _LOGS, *CHECKPOINTS]
+    return [*own, *final.writes(splits)]
 
 
 def train(settings: Settings) -> None:
@@ -50,22 +49,30 @@ def train(settings: Settings) -> None:
         output = stack.enter_context(claim(folder, "train", names)) if is_first else None
         data = build(settings.data, seed=settings.seed)
         data.require("train")
-        record, stored = with_data(planned_record(settings), settings, data), begun_run(folder)
-        refuse_other_run(stored, settings, record)
-        stages = Stages(settings, data, record, stored)
+        found = StoredRun.of(settings, data)
+        require_current([found] if found else [])
+        stored = found if found and not found.why_stale else None
+        record = stored.continued_record() if stored else _new_record(settings, data)
+        stages = Stages(settings, data, record, resumes=stored is not None)
+        if stages.only_scores and stored and stored.differences(growing=False):
+            raise InputError(
+                f"{settings.folder}: has no last.ckpt to go on from, and its best.ckpt stays. "
+                f"Restore it, or train on with start_from={folder / 'best.ckpt'} and another out=."
+            )
+        require_needs(stages.callbacks, data)
         trainer, module = stages.trainer, stages.first_module()
 
         if output:
-            if stored and has_scores(folder):
-                _keep_other_scores(output, stored, settings, record)
+            if found and not stored:
+                set_aside(output, writes(SPLITS))
+            elif stored and has_scores(folder):
+                _keep_other_scores(output, stored)
             stack.enter_context(_unfinished(output, stages.config, is_new))
             transcript.save_in(folder)
         trainer.loggers = stack.enter_context(open_loggers(settings, stages.config))
         log.info("%s %s", "Resuming" if stages.begun else "Training into", folder)
-        if stages.record.begun_in == 1:
-            log.info(
-                "It keeps the defaults that its model had when its first weights were trained."
-            )
+        if stored and record.precision != stored.record.precision:
+            log.info("It goes on in its own precision, %s.", record.precision)
         trained, figures = stages.fit(module)
         if settings.trainer.get("fast_dev_run"):  # saves nothing
             return
@@ -80,11 +87,18 @@ def train(settings: Settings) -> None:
             log_final_scores(trainer.loggers, scores, trainer.global_step)
 
 
-def _keep_other_scores(output: Output, stored: Stored, settings: Settings, record: Record) -> None:
+def _new_record(settings: Settings, data: CorpusModule) -> Record:
+    record = full_record(settings, data)
+    code = record.code.model_copy(update={"checks": code_checks(settings, data)})
+    return record.model_copy(update={"code": code})
+
+
+def _keep_other_scores(output: Output, run: StoredRun) -> None:
     """Copies a run's scores aside, unless scoring it again is known to give the same."""
-    if stored.record.code.scores and is_scored_alike(stored, settings, record):
+    then = run.stored.record
+    if then.code.earlier_scores is None and run.is_scored_alike():
         return
-    name = digest([stored.identity.scoring, stored.record.code, stored.record.conditions])
+    name = digest([run.stored.identity.scoring, then.code, then.conditions])
     kept = output.folder / "evaluations" / name[:6]
     for path in output.own_files(["config.yaml", *SCORES]):
         write_bytes(kept / path.relative_to(output.folder), path.read_bytes())
@@ -100,8 +114,11 @@ def _unfinished(output: Output, config: Node, is_new: bool) -> Iterator[None]:
     try:
         write_text(mark, "")
         write_config(folder, config)
-        if (diff := checkout()[1]) and not results:
-            write_text(folder / DIFF, diff)
+        if not results:
+            ours, project = checkout().diff, project_checkout(record_in(config).modules).diff
+            for name, diff in zip(DIFFS, (ours, project if project != ours else ""), strict=True):
+                if diff:
+                    write_text(folder / name, diff)
         yield
         output.remove(mark)
     except Exception:

@@ -1,29 +1,41 @@
 """What a model's weights have seen, in its own run and in every run that it started from."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
-from groundtell.datamodules.corpus import Corpus, is_corpus
+from groundtell.data.image_hashes import picture_hash
+from groundtell.data.info import SPLITS, CorpusInfo
+from groundtell.datamodules.corpus import Corpus
 from groundtell.errors import InputError
+from groundtell.provenance import rules
+from groundtell.provenance.origin import origin
 from groundtell.provenance.record import Supervision, record_in
-from groundtell.settings.dotted import get
-from groundtell.storage.checkpoint import KEY, read_checkpoint
+from groundtell.settings import Node
+from groundtell.storage.checkpoint import KEY, read_checkpoint, weights_file
+from groundtell.tasks.stored import find_corpus
+from groundtell.text import split_words
 
 
 @dataclass(frozen=True)
 class Lineage:
-    """What is known. Of an older model or corpus there may be more."""
+    """The training images and the supervision of some weights, as far as they are known."""
 
-    marks: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
     images: int | None = 0  # counted once for each corpus that has them; None if some are unknown
     supervision: frozenset[Supervision] = frozenset()
     knows_supervision: bool = True
+    # The checkpoints whose training images are not listed, each with what it says of its corpus.
+    unlisted: tuple[tuple[str, CorpusInfo], ...] = ()
 
     @classmethod
     def of_corpus(cls, corpus: Corpus, trains: bool = True) -> "Lineage":
@@ -31,9 +43,8 @@ class Lineage:
         kinds, known = frozenset(corpus.supervision or ()), corpus.supervision is not None
         if not trains:
             return cls(supervision=kinds)
-        return cls(
-            np.unique(corpus.image_marks("train")[1]), len(corpus.images("train")), kinds, known
-        )
+        hashes = np.unique(corpus.image_hashes("train")[1])
+        return cls(hashes, len(corpus.images("train")), kinds, known)
 
     @classmethod
     def of_checkpoint(
@@ -42,35 +53,52 @@ class Lineage:
         """One that does not list its images has those of its corpus and of its `start_from`, if
         they are still at hand. `later` are the checkpoints that led to it."""
         described = read_checkpoint(path)[KEY]
-        record, stored = record_in(described["config"]), described.get("trained_on")
-        own = cls() if stored is None else cls(stored.numpy().view(np.uint64))
-        images = record.trained_on
-        if images is None:
-            named = Path(get(described, "config.data.path") or "").expanduser()
-            at_hand = [in_use, Corpus(named) if named.is_file() and is_corpus(named) else None]
-            same = [c for c in at_hand if c and c.fingerprint == record.inputs.get("corpus")]
-            own = own | cls.of_corpus(same[0]) if same else own
-            start = described["config"].get("start_from")
-            images = own.images if same and not start else None
+        config, listed = described["config"], described.get("trained_on")
+        record = record_in(config)
+        own = cls() if listed is None else cls(listed.numpy().view(np.uint64))
+        if (images := record.trained_on) is None:
+            is_in_use = in_use and in_use.fingerprint == record.inputs.get("corpus")
+            corpus = in_use if is_in_use else None
+            if not corpus and (file := find_corpus(config, weights_file(path).parent)):
+                corpus = Corpus(file)
+            if corpus:
+                own |= cls.of_corpus(corpus)
+            elif not len(own.hashes):
+                own = cls(unlisted=((str(path), CorpusInfo(**described["corpus"])),))
+            start = config.get("start_from")
+            images = own.images if corpus and not start else None
             if start and start not in later:
                 with suppress(InputError):  # it is gone
                     own |= cls.of_checkpoint(start, in_use, [*later, start])
         kinds = own.supervision | frozenset(record.supervision or ())
-        return cls(own.marks, images, kinds, record.supervision is not None)
+        return cls(own.hashes, images, kinds, record.supervision is not None, own.unlisted)
 
     def __or__(self, other: "Lineage") -> "Lineage":
-        marks, counts = np.union1d(self.marks, other.marks), [self.images, other.images]
+        hashes, counts = np.union1d(self.hashes, other.hashes), [self.images, other.images]
         known = [count for count in counts if count is not None]
-        nested = len(marks) == max(len(self.marks), len(other.marks))
+        nested = len(hashes) == max(len(self.hashes), len(other.hashes))
         return Lineage(
-            marks,
+            hashes,
             None if None in counts else max(known) if nested else sum(known),
             self.supervision | other.supervision,
             self.knows_supervision and other.knows_supervision,
+            self.unlisted + other.unlisted,
         )
 
+    def require_held_out(self, corpus: Corpus, split: str, model: str) -> None:
+        """Refuses a split that has training images of `model`, or that is likely to."""
+        rules.require_held_out(self.hashes, corpus, split, model)
+        for path, info in self.unlisted if split != "train" and len(corpus.images(split)) else ():
+            if _may_be_split_anew(info, corpus):
+                raise InputError(
+                    f"{path}: does not list its training images, and {corpus.path} looks like "
+                    f"their data set in another split, so its {split} images may be among them. "
+                    "Put the corpus that it was trained on, or a link to it, into the "
+                    "checkpoint's folder, or train again."
+                )
+
     def as_tensor(self) -> torch.Tensor:
-        return torch.from_numpy(self.marks.view(np.int64))
+        return torch.from_numpy(self.hashes.view(np.int64))
 
     def recorded(self) -> dict[str, object]:
         """Its parts of a `Record`."""
@@ -79,3 +107,40 @@ class Lineage:
             "trained_on": self.images,
             "supervision": sorted(self.supervision) if known else None,
         }
+
+    @property
+    def marks(self) -> NDArray[np.uint64]:  # TEMP
+        return self.hashes
+
+
+def _may_be_split_anew(then: CorpusInfo, corpus: Corpus) -> bool:
+    """Judges by the counts of words in a model's training captions. Equal counts mean the same
+    training split. Otherwise the corpus is suspect if its captions could hold nearly all of those
+    words, or use them about as often."""
+    now = corpus.info
+    if then.word_counts and (then.words, then.word_counts) == (now.words, now.word_counts):
+        return False
+    counts = Counter(word for text in corpus.texts() for word in split_words(text))
+    # The first two entries are the end of a caption and the unknown word.
+    trained = np.array(then.word_counts or [1] * len(then.words), float)[2:]
+    offered = np.array([counts[word] for word in then.words[2:]], float)
+    shares = trained / max(1, trained.sum()), offered / max(1, counts.total())
+    could_hold = np.minimum(trained, offered).sum() >= 0.9 * trained.sum()
+    return bool(could_hold or np.minimum(*shares).sum() >= 0.8)
+
+
+def origin_of(
+    checkpoints: Sequence[str],
+    corpus: Corpus | None = None,
+    pictures: Iterable[tuple[str, Image.Image]] = (),
+) -> Node:
+    """What the predictions of these checkpoints carry with them. Under `seen` it has the ids of
+    the training images among the corpus's images and the named pictures."""
+    lineage = reduce(or_, (Lineage.of_checkpoint(path, corpus) for path in checkpoints))
+    record = record_in(read_checkpoint(checkpoints[0])[KEY]["config"])
+    given = {name: picture_hash(picture) for name, picture in pictures}
+    is_seen = np.isin(np.array([*given.values()], np.uint64), lineage.hashes)
+    seen = [name for name, is_one in zip(given, is_seen, strict=True) if is_one]
+    if corpus:
+        seen += (i for s in SPLITS for i in rules.trained_images(lineage.hashes, corpus, s))
+    return origin(record.model_copy(update=lineage.recorded()), seen, lineage.hashes)

@@ -2,50 +2,44 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 
-from groundtell.errors import InputError, examples
-from groundtell.provenance.record import VERSION, Record, digest, record_in
+from groundtell.errors import InputError
+from groundtell.provenance.record import VERSION, Record, digest
 from groundtell.settings import Decides, Node
 from groundtell.settings.dotted import get, within
 from groundtell.settings.identity import Identity
-from groundtell.storage import migrations
-from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.cli.composing import Composed
-from groundtell.tasks.cli.interpolations import changed
-from groundtell.tasks.stored import Stored, stored_in
-from groundtell.tasks.training.reuse import why_another_run
+from groundtell.tasks.stored import stored_in
+from groundtell.tasks.training.reuse import StoredRun, begun_run
 from groundtell.tasks.training.settings import Settings
 
 
 def placed(settings: Settings, composed: Composed, swept: Sequence[str] | None = None) -> Settings:
     """With the run's folder as `out`. In a multirun, which has its `swept` keys, the folder lies
     inside `out`."""
-    from groundtell.storage.checkpoint import KEY, read_checkpoint  # these bring in torch
-    from groundtell.tasks.training.recording import planned_record
+    from groundtell.tasks.training.recording import planned_record  # brings in torch
 
-    root = Path(settings.out or "runs").expanduser()
-    if settings.start_from and Path(settings.start_from).expanduser().exists():
-        settings = as_begun(settings, read_checkpoint(settings.start_from)[KEY]["config"], composed)
     if settings.out and swept is None:
-        return as_begun(settings, stored_config(root), composed).at(root)
-
+        return settings
+    root = Path(settings.out or "runs").expanduser()
     record, swept = planned_record(settings), swept or ()
     name = _default_name(settings, record, composed, swept)
-    if (root / name).exists():
-        return settings.at(root / name, name)
-    found = []
-    for folder, stored in _named_otherwise(root, name, settings, record):
-        own = as_begun(settings, stored.config, composed)
-        alike = _swept_values(own.identity, swept) == _swept_values(stored.identity, swept)
-        if alike and not why_another_run(stored, own, record, growing=False):
-            found.append(own.at(folder, name))
-    if len(found) > 1 and settings.same_code:
-        raise InputError(
-            f"same_code=true fits several runs ({examples(own.folder for own in found)}). Name the "
-            "one that today's code equals with out=."
-        )
-    return found[0] if found else settings.at(root / name, name)
+    runs = [
+        run
+        for run in _candidates(root, name, settings, record)
+        if _swept_values(settings.identity, swept) == _swept_values(run.stored.identity, swept)
+        and not run.differences(growing=False)
+        and (run.stored.record.precision == record.precision or _took_any_precision(run))
+    ]
+    runs.sort(
+        key=lambda r: (bool(r.changed_modules), r.stored.record.precision != record.precision)
+    )
+    if current := next((run for run in runs if not run.why_stale), None):
+        return settings.at(current.folder)
+    names = chain([name], (f"{name}-{number}" for number in count(2)))
+    return settings.at(next(root / name for name in names if not begun_run(root / name)))
 
 
 def _default_name(
@@ -55,7 +49,7 @@ def _default_name(
     choices = {**composed.choices, **record.chosen}
     groups = {key: choices.get(key) for key in swept if key not in ("model", "data")}
     weights = settings.identity.weights | {"data.path": None} | record.inputs
-    known = digest([weights, record.code.weights, _swept_values(settings.identity, swept), groups])
+    known = digest([weights, _swept_values(settings.identity, swept), groups])
     model, data = (Path(choices.get(group) or "stored").name for group in ("model", "data"))
     return f"{model}-{data}-seed{settings.seed}-{known[:6]}"
 
@@ -65,28 +59,22 @@ def _swept_values(identity: Identity, swept: Sequence[str]) -> Node:
     return {key: value for key, value in others.items() if within(key, swept)}
 
 
-def _named_otherwise(
-    root: Path, name: str, settings: Settings, record: Record
-) -> Iterator[tuple[Path, Stored]]:
-    """The runs of this seed that could be this one under another name: an earlier release named
-    them, or same_code=true has waived a change, or a file that they started from is gone."""
+def _took_any_precision(run: StoredRun) -> bool:
+    """Whether its command left the precision open, as by default, and so may be this one."""
+    config = run.stored.config
+    by_default = config.get("gpu_tuning") or run.stored.record.begun_in < VERSION
+    return bool(by_default) and get(config, "trainer.precision") == "auto"
+
+
+def _candidates(root: Path, name: str, settings: Settings, record: Record) -> Iterator[StoredRun]:
+    """The stored runs of this seed that could be this one. Some have another name: an earlier
+    release gave it, or a file that they started from is gone."""
     paths = (settings.identity.paths & settings.identity.weights.keys()) - {"data.path"}
-    name_is_sure = paths <= record.inputs.keys() and not settings.same_code
-    for path in sorted(root.glob(f"*-seed{settings.seed}-??????/config.yaml")):
-        text = path.read_bytes()  # parsing hundreds would take seconds
-        if name_is_sure and f"format: {VERSION}".encode() in text and name.encode() not in text:
-            continue
+    name_is_sure, is_recent = paths <= record.inputs.keys(), f"begun_in: {VERSION}".encode()
+    for path in sorted(root.glob(f"*-seed{settings.seed}-??????*/config.yaml")):
+        is_named = path.parent.name.startswith(name)
+        if name_is_sure and not is_named and is_recent in path.read_bytes():
+            continue  # parsing hundreds would take seconds
         with suppress(InputError):  # not one of ours
             if (stored := stored_in(path.parent)) and stored.config["task"] == "train":
-                yield path.parent, stored
-
-
-def as_begun(settings: Settings, stored: Node | None, composed: Composed) -> Settings:
-    """A run goes on with its stored values where its model's defaults have changed since."""
-    model = get(settings.config, "provenance.chosen.model")
-    if stored is None or not migrations.has_other_defaults(model, record_in(stored).begun_in):
-        return settings
-    if any(get(stored, key) != get(settings.config, key) for key in ("model._target_", "task")):
-        return settings
-    config = migrations.as_begun(settings.config, stored, composed.given)
-    return Settings.validated(changed(config, {}))
+                yield StoredRun(path.parent, stored, settings, record)

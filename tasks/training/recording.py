@@ -3,14 +3,12 @@
 import json
 import os
 from collections.abc import Collection, Iterable
-from functools import cache, lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
-from groundtell.callbacks.evaluation import Evaluation
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.corpus_module import CorpusModule
-from groundtell.metrics.score import Score, find
-from groundtell.provenance.code import code_digests
+from groundtell.provenance.code import run_digests
 from groundtell.provenance.conditions import PHRASES, clip_conditions, conditions_of
 from groundtell.provenance.record import Code, Digests, Record, digest, file_digest, record_in
 from groundtell.settings import Decides
@@ -18,28 +16,24 @@ from groundtell.settings.dotted import get, within
 from groundtell.settings.parts import build, locate
 from groundtell.settings.training import monitors_in
 from groundtell.storage.checkpoint import weights_file
+from groundtell.storage.digests import cached_digest
 from groundtell.tasks.settings import EvaluationSettings
 from groundtell.tasks.stored import with_settings
 from groundtell.tasks.training.settings import Settings
-from groundtell.tasks.training.trainers import callbacks_of
-
-_FITTING = [f"groundtell.tasks.training.{name}" for name in ("plan", "stages", "trainers")]
-_LARGEST_READ_FOLDER = 2**30  # bytes
+from groundtell.tasks.training.trainers import precision_of
 
 
 def content_digest(path: Path) -> str:
-    """A folder that is too large to read for each command is known by its files' sizes."""
+    """The digest of a corpus, of any other file, or of a folder's files and their names."""
     if path.is_file():
-        return _file_digest(path.resolve(), (status := path.stat()).st_mtime_ns, status.st_ino)
+        return Corpus(path).fingerprint if is_corpus(path) else _file_digest(path)
     files = sorted(file for file in path.rglob("*") if file.is_file())
     sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in files}
-    small = sum(sizes.values()) <= _LARGEST_READ_FOLDER
-    return digest([sizes, [*map(file_digest, files)] if small else None])
+    return digest([sizes, [*map(_file_digest, files)]])
 
 
-@cache
-def _file_digest(path: Path, *_version: int) -> str:
-    return Corpus(path).fingerprint if is_corpus(path) else file_digest(path)
+def _file_digest(path: Path) -> str:
+    return cached_digest(path, "file", partial(file_digest, path))
 
 
 def named_files(
@@ -47,58 +41,54 @@ def named_files(
 ) -> Digests:
     """The content of each file that a setting of this kind names, if it is there. `under` limits
     it to some keys."""
-    found, identity = {}, settings.identity
+    digests, identity = {}, settings.identity
     for key, value in identity.settings[kind].items():
         path = Path(os.path.expanduser(str(value)))
         is_there = os.path.exists(path) if key in identity.paths else os.path.isfile(path)
         is_wanted = under is None or within(key, under)
         if is_there and is_wanted and key in identity.paths | identity.texts:
-            found[key] = content_digest(weights_file(path) if key == "start_from" else path)
-    return found
+            digests[key] = content_digest(weights_file(path) if key == "start_from" else path)
+    return digests
 
 
 def conditions(
     settings: EvaluationSettings, data: CorpusModule, splits: Iterable[str]
 ) -> dict[str, Digests]:
-    own_files = named_files(settings, Decides.SCORES)
+    """What each of these splits is scored against."""
+    files = named_files(settings, Decides.SCORES)
     return {
         split: conditions_of(data, split, settings.scorer)
         | clip_conditions(settings.scoring)
-        | own_files
+        | files
         for split in splits
         if data.has(split)
     }
 
 
-def _steering(settings: Settings) -> list[tuple[Score, Evaluation]]:
-    """The validation scores that choose the checkpoint or steer training, and their callbacks."""
-    names = [name.removeprefix("val/") for name in monitors_in(settings.config)]
-    callbacks = [c for c in callbacks_of(settings) if isinstance(c, Evaluation)]
-    return [(score, c) for c in callbacks for name in names if (score := find(name, c.describes))]
-
-
 def planned_record(settings: Settings) -> Record:
-    """All that is known of a run before its data is loaded."""
-    modules, steering = settings.identity.modules, _steering(settings)
-    fitting = [*_FITTING, *(type(callback) for _, callback in steering)]
-    if settings.start_from:
-        fitting.append("groundtell.storage.transfer")
+    """All that is known of a new run before its data is loaded."""
     inputs = named_files(settings, Decides.WEIGHTS)
     if settings.data["_target_"] == f"{CorpusModule.__module__}.{CorpusModule.__name__}":
         inputs["corpus"] = inputs.pop("data.path", "") or Corpus(settings.data["path"]).fingerprint
     for stage in settings.planned_stages:
         if (own := get(stage.changes, "data.path")) and Path(own).expanduser().exists():
             inputs[f"the corpus of stage {stage.name}"] = content_digest(Path(own).expanduser())
-    code = Code(
-        weights=code_digests([*modules[Decides.WEIGHTS], *fitting]),
-        scores=code_digests(modules[Decides.SCORES]),
-    )
-    by_boxes = ["selection"] if any("boxes" in score.needs for score, _ in steering) else []
-    own_parts = {"code": code, "inputs": inputs, "supervision": by_boxes}
-    return with_settings(record_in(settings.config).model_copy(update=own_parts), settings.identity)
+    parts = settings.identity.modules
+    transfer = ["groundtell.storage.transfer"] if settings.start_from else []
+    weights, scores = run_digests([*parts[Decides.WEIGHTS], *transfer], parts[Decides.SCORES])
+    steering = filter(None, map(settings.described, monitors_in(settings.config)))
+    planned = {
+        "code": Code(weights=weights, scores=scores),
+        "inputs": inputs,
+        "precision": precision_of(settings),
+        "supervision": ["selection"] if any("boxes" in s.needs for s in steering) else [],
+    }
+    return with_settings(record_in(settings.config).model_copy(update=planned), settings.identity)
 
 
-def with_data(record: Record, settings: Settings, data: CorpusModule) -> Record:
+def full_record(settings: Settings, data: CorpusModule | None = None) -> Record:
+    """The record of a new run with these settings."""
+    record, data = planned_record(settings), data or data_of(settings)
     inputs = record.inputs | {"corpus": data.corpus.fingerprint}
     if any("phrase/" in name for name in monitors_in(settings.config)):  # not in the fingerprint
         validation = conditions_of(data, "val", settings.scorer)
@@ -107,12 +97,12 @@ def with_data(record: Record, settings: Settings, data: CorpusModule) -> Record:
     return record.model_copy(update={"inputs": inputs, "conditions": scored})
 
 
-def full_record(settings: Settings) -> Record:
-    record = planned_record(settings)
+def data_of(settings: Settings) -> CorpusModule:
+    """A run's datamodule, to look at: other callers may get the same one."""
     if settings.data.get("path"):
-        return with_data(record, settings, build(settings.data, seed=settings.seed))
-    made = _made_data(locate(settings.data["_target_"]), json.dumps(settings.data), settings.seed)
-    return with_data(record, settings, made)
+        data: CorpusModule = build(settings.data, seed=settings.seed)
+        return data
+    return _made_data(locate(settings.data["_target_"]), json.dumps(settings.data), settings.seed)
 
 
 @lru_cache(maxsize=8)

@@ -1,31 +1,30 @@
-"""Whether the run that a folder holds is the same one, and whether it is finished."""
+"""Whether the run that a folder holds is the one that a command asks for, or is stale."""
 
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from groundtell.errors import InputError, examples
 from groundtell.provenance import rules
-from groundtell.provenance.record import Code, Record
-from groundtell.storage.outputs import claim
+from groundtell.provenance.record import UNKNOWN_PRECISION, Record
+from groundtell.storage.migrations.code import changed_since
+from groundtell.storage.outputs import Output, claim
 from groundtell.storage.run_folder import write_config
 from groundtell.storage.run_state import has_scores
 from groundtell.tasks.stored import Stored, stored_in
 from groundtell.tasks.training.settings import Settings
 
+if TYPE_CHECKING:
+    from groundtell.datamodules.corpus_module import CorpusModule
+
+log = logging.getLogger(__name__)
 CHECKPOINTS = [f"{folder}{name}.ckpt" for folder in ("", "stages/*/") for name in ("best", "last")]
-
-
-def why_another_run(stored: Stored, settings: Settings, record: Record, growing: bool) -> list[str]:
-    """What keeps `stored` from being reused, and `growing` lets it be given longer to train."""
-    by_content = {"data.path", *rules.known_inputs(stored.record, record)}
-    return [
-        *settings.identity.differences(stored.identity, by_content, growing),
-        *(f"{part} changed" for part in rules.changed_inputs(stored.record, record)),
-        *(f"{part} changed" for part in _changed_code(stored, settings, record)),
-    ]
-
-
-def _changed_code(stored: Stored, settings: Settings, record: Record) -> list[str]:
-    return [] if settings.same_code else rules.changed_code(stored.record, record, "weights")
+STALE = "stale"
+_KEPT_WITH_A_RUN = ("logs", "wandb", "tensorboard", "evaluations")
 
 
 def begun_run(folder: Path) -> Stored | None:
@@ -41,61 +40,223 @@ def begun_run(folder: Path) -> Stored | None:
     return stored if stored and stored.config["task"] == "train" else None
 
 
-def refuse_other_run(stored: Stored | None, settings: Settings, record: Record) -> None:
-    """A folder with results goes on only with the same settings, inputs and code."""
-    if stored and (differences := why_another_run(stored, settings, record, growing=True)):
-        only_code = len(differences) == len(_changed_code(stored, settings, record))
-        folder, remedy = settings.folder, "add same_code=true if the change alters no result"
-        if not only_code:
-            remedy = f"go on with that one by from_config={folder} out={folder}"
-        raise InputError(
-            f"{folder}: holds another run ({examples(differences)}). Choose another out=, or "
-            f"{remedy}."
+@dataclass
+class StoredRun:
+    """The run in `folder`, beside the `settings` that a command has for it and their `record`."""
+
+    folder: Path
+    stored: Stored
+    settings: Settings
+    record: Record
+    data: "CorpusModule | None" = None
+
+    @classmethod
+    def of(cls, settings: Settings, data: "CorpusModule | None" = None) -> "StoredRun | None":
+        from groundtell.tasks.training.recording import full_record  # brings in torch
+
+        stored = begun_run(settings.folder)
+        return stored and cls(settings.folder, stored, settings, full_record(settings, data), data)
+
+    def differences(self, growing: bool = True) -> list[str]:
+        """In its settings, inputs and precision. With `growing`, it may now train for longer."""
+        then, now, settings = self.stored.record, self.record, self.settings
+        by_content = {"data.path", *rules.known_inputs(then, now)}
+        found = settings.identity.differences(self.stored.identity, by_content, growing)
+        found += (f"{part} changed" for part in rules.changed_inputs(then, now))
+        was_tuned = then.precision == UNKNOWN_PRECISION and (
+            settings.gpu_tuning or settings.tf32 is True
+        )
+        if not (settings.leaves_precision_open or was_tuned):
+            found += rules.changed_precision(then, now)
+        return found
+
+    @cached_property
+    def changed_modules(self) -> list[str]:
+        """Of an earlier release's run, only a user's own can be compared."""
+        then = self.stored.record.code
+        if then.weights is None:
+            return changed_since(then.earlier_weights or {})
+        return rules.differing(then.weights, self.record.code.weights or {})
+
+    @cached_property
+    def why_stale(self) -> list[str]:
+        """What keeps it from going on. Changed code does not, if it passes `same_code`'s check."""
+        changed = f"the code of {examples(self.changed_modules)} changed"
+        if differences := self.differences():
+            return differences + [changed] * bool(self.changed_modules)
+        if not self.changed_modules:
+            is_older = self.stored.record.code.weights is None
+            return self._changed_answers() if is_older else []
+        if not self.settings.same_code:
+            return [changed]
+        then = self.stored.record.code.checks
+        if not (then and self._checks):
+            return [f"{changed}, and same_code=true cannot check this run's losses"]
+        if names := rules.changed_checks(then, self._checks):
+            return [f"{changed}, and so did its {examples(names)}"]
+        return self._changed_answers()
+
+    @property
+    def may_be_same_code(self) -> bool:
+        """Whether `same_code=true` is still to be tried."""
+        has_checks = bool(self.stored.record.code.checks)
+        return has_checks and not (self.settings.same_code or self.differences())
+
+    @cached_property
+    def _checks(self) -> dict[str, float] | None:
+        from groundtell.tasks.training.code_checks import code_checks
+        from groundtell.tasks.training.recording import data_of
+
+        return code_checks(self.settings, self.data or data_of(self.settings))
+
+    def _changed_answers(self) -> list[str]:
+        """Whether its trained weights mean something else to today's code."""
+        from groundtell.storage.checkpoint import OtherCode, load_trained
+
+        files = (file for pattern in CHECKPOINTS for file in sorted(self.folder.glob(pattern)))
+        try:  # a first stage's network answers otherwise than when it is loaded
+            if file := next((file for file in files if file.parent.name != "first"), None):
+                load_trained(file)
+        except OtherCode:
+            return ["its checkpoint gives other word probabilities under today's code"]
+        return []
+
+    @cached_property
+    def kept_record(self) -> Record:
+        """Its own record, with today's digests of the code that it is found to share."""
+        then, now = self.stored.record, self.record.code
+        if then.code.weights == now.weights:
+            return then
+        code: dict[str, Any] = {"weights": now.weights, "checks": self._checks}
+        if then.code.scores is None:
+            earlier = then.code.earlier_scores or {}
+            code["scores"] = (now.scores or {}) | {m: earlier[m] for m in changed_since(earlier)}
+        waived = sorted({*then.same_code, *self.changed_modules})
+        return then.model_copy(
+            update={"code": then.code.model_copy(update=code), "same_code": waived}
         )
 
+    def continued_record(self) -> Record:
+        """For going on with it. A file that has gone since it began stays known."""
+        then, now = self.kept_record, self.record
+        scores = {"scores": now.code.scores, "earlier_scores": None}
+        kept = {name: getattr(then, name) for name in ("begun_in", "precision", "same_code")}
+        kept |= {"code": then.code.model_copy(update=scores), "inputs": then.inputs | now.inputs}
+        return now.model_copy(update=kept)
 
-def is_scored_alike(stored: Stored, settings: Settings, record: Record) -> bool:
-    if settings.same_code:
-        record = record.model_copy(update={"code": stored.record.code})
-    by_content = {key for split in record.conditions.values() for key in split}
-    then, now = (
-        {k: v for k, v in own.scoring.items() if k not in by_content}
-        for own in (stored.identity, settings.identity)
-    )
-    return then == now and not rules.why_scored_otherwise(stored.record, record)
+    def is_scored_alike(self) -> bool:
+        ignored = {key for split in self.record.conditions.values() for key in split}
+        if {*self.settings.extra_scores} <= {*self.stored.config.get("extra_scores", ())}:
+            ignored.add("extra_scores")
+        then, now = (
+            {key: value for key, value in identity.scoring.items() if key not in ignored}
+            for identity in (self.stored.identity, self.settings.identity)
+        )
+        return then == now and not rules.why_scored_otherwise(self.kept_record, self.record)
+
+    def save_record(self) -> None:
+        """Stores `kept_record`, so that the next change of the code is told from today's."""
+        from groundtell.tasks.training.fitting import writes
+
+        if (record := self.kept_record) != self.stored.record:
+            config = self.stored.config
+            with claim(self.folder, "train", writes(config.get("evaluate_on", ())), wait=True):
+                write_config(self.folder, config | {"provenance": record.in_todays_format()})
+
+
+def require_current(runs: Sequence[StoredRun]) -> None:
+    """Refuses those that are stale, all at once, unless they are to be trained again."""
+    stale = [run for run in runs if run.why_stale and not run.settings.retrain]
+    if not stale:
+        return
+    ways = ["add retrain=true to train again and keep the old results in stale/"]
+    if any(run.may_be_same_code for run in stale):
+        ways.append("add same_code=true if the change alters no result")
+    lines = [f"{run.folder}: holds another run ({examples(run.why_stale)})." for run in stale]
+    if len(runs) == 1 and runs[0].differences():
+        ways.append("go on with that one by from_config={0} out={0}".format(runs[0].folder))
+    remedy = f"Choose another out=, or {', or '.join(ways)}."
+    raise InputError((" " if len(lines) == 1 else "\n").join([*lines, remedy]))
 
 
 def is_finished(settings: Settings) -> bool:
     """Whether running it would only repeat the scores in its folder."""
-    from groundtell.tasks.training.recording import full_record
-
-    if not has_scores(settings.folder) or (stored := begun_run(settings.folder)) is None:
+    if not has_scores(settings.folder) or (run := StoredRun.of(settings)) is None:
         return False
-    refuse_other_run(stored, settings, record := full_record(settings))
-    if why_another_run(stored, settings, record, growing=False) or not is_scored_alike(
-        stored, settings, record
-    ):
+    require_current([run])
+    if run.why_stale or run.differences(growing=False) or not run.is_scored_alike():
         return False
-    if settings.same_code:
-        take_as_same_code(settings.folder, stored, record)
+    run.save_record()
     return True
 
 
-def take_as_same_code(folder: Path, stored: Stored, record: Record) -> None:
-    """Notes the user's word that today's code gives a stored run's results."""
-    if stored.record.knows_code and stored.record.code != record.code:
-        from groundtell.tasks.training.fitting import writes
+def review(jobs: Sequence[Settings], others: Mapping[Path, Settings] = {}) -> None:
+    """Checks a sweep's stored runs before anything trains. `others` has each stored run of a seed
+    that is not among the jobs, with a job of its row."""
+    runs = {job.folder: run for job in jobs if (run := StoredRun.of(job))}
+    unplanned = [*_unplanned(others)]
+    require_current([*runs.values(), *unplanned])
+    for run in unplanned:
+        seed, stale = run.settings.seed, run.why_stale
+        if why := stale or rules.why_not_averaged(run.kept_record, run.continued_record()):
+            raise InputError(
+                f"{run.folder}: is out of date ({examples(why)}), and cannot be averaged with the "
+                f"other seeds. Add {seed} to seed=, or choose another out=."
+            )
+    kept = [run for run in (*runs.values(), *unplanned) if not run.why_stale]
+    _require_one_precision(jobs, {run.folder: run.stored.record for run in kept})
+    for run in kept:
+        run.save_record()
 
-        with claim(folder, "train", writes(stored.config.get("evaluate_on", ())), wait=True):
-            name = record.default_name or stored.record.default_name
-            own = stored.record.model_copy(update={"code": record.code, "default_name": name})
-            write_config(folder, stored.config | {"provenance": own.model_dump()})
+
+def _unplanned(others: Mapping[Path, Settings]) -> Iterator[StoredRun]:
+    """Each beside the job that its row would have for its seed."""
+    from groundtell.tasks.cli.interpolations import changed
+
+    for folder, job in others.items():
+        if stored := begun_run(folder):
+            config = changed(job.config, {"seed": stored.config["seed"], "out": str(folder)})
+            yield from filter(None, [StoredRun.of(Settings.validated(config))])
 
 
-def continued(then: Record, now: Record, same_code: bool) -> Record:
-    """What was unknown when a run began stays so, and a file that has since gone stays known."""
-    weights = now.code.weights if then.knows_code or same_code else then.code.weights
-    code = Code(weights=weights, scores=now.code.scores)
-    return now.model_copy(
-        update={"begun_in": then.begun_in, "code": code, "inputs": then.inputs | now.inputs}
-    )
+def _require_one_precision(jobs: Sequence[Settings], kept: Mapping[Path, Record]) -> None:
+    """A row's stored runs go on in their own precision, so a new seed must have it too."""
+    from groundtell.tasks.training.trainers import precision_of
+
+    def row(folder: Path) -> Path:
+        return folder.with_name(folder.name.rpartition("-seed")[0] or folder.name)
+
+    for job in (job for job in jobs if job.folder not in kept):
+        for folder in (folder for folder in kept if row(folder) == row(job.folder)):
+            if (then := kept[folder].precision) not in (None, now := precision_of(job)):
+                keys = {"tf32": "trainer.precision=32 tf32=true", UNKNOWN_PRECISION: None}
+                key = keys.get(str(then), f"trainer.precision={then}")
+                raise InputError(
+                    f"{folder}: its precision is {then}, and that of {job.folder.name} would be "
+                    f"{now}, so they cannot be averaged. Choose another out="
+                    + (f", or add {key}." if key else ".")
+                )
+
+
+def set_aside(output: Output, files: Sequence[str]) -> None:
+    """Moves a stale run's own `files` and its logs into a new folder inside its own."""
+    folder = output.folder
+    places = (folder / STALE / str(number) for number in count(1))
+    place = next(place for place in places if not (place / "config.yaml").exists())
+    paths = [*(folder / name for name in _KEPT_WITH_A_RUN), *output.own_files(files)]
+    # The run stays known as stale until the last of these has gone, if this is interrupted.
+    for path in sorted(
+        paths, key=lambda path: (path.name == "config.yaml", path.suffix == ".ckpt")
+    ):
+        if path.exists():
+            (moved := place / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            path.rename(moved)
+    log.info("The stale run is kept in %s.", place)
+
+
+def refuse_other_run(stored: Stored, settings: Settings, record: Record) -> None:  # TEMP
+    require_current([StoredRun(settings.folder, stored, settings, record)])
+
+
+def take_as_same_code(folder: Path, stored: Stored, record: Record) -> None:  # TEMP
+    pass

@@ -1,6 +1,6 @@
 """The settings of task=train. They import no torch, so that a typo is refused at once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -11,6 +11,7 @@ from groundtell.metrics.score import Score, find
 from groundtell.settings import (
     AutoSwitch,
     Count,
+    Decides,
     Extendable,
     Incidental,
     Node,
@@ -23,6 +24,7 @@ from groundtell.settings import (
 )
 from groundtell.settings.dotted import get
 from groundtell.settings.identity import Identity
+from groundtell.settings.parts import locate
 from groundtell.settings.ranges import Range
 from groundtell.settings.schema import Key, Schema
 from groundtell.settings.training import Training, monitors_in
@@ -85,6 +87,9 @@ class Settings(EvaluationSettings, Training):
         scores = [find(name.partition("/")[2], built_in.ALL) for name in monitors_in(config)]
         unknown = ("metrics", "callbacks", "pointing")  # what a score of the user's may read
         identity = Identity(keys, [key for s in scores for key in (s.reads if s else unknown)])
+        # The record has the precision that was used, however it was asked for.
+        precision = identity.weights.pop("trainer.precision", None)
+        identity.settings[Decides.NOTHING]["trainer.precision"] = precision
         # Only the last stage can grow: it has built on the others.
         stages = planned([*map(Stage.of, config["stages"])], bool(config.get("start_from")))
         *earlier, last = stages
@@ -120,10 +125,15 @@ class Settings(EvaluationSettings, Training):
         assert self.out is not None, "`placed` gives a run its folder"
         return Path(self.out).expanduser()
 
-    def at(self, folder: Path, default_name: str | None = None) -> Self:
-        record = self.config["provenance"] | {"default_name": default_name}
-        config = self.config | {"out": str(folder), "provenance": record}
-        return self.model_copy(update={"out": str(folder), "config": config})
+    def at(self, folder: Path) -> Self:
+        """The settings of the job that runs in `folder`."""
+        out = {"out": str(folder)}
+        return self.model_copy(update=out | {"config": self.config | out})
+
+    @property
+    def leaves_precision_open(self) -> bool:
+        """Whether the device decides it for a new run, and a stored run keeps its own."""
+        return self.gpu_tuning and self.trainer.get("precision") == "auto"
 
     @cached_property
     def planned_stages(self) -> list[Stage]:
@@ -134,8 +144,26 @@ class Settings(EvaluationSettings, Training):
         return self.of(config | {"config": config})
 
     def monitored(self) -> Score:
-        """The score that `monitor` names."""
+        """The score that `monitor` names, with the direction that is better."""
         from groundtell.callbacks.selection import monitored
+
+        return monitored(self.monitor, self.monitor_mode, self._scores_with(self.monitor))
+
+    def described(self, logged: str) -> Score | None:
+        """What a callback says of the validation score with this name, such as val/cider."""
+        return find(logged.removeprefix("val/"), self._scores_with(logged))
+
+    def _scores_with(self, logged: str) -> list[Score]:
+        """What the callbacks' classes describe. Only for another name are the callbacks built."""
+        kinds = (locate(node["_target_"]) for node in self.callbacks.values() if node)
+        lists = (getattr(kind, "describes", ()) for kind in kinds)
+        scores = [score for own in lists if isinstance(own, Sequence) for score in own]
+        is_known = logged.startswith("train/") or find(logged.removeprefix("val/"), scores)
+        return scores if is_known else self._built_scores
+
+    @cached_property
+    def _built_scores(self) -> list[Score]:
+        from groundtell.callbacks.evaluation import described_scores
         from groundtell.tasks.training.trainers import callbacks_of
 
-        return monitored(self.monitor, self.monitor_mode, callbacks_of(self))
+        return described_scores(callbacks_of(self))

@@ -6,41 +6,44 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
 
-from groundtell.acceleration import choose_compilation, compile_kernels, tune_gpu
 from groundtell.datamodules.corpus_module import CorpusModule
-from groundtell.errors import InputError
 from groundtell.lightning_modules.captioner import CaptionerModule
-from groundtell.lightning_modules.trained import TrainedModule
 from groundtell.networks.agreement import require_agreement
 from groundtell.networks.captioner import Captioner
-from groundtell.provenance.record import Record
-from groundtell.provenance.rules import require_held_out
+from groundtell.provenance.record import UNKNOWN_PRECISION, Record
 from groundtell.settings import Node
 from groundtell.settings.parts import build, locate
 from groundtell.storage.checkpoint import read_checkpoint, require_fit
 from groundtell.storage.files import existing, read_json
 from groundtell.storage.transfer import start_from
-from groundtell.tasks.stored import Stored
 from groundtell.tasks.training.lineage import Lineage
 from groundtell.tasks.training.loggers import stage_loggers
 from groundtell.tasks.training.plan import Stage
-from groundtell.tasks.training.reuse import continued, why_another_run
 from groundtell.tasks.training.settings import Settings
 from groundtell.tasks.training.trainers import make_trainer, refusals_of_lightning
 
 log = logging.getLogger(__name__)
 
 
-def build_module(settings: Settings, data: CorpusModule) -> CaptionerModule:
-    """`model._target_` names a network, or a LightningModule that builds one."""
+def build_module(
+    settings: Settings, data: CorpusModule, config: Node | None = None
+) -> CaptionerModule:
+    """Builds `model._target_`, which names a network or a LightningModule that builds one.
+    `config` is what its checkpoints store, by default that of the settings."""
     node, target = dict(settings.model), locate(settings.model["_target_"])
+    config = config or settings.config
     if isinstance(target, type) and issubclass(target, Captioner):
         del node["_target_"]
-        return CaptionerModule(data.info, settings.config, network_class=target, **node)
-    module: CaptionerModule = build(node, data.info, settings.config)
+        return CaptionerModule(data.info, config, network_class=target, **node)
+    module: CaptionerModule = build(node, data.info, config)
     return module
+
+
+def stage_data(run: Settings, stage: Settings, data: CorpusModule) -> CorpusModule:
+    """A stage's own view of the run's `data`, or the data that it has in its place."""
+    return copy.copy(data) if stage.data == run.data else build(stage.data, seed=stage.seed)
 
 
 class _Fit(NamedTuple):
@@ -48,12 +51,15 @@ class _Fit(NamedTuple):
     settings: Settings
     data: CorpusModule
     trainer: Trainer
+    resumes: bool  # whether the checkpoints in its folder are this run's
 
     def file(self, name: str) -> Path:
         return Path(self.trainer.default_root_dir, name)
 
     def stored_weights(self) -> Path | None:
         """Its last.ckpt, or else the best.ckpt of a run that can only be scored again."""
+        if not self.resumes:
+            return None
         if self.file("last.ckpt").exists():
             return self.file("last.ckpt")
         scored = self.file("best.ckpt").exists() and self.file("metrics.json").exists()
@@ -71,42 +77,41 @@ def _can_select(settings: Settings, data: CorpusModule) -> bool:
     return images >= least
 
 
-def _remaining_fits(settings: Settings, data: CorpusModule) -> list[_Fit]:
-    """From the latest stage that has begun, which has built on those before it."""
+def _remaining_fits(
+    settings: Settings, data: CorpusModule, precision: str | None, resumes: bool
+) -> list[_Fit]:
+    """The stages from the latest that has begun, which has built on those before it."""
     folder, selects = settings.folder.resolve(), _can_select(settings, data)
     fits: list[_Fit] = []
     for stage in settings.planned_stages:
         own = settings.in_stage(stage)
-        view = copy.copy(data) if own.data == settings.data else build(own.data, seed=own.seed)
         place = folder if stage is settings.planned_stages[-1] else folder / "stages" / stage.name
-        fit = _Fit(stage, own, view, make_trainer(own, place, stage.validates and selects))
+        has_its_own = precision == UNKNOWN_PRECISION or "trainer.precision" in stage.dotted_changes
+        validates = stage.validates and selects
+        trainer = make_trainer(own, place, validates, None if has_its_own else precision)
+        fit = _Fit(stage, own, stage_data(settings, own, data), trainer, resumes)
         fits = [fit] if fit.stored_weights() else [*fits, fit]
     return fits
 
 
 class Stages:
+    """The fits that a run has left. With `resumes`, it goes on from its folder's checkpoints."""
+
     def __init__(
-        self, settings: Settings, data: CorpusModule, record: Record, stored: Stored | None
+        self, settings: Settings, data: CorpusModule, record: Record, resumes: bool
     ) -> None:
         self.settings = settings
-        self._fits = _remaining_fits(settings, data)
+        self._fits = _remaining_fits(settings, data, record.precision, resumes)
         self.trainer = self._fits[-1].trainer
         self._resumed = self._fits[0].stored_weights()
-        self._only_scores = self._resumed == self._fits[-1].file("best.ckpt")
-        self.begun = self._resumed is not None and not self._only_scores
-        if (
-            self._only_scores
-            and stored
-            and why_another_run(stored, settings, record, growing=False)
-        ):
-            raise InputError(
-                f"{settings.folder}: has no last.ckpt to go on from, and its best.ckpt stays. "
-                f"Restore it, or train on with start_from={self._resumed} and another out=."
-            )
+        self.only_scores = self._resumed == self._fits[-1].file("best.ckpt")
+        self.begun = self._resumed is not None and not self.only_scores
         self._lineage = self._traced(record, data)
-        if stored and self._resumed:
-            record = continued(stored.record, record, settings.same_code)
         self.record = record.stamped(**self._lineage.recorded())
+
+    @property
+    def callbacks(self) -> list[Callback]:
+        return [c for fit in self._fits for c in fit.trainer.callbacks]  # type: ignore[attr-defined]
 
     def _traced(self, record: Record, data: CorpusModule) -> Lineage:
         """Refuses a run that would be scored, or choose its checkpoint, on what it has seen."""
@@ -124,25 +129,25 @@ class Stages:
             if getattr(locate(fit.settings.model["_target_"]), "needs_annotations", False):
                 lineage |= Lineage(supervision=frozenset(["loss"]))
         for split in dict.fromkeys(["val", *settings.evaluate_on]):
-            require_held_out(lineage.marks, data.corpus, split, model)
+            lineage.require_held_out(data.corpus, split, model)
         return lineage
 
     @property
     def config(self) -> Node:
         """As config.yaml stores it."""
-        return self._recorded(self.settings).config
+        return self._recorded(self.settings)
 
-    def _recorded(self, settings: Settings) -> Settings:
+    def _recorded(self, settings: Settings) -> Node:
         config = settings.config | {"provenance": self.record.model_dump()}
         if given := settings.data.get("path"):  # so that task=evaluate finds it from anywhere
             config["data"] = settings.data | {"path": str(Path(given).expanduser().resolve())}
-        return settings.model_copy(update={"config": config})
+        return config
 
     def first_module(self) -> CaptionerModule:
         """With the weights that a run which has not begun starts from."""
-        settings, data = self._recorded(self._fits[0].settings), self._fits[0].data
+        settings, data = self._fits[0].settings, self._fits[0].data
         torch.manual_seed(settings.seed)
-        module = build_module(settings, data)
+        module = build_module(settings, data, self._recorded(settings))
         module.attach(view := copy.copy(data))
         if self._resumed:
             module.on_load_checkpoint(read_checkpoint(self._resumed))
@@ -156,16 +161,17 @@ class Stages:
         module.trained_on = self._lineage.as_tensor()
         return module
 
-    def fit(self, first: CaptionerModule) -> tuple[TrainedModule, dict[str, float]]:
+    def fit(self, first: CaptionerModule) -> tuple[CaptionerModule, dict[str, float]]:
         """The last stage's module with its best weights, and figures about the training."""
-        module: TrainedModule = first
+        module = first
         for fit in self._fits:
             if fit.trainer is not self.trainer:
                 fit.trainer.loggers = stage_loggers(
                     self.trainer.loggers, fit.trainer, fit.stage.name
                 )
             if fit is not self._fits[0]:
-                before, module = module, build_module(self._recorded(fit.settings), fit.data)
+                config = self._recorded(fit.settings)
+                before, module = module, build_module(fit.settings, fit.data, config)
                 module.continue_from(before)
             if fit.stage.module:
                 module = build(fit.stage.module, module, fit.data.training_sentences())
@@ -178,27 +184,16 @@ class Stages:
             figures = self._fit(module, fit)
         return module, figures
 
-    def _fit(self, module: TrainedModule, fit: _Fit) -> dict[str, float]:
-        _, settings, data, trainer = fit
+    def _fit(self, module: CaptionerModule, fit: _Fit) -> dict[str, float]:
+        _, settings, data, trainer, _ = fit
         last, best = fit.file("last.ckpt"), fit.file("best.ckpt")
-        device = trainer.strategy.root_device
-        tune_gpu(
-            settings.gpu_tuning,
-            device,
-            tf32=settings.tf32,
-            fused_lstm=settings.fused_lstm,
-            float64_sums=settings.float64_sums,
-        )
-        if self._only_scores:
+        if self.only_scores:
             log.info("%s is missing, so nothing trains: scoring best.ckpt again.", last)
             stop = read_json(fit.file("metrics.json")).get("train/updates_at_stop", 0)
         else:
-            choose_compilation(settings.compile, device, module.network)
-            try:
-                with refusals_of_lightning():
-                    trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None)
-            finally:
-                compile_kernels(False)  # the next stage is set up on the CPU
+            resumed = last if self._resumed == last else None
+            with refusals_of_lightning():
+                trainer.fit(module, datamodule=data, ckpt_path=resumed)
             trainer.strategy.barrier()
             module.zero_grad()
             stop = trainer.global_step

@@ -13,14 +13,20 @@ from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.errors import InputError
 from groundtell.lightning_modules.gvd_cvae import GvdCvaeModule
+from groundtell.provenance.origin import checked_origin, write_origin
+from groundtell.tasks.training.lineage import origin_of
 from tests.support import SCORED, config_of, on, read
 
 
-def reshuffled(cli, corpus, rename=str, noise=0.0, test="train"):
+def reshuffled(cli, corpus, rename=str, noise=0.0, test="train", also_train=None):
     """Prepares `other.h5`, whose test images are those of the corpus's `test` split."""
     source, images, random = Corpus(corpus), [], np.random.default_rng(0)
     Path("features").mkdir()
-    for split, own in ((test, "test"), ("val", "train")):
+    for split, own in (
+        (test, "test"),
+        ("val", "train"),
+        *[(also_train, "train")] * bool(also_train),
+    ):
         for name, captions in source.references(split).items():
             texts = [{"raw": caption.text} for caption in captions]
             images.append({"filename": f"{rename(name)}.jpg", "split": own, "sentences": texts})
@@ -105,3 +111,18 @@ def test_supervision_is_handed_down_to_the_model_card(cli, corpus, quick_run):
     assert config_of("tuned")["provenance"]["supervision"] == ["loss", "selection"]
     cli("task=export", "checkpoint=tuned", "out=shared")
     assert "trained on ground" in Path("shared/README.md").read_text("utf-8")
+
+
+def test_predictions_carry_their_models_training_images(cli, quick_run, corpus):
+    write_origin(file := Path("captions.json"), origin_of([str(quick_run)]))
+    source = Corpus(corpus)
+    texts = {
+        split: {i: [c.text for c in own] for i, own in source.references(split).items()}
+        for split in ("train", "test")
+    }
+    for references in (source, texts["train"]):
+        with pytest.raises(InputError, match="trained on 33 of the 33 images"):
+            checked_origin(file, references, [*texts["train"]], None)
+    assert checked_origin(file, source, [*texts["train"]], "train")["trained_on"] == 40
+    assert checked_origin(file, texts["test"], [*texts["test"]], "test")["supervision"] == []
+    assert checked_origin(Path("anyones.json"), source, [*texts["train"]], None) == {}

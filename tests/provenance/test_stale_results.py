@@ -2,7 +2,7 @@
 
 import csv
 import importlib
-import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,11 +11,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import safetensors.torch
-import torch
 
-from groundtell.provenance.code import code_digests
-from tests.support import ROOT, SCORED, config_of, on, read
+from groundtell.datamodules.demo.module import write_demo_corpus
+from tests.support import ROOT, SCORED, config_of, logged, on, read, write
 
 SOURCE = ("groundtell", "callbacks", "conf", "datamodules", "lightning_modules", "sweeps", "tasks")
 
@@ -23,33 +21,6 @@ SOURCE = ("groundtell", "callbacks", "conf", "datamodules", "lightning_modules",
 def sweep(corpus, row="model=butd"):
     Path("s.yaml").write_text(f"rows: {{a: {row}}}")
     return ("-m", "sweep=s.yaml", *on(corpus), "evaluate_on=[test]", "out=sweep")
-
-
-def test_the_weights_code_has_the_loss_and_no_report(quick_run):
-    code = config_of(quick_run)["provenance"]["code"]
-    assert {"groundtell.objectives.variational", "groundtell.datamodules.batches"} <= {
-        *code["weights"]
-    }
-    assert "groundtell.metrics.phrases" in code["scores"].keys() - code["weights"].keys()
-    assert not [name for kind in code.values() for name in kind if ".reports" in name]
-
-
-def test_a_module_counts_by_its_code_even_if_a_function_imports_it(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "outer_part.py").write_text("def f():\n    import inner_part")
-
-    def digests(text, time):
-        (tmp_path / "inner_part.py").write_text(text)
-        os.utime(tmp_path / "inner_part.py", (time, time))
-        return code_digests(["outer_part"])
-
-    first = digests("x = 1", 1)
-    assert digests('"""Why."""\nx = (1)  # one', 2) == first != digests("x = 2", 3)
-    assert "inner_part" not in sys.modules
-
-
-def test_an_installed_part_is_known_by_its_package_and_torch_by_its_version():
-    assert [*code_digests([safetensors.torch.save, torch.optim.Adam])] == ["installed safetensors"]
 
 
 @pytest.mark.exhaustive
@@ -73,6 +44,8 @@ def test_an_edit_in_a_clone_counts_if_it_can_change_a_result(corpus, tmp_path, m
     assert command(*run, "seed=1")[0] == 0
     scores = read("sweep/a-seed1/metrics.json")
     append("groundtell/networks/butd.py", "# a comment\n")
+    for file in ("callbacks/progress", "groundtell/metrics/text/rouge", "datamodules/corpus"):
+        append(f"{file}.py", "UNUSED = 1\n")
     append("groundtell/reports/page.py", "WIDER = True\n")
     append("groundtell/metrics/built_in.py", "LABEL = 'CIDEr-D'\n")
     assert "Finished already" in command(*run, "seed=1")[1]
@@ -117,7 +90,7 @@ def test_a_corrected_phrase_box_scores_a_finished_run_again(cli, corpus, no_repo
 
 def test_a_new_seed_with_other_settings_does_not_join_a_row(cli, corpus, no_report):
     cli(*sweep(corpus), "seed=1")
-    assert "more than its seed (optim.lr)" in cli.refuses(*sweep(corpus), "seed=2", "optim.lr=0.1")
+    assert "optim.lr" in cli.refuses(*sweep(corpus), "seed=2", "optim.lr=0.1")
     assert not Path("sweep/a-seed2").exists()
 
 
@@ -130,65 +103,162 @@ def test_a_checkpoint_that_was_replaced_is_another_evaluation(cli, quick_run, co
     assert "the content of checkpoint changed" in cli.refuses(*run)
 
 
-LOSS = """
+PARTS = """
 from pathlib import Path
+
+import torch
+from groundtell.networks.butd import Butd
 from groundtell.objectives.batch_loss import BatchLoss
 
-class Extra(BatchLoss):
+class Network(Butd):
+    def embed(self, words):
+        return torch.{activation}(super().embed(words))
+
+class First(BatchLoss):
     def __init__(self, table: Path | None = None):
         super().__init__()
 
     def forward(self, network, images, batch):
-        return {} * images.objects.square().sum()
+        return {first}
+
+class Second(BatchLoss):
+    def forward(self, network, images, batch):
+        return 1e-3 * images.objects.abs().sum()
 """
+SQUARES = "1e-3 * images.objects.square().sum()"
+WITH_LOSS = "model=butd losses.terms.a._target_=own_parts.First"
 
 
 @pytest.fixture
-def with_loss(cli, corpus, monkeypatch):
-    """Writes a user's loss with this factor, and gives the arguments that train with it."""
-    monkeypatch.setattr(sys, "path", [*sys.path])
+def write_parts(cli, monkeypatch):
+    """Writes a user's package anew, as an edit between two commands would."""
+    monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    Path("own_loss").mkdir()
+    Path("own_parts").mkdir()
 
     def forget():
-        for name in [name for name in sys.modules if name.startswith("own_loss")]:
+        for name in [name for name in sys.modules if name.startswith("own_parts")]:
             del sys.modules[name]
 
-    def arguments(factor, module="first"):
+    def write(first=SQUARES, activation="relu", module="parts"):
         forget()
-        Path(f"own_loss/{module}.py").write_text(LOSS.format(factor))
-        Path("own_loss/__init__.py").write_text(f"from own_loss.{module} import Extra")
+        Path(f"own_parts/{module}.py").write_text(PARTS.format(first=first, activation=activation))
+        Path("own_parts/__init__.py").write_text(f"from own_parts.{module} import *")
         importlib.invalidate_caches()
-        return (
-            *on(corpus),
-            "model=butd",
-            "evaluate_on=[]",
-            "losses.terms.a._target_=own_loss.Extra",
-        )
 
-    yield arguments
+    write()
+    yield write
     forget()
 
 
-def test_a_loss_is_known_by_the_module_that_passes_it_on_and_by_its_file(with_loss, cli):
+def checkpoints(folder):
+    return {path.parent.name: path.read_bytes() for path in Path(folder).glob("*/last.ckpt")}
+
+
+def test_a_loss_is_known_by_the_module_that_passes_it_on_and_by_its_file(write_parts, cli, corpus):
     Path("table.txt").write_text("1")
-    own = ("losses.terms.a.table=table.txt", "out=run")
-    cli(*with_loss("1e-3"), *own)
-    assert "the code of own_loss changed" in cli.refuses(*with_loss("2e-3", "second"), *own)
+    run = (*on(corpus), *WITH_LOSS.split(), "evaluate_on=[]", "losses.terms.a.table=table.txt")
+    cli(*run, "out=run")
+    write_parts(module="moved")
+    assert "the code of own_parts" in cli.refuses(*run, "out=run")
+    write_parts()
     Path("table.txt").write_text("2")
-    assert "content of losses.terms.a.table changed" in cli.refuses(*with_loss("1e-3"), *own)
+    assert "content of losses.terms.a.table changed" in cli.refuses(*run, "out=run")
+
+
+def test_retrain_trains_the_stale_row_alone_and_keeps_its_old_runs(
+    write_parts, cli, corpus, no_report
+):
+    rows = {"a": WITH_LOSS, "b": WITH_LOSS.replace("First", "Second"), "c": "model=butd"}
+    write("s.yaml", {"rows": rows, "seeds": [1, 2]})
+    run = ("-m", "sweep=s.yaml", *on(corpus), "evaluate_on=[]", "out=sweep")
+    cli(*run)
+    before = checkpoints("sweep")
+    Path("sweep/a-seed1/notes.txt").write_text("mine")
+    write_parts(f"-{SQUARES}")
+    assert re.findall(r"(\w-seed\d): holds", cli.refuses(*run)) == ["a-seed1", "a-seed2"]
+    assert "and so did its loss term a" in cli.refuses(*run, "same_code=true")
+    assert checkpoints("sweep") == before
+
+    assert cli(*run, "retrain=true").count("Finished already") == 4
+    after = checkpoints("sweep")
+    assert sorted(name for name in after if after[name] != before[name]) == ["a-seed1", "a-seed2"]
+    assert checkpoints("sweep/a-seed1/stale") == {"1": before["a-seed1"]}
+    assert Path("sweep/a-seed1/notes.txt").exists()
+    assert len(logged("sweep/a-seed1", "train/a")) == len(
+        logged("sweep/a-seed1/stale/1", "train/a")
+    )
+    assert cli(*run, "retrain=true").count("Finished already") == 6
+
+
+def test_same_code_keeps_only_what_computes_the_same_and_the_report_says_so(
+    write_parts, cli, corpus
+):
+    run = (*sweep(corpus, f"{WITH_LOSS} model._target_=own_parts.Network"), "seed=1")
+    cli(*run)
+    assert "same_code" not in Path("sweep/report.md").read_text("utf-8").replace("\\", "")
+    for edit, changed in (
+        ({"activation": "tanh"}, "loss term"),
+        ({"first": SQUARES.replace("objects", "objects.detach()")}, "gradient"),
+    ):
+        write_parts(**edit)
+        for seed in (1, 2):  # whether or not the command names the stored seed
+            assert f"so did its {changed}" in cli.refuses(*run, f"seed={seed}", "same_code=true")
+    write_parts("images.objects.pow(2).sum() / 1000")
+    assert "same_code=true" in cli.refuses(*run)
+    assert "Finished already" in cli(*run, "same_code=true")
+    assert "Finished already" in cli(*run)
+    for report in ("report.md", "report.html"):
+        assert "same_code=true" in Path("sweep", report).read_text("utf-8").replace("\\", "")
 
 
 @pytest.mark.exhaustive
-def test_same_code_waives_one_change_of_one_run(with_loss, cli):
-    cli(*with_loss("1e-3"))
+def test_without_out_each_version_of_the_code_has_its_own_folder(write_parts, cli, corpus):
+    run = (*on(corpus), *WITH_LOSS.split(), "evaluate_on=[]")
+    cli(*run)
     (first,) = Path("runs").iterdir()
-    assert "Resuming" in cli(*with_loss("1e-3 * 1"), "same_code=true")
-    assert "Resuming" in cli(*with_loss("1e-3 * 1"))
-    cli(*with_loss("1e-3 * 1"), "same_code=true")
-    assert "Training into" in cli(*with_loss("2e-3"))
-    assert "the code of own_loss.first" in cli.refuses(f"from_config={first}", f"out={first}")
-    assert "fits several runs" in cli.refuses(*with_loss("2e-3 * 1"), "same_code=true")
+    write_parts(f"2 * {SQUARES}")
+    assert f"Training into {first.resolve()}-2" in cli(*run, "same_code=true")
+    write_parts(f"1 * {SQUARES}")
+    assert f"Resuming {first.resolve()}\n" in cli(*run, "same_code=true")
+    write_parts(f"2 * {SQUARES}")
+    assert f"Resuming {first.resolve()}-2" in cli(*run)
+    assert "the code of own_parts.parts" in cli.refuses(f"from_config={first}", f"out={first}")
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="no git")
+def test_the_record_has_the_commit_of_the_users_project(write_parts, cli, corpus):
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for command in ("init -q", "add own_parts", "commit -qm first", "rev-parse --short HEAD"):
+        commit = subprocess.check_output([*git, *command.split()], text=True).strip()
+    write_parts(activation="sigmoid")
+    cli(*on(corpus), "model=butd", "model._target_=own_parts.Network", "evaluate_on=[]", "out=run")
+    assert config_of("run")["provenance"]["project_commit"] == commit
+    assert "+        return torch.sigmoid" in Path("run/details/project.diff").read_text()
+    write_parts(activation="tanh")
+    message = cli.refuses("task=evaluate", "checkpoint=run", "imports=[own_parts]")
+    assert f"(your project's commit {commit})" in message
+
+
+def test_a_corpus_with_other_features_is_another_corpus(cli, corpus):
+    run = (*on(shutil.copy(corpus, "corpus.h5")), "model=butd", "evaluate_on=[]", "out=run")
+    cli(*run)
+    with h5py.File(shutil.copy(corpus, "copy.h5"), "r+") as file:
+        file["regions/features"][0] = 1
+    assert "the content of the corpus changed" in cli.refuses(*run, "data.path=copy.h5")
+
+
+def test_a_run_that_moved_with_its_corpus_is_evaluated_and_goes_on(cli, corpus):
+    Path("project/data").mkdir(parents=True)
+    cli(*on(shutil.copy(corpus, "project/data/corpus.h5")), "model=butd", "out=project/runs/a")
+    Path("project").rename("moved")
+    Path("project/data").mkdir(parents=True)  # another corpus has taken its place
+    write_demo_corpus(Path("project/data/corpus.h5"), {"train": 3, "test": 2}, seed=7)
+    cli("task=evaluate", "checkpoint=moved/runs/a", *SCORED, "out=scored")
+    assert (
+        read("scored/metrics.json")["test/cider"] == read("moved/runs/a/metrics.json")["test/cider"]
+    )
+    assert "Resuming" in cli("from_config=moved/runs/a", "out=moved/runs/a", "trainer.max_epochs=2")
 
 
 @pytest.mark.exhaustive

@@ -16,8 +16,12 @@ import torch
 
 import groundtell
 from groundtell.datamodules.corpus import Corpus
-from tests.support import NO_JAVA, ROOT, on, read, weights
+from groundtell.networks.gvd_cvae import GvdCvae
+from tests.provenance.test_held_out import reshuffled
+from tests.support import NO_JAVA, ROOT, SCORED, config_of, read, weights
 
+# The releases computed these unasked.
+EXTRA = "extra_scores=[box_prior,expected_iou,refined,favoured,structure]"
 NOTES = ("notes.txt", "captions_mine.json", "figures/mine.png", "details/mine.json")
 
 
@@ -26,6 +30,7 @@ def exhaustive(*values):
 
 
 def unpack(name):
+    sys.modules.pop("stopper", None)  # each archive has its own
     with tarfile.open(ROOT / f"tests/data/{name}.tar.xz") as archive:
         archive.extractall(filter="data")
 
@@ -35,6 +40,13 @@ def stored_command(release, name):
     unpack(f"release_{release}")
     stored = read("unbroken.json")[name]
     return stored["arguments"], stored["scores"]
+
+
+def going_on(release, arguments, scores):
+    """The commands that go on with stored runs. The first release's models had other defaults."""
+    if release == 1:
+        return [(f"from_config={run}", f"out={run}") for run in scores if Path(run).exists()]
+    return [(*arguments, EXTRA)]
 
 
 def assert_scores(folder, expected):
@@ -78,26 +90,27 @@ def reported(folder, metric):
         exhaustive(3, "sweep"),
     ],
 )
-def test_an_unfinished_run_goes_on_by_the_same_command_to_its_unbroken_scores(release, name, cli):
+def test_an_unfinished_run_goes_on_to_its_unbroken_scores(release, name, cli):
     arguments, scores = stored_command(release, name)
     notes = [path for folder in scores if Path(folder).exists() for path in add_notes(folder)]
-    assert "Resuming" in cli(*arguments)
-    for folder, unbroken in scores.items():
-        assert_scores(folder, unbroken)
+    commands = going_on(release, arguments, scores)
+    assert "Resuming" in "".join(cli(*command) for command in commands)
+    for folder in (folder for folder in scores if release > 1 or Path(folder).exists()):
+        assert_scores(folder, scores[folder])
     checkpoints = {path: path.stat().st_mtime_ns for path in Path().rglob("*.ckpt")}
-    cli(*arguments)
+    cli(*commands[0])
     assert {path: path.stat().st_mtime_ns for path in Path().rglob("*.ckpt")} == checkpoints
     assert {path.read_text() for path in notes} == {"mine"}
 
 
 @pytest.mark.parametrize(
     ("release", "name"),
-    [exhaustive(1, "plus"), (2, "finished"), exhaustive(2, "multirun"), (3, "finished")],
+    [exhaustive(1, "plus"), (2, "finished"), (3, "finished"), exhaustive(3, "multirun")],
 )
 def test_a_finished_run_is_not_trained_again(release, name, cli):
     arguments, scores = stored_command(release, name)
     checkpoints = {path: path.read_bytes() for path in Path().rglob("*.ckpt")}
-    cli(*arguments)
+    cli(*going_on(release, arguments, scores)[0])
     assert {path: path.read_bytes() for path in Path().rglob("*.ckpt")} == checkpoints
     for folder, stored in scores.items():
         assert_scores(folder, stored)
@@ -117,7 +130,7 @@ def test_a_checkpoint_and_its_export_give_the_stored_captions_and_scores(finishe
     stored = read(f"{run}/captions_val.json")[0]["caption"]
     assert first_caption(run) == first_caption("shared") == stored
     evaluate = ("task=evaluate", "data.path=corpus.h5", "callbacks.structure.maps=false", *NO_JAVA)
-    cli(*evaluate, f"checkpoint={run}", "callbacks.gallery.images=0", "out=again")
+    cli(*evaluate, f"checkpoint={run}", "callbacks.gallery.images=0", EXTRA, "out=again")
     assert_scores("again", {key: value for key, value in scores.items() if key.startswith("test/")})
 
 
@@ -136,9 +149,9 @@ def test_a_stored_config_repeats_its_run(finished, cli):
 
 @pytest.mark.exhaustive
 def test_a_new_run_starts_from_a_stored_ones_weights(finished, cli):
-    arguments, run, _ = finished
+    _, run, _ = finished
     frozen = ("optim.lr=1e-12", "self_critical.epochs=0", "evaluate_on=[]", "out=tuned")
-    cli(*(a for a in arguments if not a.startswith("out=")), f"start_from={run}/best.ckpt", *frozen)
+    cli(f"from_config={run}", f"start_from={run}/best.ckpt", *frozen)
     torch.testing.assert_close(weights("tuned/last.ckpt"), weights(f"{run}/best.ckpt"))
 
 
@@ -154,7 +167,7 @@ def test_a_stored_export_gives_its_runs_captions_and_scores(release, cli):
     assert first_caption("export") == read(f"{run}/captions_val.json")[0]["caption"]
     plain = ("callbacks.structure.maps=false", "callbacks.gallery.images=0")
     kept = (a for a in arguments if not a.startswith(("checkpoint=", "out=")))
-    cli(*kept, *plain, "checkpoint=export", "out=again")
+    cli(*kept, *plain, EXTRA, "checkpoint=export", "out=again")
     assert_scores("again", scores["evaluation"])
 
 
@@ -194,7 +207,8 @@ def test_a_users_system_gets_its_stored_scores_on_a_stored_corpus(cli, monkeypat
     ],
 )
 def test_a_command_writes_again_into_its_old_folder_and_keeps_a_users_files(name, cli):
-    arguments, scores = stored_command(2, name)
+    arguments, scores = stored_command(3, name)
+    arguments += [EXTRA] * (name == "evaluation")
     for config in Path(name).glob("config.yaml"):  # as if the checkpoint had never been moved
         config.write_text(
             re.sub(r"(?<=checkpoint: ).*(?=/runs/)", str(Path.cwd()), config.read_text())
@@ -214,16 +228,9 @@ def test_a_command_writes_again_into_its_old_folder_and_keeps_a_users_files(name
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
-    ("name", "model"),
-    [
-        (
-            "gvd_cvae-corpus-seed1-64dfab",
-            "model=gvd_cvae model.appearance_size=4 model.location_size=2",
-        ),
-        ("updown_cluster-corpus-seed1-306feb", "model=updown_cluster model.object_size=4"),
-    ],
+    "name", ["gvd_cvae-corpus-seed1-64dfab", "updown_cluster-corpus-seed1-306feb"]
 )
-def test_a_finished_run_of_format_1_opens_and_trains_on_for_more_epochs(name, model, cli):
+def test_a_finished_run_of_format_1_opens_and_trains_on_for_more_epochs(name, cli):
     unpack("format_1")
     folder = Path("runs", name)
     stored = read(folder / "metrics.json")
@@ -231,13 +238,7 @@ def test_a_finished_run_of_format_1_opens_and_trains_on_for_more_epochs(name, mo
     cli("task=report", "runs=runs", "logger=csv", "examples=0", "out=report")
     assert pytest.approx(stored["val/cider"], abs=1e-3) in reported("report", "cider")
 
-    sizes = "model.hidden_size=4 model.embedding_size=3 model.attention_size=2"
-    run = [a for a in on("corpus.h5") if "eval_batch_images" not in a and "log_every" not in a]
-    run += f"{model} {sizes}".split()
-    cli(*run)
-    assert len(list(Path("runs").iterdir())) == 2
-    assert_scores(folder, stored)
-    cli(*run, "trainer.max_epochs=2", f"out={folder}")
+    cli(f"from_config={folder}", "trainer.max_epochs=2", f"out={folder}")
     assert read(folder / "metrics.json")["train/updates_at_stop"] == 2
 
 
@@ -253,3 +254,42 @@ def test_a_folder_without_a_list_gives_up_only_what_is_known_to_be_ours(cli):
     shutil.copy(Path(run, "config.yaml"), "copy")
     Path("copy/captions_val.json").write_text("[]")
     assert "captions_val.json was not written" in cli.refuses("from_config=copy", "out=copy")
+
+
+def test_an_old_sweep_is_kept_and_later_edits_are_noticed(cli, no_report):
+    arguments, _ = stored_command(3, "sweep")
+    row = [a for a in arguments if not a.startswith("rows=")] + ["rows=soft_attention"]
+    assert "Finished already" in cli(*row)
+    record = config_of("sweep/soft_attention-seed1")["provenance"]
+    assert (record["begun_in"], record["precision"], record["same_code"]) == (3, "32-true", [])
+    assert "groundtell.objectives.variational" in record["code"]["weights"]
+    assert record["code"]["checks"]["loss"] > 0
+    cli("task=report", "runs=[sweep/soft_attention-seed1]", "logger=csv", "out=table")
+    assert "Begun under an earlier release" in Path("table/report.md").read_text("utf-8")
+
+
+def test_an_old_run_is_stale_if_its_weights_or_a_users_module_mean_something_else(cli, monkeypatch):
+    arguments, (run,) = stored_command(3, "finished")
+    with monkeypatch.context() as patch:
+        step = GvdCvae.step
+        patch.setattr(GvdCvae, "step", lambda *given: step(*given[:3], given[3] * 0))
+        assert "other word probabilities" in cli.refuses(*arguments, f"out={run}")
+    monkeypatch.delitem(sys.modules, "stopper")
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("stopper.py").write_text(Path("stopper.py").read_text() + "EDITED = True\n")
+    assert "cannot check" in cli.refuses(*arguments, f"out={run}", "same_code=true")
+
+
+def test_an_old_checkpoint_is_not_scored_on_its_data_in_another_split(cli):
+    _, (run,) = stored_command(2, "finished")
+    reshuffled(cli, "corpus.h5", also_train="test")
+    evaluate = ("task=evaluate", "data.path=other.h5", *SCORED, "out=scored_again")
+    assert "6 of its 6 test images" in cli.refuses(*evaluate, f"checkpoint={run}")
+    Path("corpus.h5").rename("kept.h5")
+    for checkpoint in (run, "export"):
+        assert "in another split" in cli.refuses(*evaluate, f"checkpoint={checkpoint}")
+    assert "in another split" in cli.refuses(
+        f"from_config={run}", "data.path=other.h5", f"start_from={run}"
+    )
+    Path("export/corpus.h5").symlink_to(Path("kept.h5").resolve())
+    assert "6 of its 6 test images" in cli.refuses(*evaluate, "checkpoint=export")

@@ -2,14 +2,14 @@
 
 import copy
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from groundtell.metrics import built_in
 from groundtell.metrics.score import find
-from groundtell.provenance.record import VERSION
+from groundtell.provenance.record import UNKNOWN_PRECISION, VERSION
 from groundtell.settings import Node
-from groundtell.settings.dotted import get, has, within
+from groundtell.settings.dotted import get, has
 from groundtell.settings.parts import locate
 from groundtell.settings.training import monitors_in
 
@@ -17,6 +17,15 @@ _MOVED_CALLBACKS = {
     f"groundtell.callbacks.selection.{name}": f"groundtell.callbacks.resuming.{name}"
     for name in ("EpochSeeds", "FiniteWeights", "LastCheckpoint")
 }
+_MOVED_PRESETS = ".datamodules.readers.presets.", ".evaluation.readers.presets."
+_JOINED_CALLBACKS = {
+    "groundtell.callbacks.grounding.GroundingEvaluation",
+    "groundtell.callbacks.phrases.PhraseEvaluation",
+    "groundtell.callbacks.metrics.MetricEvaluation",
+    "groundtell.callbacks.sentences.SentenceRecorder",
+}
+_PRECISIONS = {"auto": "32-true", "32": "32-true", "64": "64-true"}
+_PRECISIONS |= {"16": "16-mixed", "bf16": "bf16-mixed"}
 # Format 1 did not store which keys repeat another.
 _REPEATS_IN_FORMAT_1 = {
     "callbacks.seeds.seed": "seed",
@@ -29,19 +38,6 @@ _REPEATS_IN_FORMAT_1 = {
     "stages.0.changes.optimizer.lr": "first_stage.lr",
     "stages.2.epochs": "self_critical.epochs",
 }
-# By model, the keys that had other defaults in format 1.
-_CHANGED_SINCE_FORMAT_1 = {
-    "gvd_cvae": """model.estimator model.samples model.temperature model.decoder_evidence
-        model.posterior_evidence model.clipped_words model.latent_words model.predict_by
-        model.quick_dropout beta_clip beta_rise_epochs trainer.max_epochs""",
-    "gvd_cvae_plus": """model.decoder_evidence model.quick_dropout model.prior_share
-        model.prototypes rare_bonus stages self_critical.epochs self_critical.lr
-        self_critical.class_reward self_critical.rare_bonus""",
-    "gvd": "model.class_evidence",
-    "gvd_supervised": "model.class_evidence",
-    "dpa": "model.prophet_trains",
-}
-_CHANGED_SINCE = {1: _CHANGED_SINCE_FORMAT_1, 2: {"gvd_cvae_plus": "rare_bonus"}}
 
 
 def config(stored: Mapping[str, Any]) -> Node:
@@ -50,14 +46,51 @@ def config(stored: Mapping[str, Any]) -> Node:
     known = new.get("provenance")
     if not known or known.get("format", VERSION) >= VERSION:
         return new
+    if known["format"] < 3:
+        new = _in_format_3(new)
+    _join_scoring(new)
+    if target := get(new, "preset._target_"):
+        new["preset"]["_target_"] = target.replace(*_MOVED_PRESETS)
+    code = known.get("code", {})
+    known["code"] = {f"earlier_{kind}": code.get(kind) or {} for kind in ("weights", "scores")}
+    if new.get("task") == "train":
+        known["precision"] = _precision(new)
+    return new
+
+
+def _join_scoring(config: Node) -> None:
+    """Up to format 3, five callbacks shared the scoring, and every extra score was computed."""
+    if not (callbacks := config.get("callbacks")):
+        return
+    for name, node in [*callbacks.items()]:
+        if node and node["_target_"] in _JOINED_CALLBACKS:
+            del callbacks[name]
+    config["extra_scores"] = ["box_prior", "expected_iou", "refined", "favoured", "structure"]
+    repeated = {"captions": ("metrics", "extra_scores"), "structure": ("extra_scores",)}
+    for name, keys in repeated.items():
+        for key in (key for key in keys if key in config and callbacks.get(name)):
+            callbacks[name][key] = config[key]
+            links = config["provenance"].setdefault("interpolations", {})
+            links[f"callbacks.{name}.{key}"] = f"${{{key}}}"
+
+
+def _precision(config: Node) -> str:
+    """What a run of format 3 trained in, as far as its settings tell."""
+    name, tuned = str(get(config, "trainer.precision") or 32), config.get("gpu_tuning")
+    wants_tf32 = tuned if config.get("tf32", "auto") == "auto" else config["tf32"]
+    if get(config, "trainer.accelerator", "auto") in ("auto", "gpu", "cuda") and (
+        (name == "auto" and tuned) or (name in ("auto", "32", "32-true") and wants_tf32)
+    ):
+        return UNKNOWN_PRECISION
+    return _PRECISIONS.get(name, name)
+
+
+def _in_format_3(new: Node) -> Node:
+    known = new["provenance"]
     for node in filter(None, new.get("callbacks", {}).values()):
         node["_target_"] = _MOVED_CALLBACKS.get(node["_target_"], node["_target_"])
     if known["format"] == 1 and new.get("task") == "train":
         new = {"optimizer": {"_target_": "torch.optim.Adam"}, "stages": _stages(new)} | new
-    if known["format"] == 1 and "callbacks" in new:  # it adds scores and changes none
-        new["callbacks"].setdefault(
-            "phrases", {"_target_": "groundtell.callbacks.phrases.PhraseEvaluation"}
-        )
     repeats = known.pop("repeats", _REPEATS_IN_FORMAT_1).items()
     known["interpolations"] = {
         key: f"${{{source}}}"
@@ -65,7 +98,6 @@ def config(stored: Mapping[str, Any]) -> Node:
         if has(new, key) and get(new, key) == get(new, source, ...)
     }
     known["inputs"] = {"corpus": known.pop("corpus_fingerprint")}
-    known["code"] = {kind: own or None for kind, own in known.get("code", {}).items()}  # a user's
     kinds = ["loss"] if str(get(new, "model._target_")).endswith(".GvdSupervisedModule") else []
     steering = (find(name.partition("/")[2], built_in.ALL) for name in monitors_in(new))
     if any(score and "boxes" in score.needs for score in steering):
@@ -94,28 +126,6 @@ def _stages(config: Node) -> list[Node]:
             "changes": {"callbacks": {"beta": None}},
         },
     ]
-
-
-def has_other_defaults(model: str | None, begun_in: int) -> bool:
-    return model in _CHANGED_SINCE.get(begun_in, ())
-
-
-def as_begun(wanted: Node, stored: Node, given: Collection[str]) -> Node:
-    """`wanted`, with the values of an older run where the model's defaults have changed since and
-    the user has not `given` one."""
-    new, record = copy.deepcopy(wanted), stored["provenance"]
-    changed = _CHANGED_SINCE[record["begun_in"]][get(wanted, "provenance.chosen.model")].split()
-    for key in (keys := [key for key in changed if not within(key, given)]):
-        above, _, name = key.rpartition(".")
-        node = new[above] if above else new
-        if has(stored, key):
-            node[name] = get(stored, key)
-        else:
-            node.pop(name, None)
-    links = {k: v for k, v in new["provenance"]["interpolations"].items() if not within(k, keys)}
-    links |= {k: v for k, v in record["interpolations"].items() if within(k, keys)}
-    new["provenance"] |= {"interpolations": links, "begun_in": record["begun_in"]}
-    return new
 
 
 def header(described: Mapping[str, Any]) -> Node:

@@ -1,0 +1,43 @@
+"""A checkpoint or an export whose content has changed is refused."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import groundtell
+from groundtell.errors import InputError
+
+
+def zero_the_middle(file):
+    content = bytearray(Path(file).read_bytes())
+    content[(middle := len(content) // 2) : middle + 256] = bytes(256)
+    Path(file).write_bytes(content)
+
+
+def test_a_checkpoint_with_zeroed_weights_is_neither_scored_nor_resumed(cli, quick_run):
+    shutil.copytree(quick_run, "run")
+    zero_the_middle("run/last.ckpt")
+    assert "damaged" in cli.refuses("from_config=run", "out=run", "trainer.max_epochs=3")
+    zero_the_middle("run/best.ckpt")
+    assert "damaged" in cli.refuses("task=evaluate", "checkpoint=run")
+
+
+def test_each_file_of_an_export_is_checked_by_its_content(cli, quick_run):
+    cli("task=export", f"checkpoint={quick_run}", "out=shared")
+    for file in Path("shared").glob("*.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()), indent=1), newline="\r\n")
+    words = groundtell.load("shared").info.words
+    edits = {
+        "vocabulary.json": (f'"{words[2]}"', '"other"'),
+        "config.json": ('"seed": 1', '"seed": 2'),
+    }
+    for name in (*edits, "model.safetensors"):
+        file = Path(shutil.copytree("shared", f"with {name}"), name)
+        if name in edits:
+            file.write_text(file.read_text().replace(*edits[name]))
+        else:
+            zero_the_middle(file)
+        with pytest.raises(InputError, match=f"{name}: is damaged or edited"):
+            groundtell.load(file.parent)
