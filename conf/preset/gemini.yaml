@@ -1,3 +1,3 @@
 # Gemini's JSON, from 0 to 1000 and with y before x.
-_target_: groundtell.datamodules.readers.presets.json_boxes.Gemini
+_target_: groundtell.evaluation.readers.presets.json_boxes.Gemini
 several_boxes: ranked

@@ -1,3 +1,3 @@
 # Grounding DINO's lists, from its own code or from transformers.
-_target_: groundtell.datamodules.readers.presets.grounding_dino.GroundingDino
+_target_: groundtell.evaluation.readers.presets.grounding_dino.GroundingDino
 several_boxes: ranked

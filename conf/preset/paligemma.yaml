@@ -1,3 +1,3 @@
 # PaliGemma's location tokens.
-_target_: groundtell.datamodules.readers.presets.paligemma.PaliGemma
+_target_: groundtell.evaluation.readers.presets.paligemma.PaliGemma
 several_boxes: ranked

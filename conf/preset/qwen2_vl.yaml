@@ -1,3 +1,3 @@
 # Qwen2-VL's text, with its special tokens or without.
-_target_: groundtell.datamodules.readers.presets.qwen.Qwen2VL
+_target_: groundtell.evaluation.readers.presets.qwen.Qwen2VL
 several_boxes: ranked

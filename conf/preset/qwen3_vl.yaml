@@ -1,3 +1,3 @@
 # Qwen3-VL's JSON, from 0 to 1000.
-_target_: groundtell.datamodules.readers.presets.qwen.Qwen3VL
+_target_: groundtell.evaluation.readers.presets.qwen.Qwen3VL
 several_boxes: ranked

@@ -7,6 +7,7 @@ defaults:
 task: score
 predictions: ???
 prediction_column: null
+prediction_image_column: null
 questions: null
 references: ???
 splits: null
@@ -27,4 +28,4 @@ match_by:
 caption_columns: null
 image_column: null
 caption_lists: auto
-out: runs/score
+out: null

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from groundtell.data.ids import written
-from groundtell.datamodules.readers.containers.tables import column_name
 from groundtell.errors import InputError
+from groundtell.readers.columns import column_name
 from groundtell.storage.arrays import load_arrays
 from groundtell.storage.files import json_start, parse_json, read_text
 from groundtell.storage.plain_pickles import pickled_list

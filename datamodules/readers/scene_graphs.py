@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from groundtell.data.regions import ImageRegions
-from groundtell.datamodules.readers.containers.archives import visible_files
 from groundtell.datamodules.records import FeatureRow, FeatureSet
 from groundtell.errors import InputError
 from groundtell.networks.layers.scene_graph import MOST_EDGES
+from groundtell.readers.archives import visible_files
 from groundtell.storage.files import existing
 from groundtell.storage.plain_pickles import numbers, opened, pickled_dict
 

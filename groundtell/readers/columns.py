@@ -1,7 +1,7 @@
 """A row of any file, and how its columns are found by their names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -77,6 +77,12 @@ class Row(NamedTuple):
         """The row with one more column, which is found before any other of its name."""
         columns, written = (column_name(key), *self.columns), (key, *(self.written or self.columns))
         return Row(self.place, columns, [value, *self.values], written, self.split)
+
+    def without(self, columns: Collection[str]) -> "Row":
+        places = [at for at, column in enumerate(self.columns) if column not in columns]
+        parts = self.columns, self.values, self.written or self.columns
+        names, values, written = (tuple(part[at] for at in places) for part in parts)
+        return Row(self.place, names, values, written, self.split)
 
     def of_image(self, name: object, keep_ids: bool = True) -> "Row":
         """The row of the image `name`, whatever the row calls it. Its ids stay as further names."""

@@ -20,7 +20,7 @@ from groundtell.metrics.text.suite import CaptionSuite
 from groundtell.systems import System
 from groundtell.tasks import score
 from groundtell.tasks.inference.split_pictures import checked_picture
-from groundtell.tasks.score.scope import read_inputs
+from groundtell.tasks.score.inputs import Inputs
 from groundtell.tasks.settings import EvaluationSettings
 
 
@@ -29,8 +29,13 @@ def captions_in(
 ) -> dict[str, str]:
     """Anyone's, from a file as task=score reads it, by the ids of the split's images."""
     keys = {"predictions": predictions, "prediction_column": column, "split": split}
-    read, references = read_inputs(score.Settings.of(keys | {"references": str(data.corpus.path)}))
-    found = {references.ids[k]: text for k, text in read.captions.items() if k in references.ids}
+    settings = score.Settings.of(keys | {"references": str(data.corpus.path)})
+    inputs = Inputs(settings, captions_only=True)
+    found: dict[str, str] = {}
+    if inputs.predictions.reader.has_captions:
+        truth = inputs.references.ground_truth(inputs.whole)
+        sentences = inputs.predictions.sentences(inputs.ids, truth)
+        found = {sentence.image: sentence.text for sentence in sentences if not sentence.given}
     if lacking := [
         image for image, own in data.references(split).items() if own and image not in found
     ]:

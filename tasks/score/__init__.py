@@ -1,114 +1,127 @@
-"""task=score: the same scorers for anyone's captions or groundings."""
+"""task=score: the same evaluator for anyone's captions or groundings."""
 
+import logging
+import re
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
-from groundtell.datamodules.readers.captions.references import References
-from groundtell.datamodules.readers.predictions.formats import Predictions
+from groundtell.errors import InputError
+from groundtell.evaluation.about import About
+from groundtell.evaluation.evaluator import Evaluator
+from groundtell.evaluation.result import Result
+from groundtell.metrics import built_in
+from groundtell.metrics.text.suite import CaptionSuite
+from groundtell.needs import require_needs
 from groundtell.provenance.code import code_digests
-from groundtell.provenance.conditions import CLASSES
+from groundtell.provenance.conditions import CLASSES, chair_conditions, clip_conditions, conditions
 from groundtell.provenance.record import Code, Record, digest, record_in
-from groundtell.reports.about import About
 from groundtell.reports.scores import score_table, type_table
 from groundtell.settings import Decides
 from groundtell.storage.files import write_json
 from groundtell.storage.outputs import claim
 from groundtell.storage.run_folder import write_config
-from groundtell.tasks.score import checks
-from groundtell.tasks.score.captions import score_captions, score_chair
-from groundtell.tasks.score.folder import WRITES, write_details
-from groundtell.tasks.score.groundings import score_groundings, score_pointed_captions
-from groundtell.tasks.score.phrases import score_boxed, score_ranked
-from groundtell.tasks.score.placing import place_outputs
-from groundtell.tasks.score.results import Scored
-from groundtell.tasks.score.scope import Scope, coverage, read_inputs, scope_of
+from groundtell.tasks.score.inputs import Inputs
 from groundtell.tasks.score.settings import Settings
 
+log = logging.getLogger(__name__)
+WRITES = ["config.yaml", "coverage.json", "invented.json", *Result.files()]
 _UNNAMED_SPLIT = "test"  # in the names of files, where the references have no splits
 
 
 def run(settings: Settings) -> None:
-    folder = Path(settings.out).expanduser()
+    suite = CaptionSuite(settings.scorer, **settings.scoring)
+    require_needs([suite], None)
+    inputs = Inputs(settings)
+    folder = Path(settings.out).expanduser() if settings.out else _default_folder(inputs, settings)
     with claim(folder, "score", WRITES, replaces=True) as output:
-        predictions, references, scope = _checked_inputs(settings)
-        unpaired = coverage(predictions, references, scope, settings.partial)
-        scored = _scored(predictions, references, scope, settings)
-
-        split, about = scope.split or _UNNAMED_SPLIT, _about(scope, settings)
-        record = _record(predictions, references, scored, split, settings)
+        evaluator = evaluator_of(inputs, settings, suite)
+        coverage = inputs.coverage(evaluator.captions())
+        result = _result(evaluator, inputs, settings)
         # metrics.json vouches for the rest, so it goes first and comes back last.
         output.remove(output.folder / "metrics.json")
-        write_config(folder, settings.config | {"provenance": record.model_dump()})
-        write_json(folder / "coverage.json", unpaired, indent=2)
-        write_details(folder, split, scored)
-        about.write(folder)
-        write_json(folder / "metrics.json", scored.scores, indent=2)
-    print(score_table(scored.scores, scored.described), *type_table(scored.scores), sep="\n\n")
-    print(f"\nScored against {about.data}.\nSaved: {folder / 'metrics.json'}")
+        write_config(folder, settings.config | {"provenance": result.record.model_dump()})
+        write_json(folder / "coverage.json", coverage, indent=2)
+        if evaluator.chair:
+            write_json(folder / "invented.json", evaluator.invented)
+        result.save(folder)
+    scores = {name.partition("/")[2]: value for name, value in result.scores.items()}
+    print(score_table(scores, result.described), *type_table(scores), sep="\n\n")
+    print(f"\nScored against {inputs.described}.\nSaved: {folder / 'metrics.json'}")
 
 
-def scored_file(settings: Settings) -> Scored:
-    """The scores alone, for a task that writes them itself."""
-    return _scored(*_checked_inputs(settings), settings)
+def _default_folder(inputs: Inputs, settings: Settings) -> Path:
+    """Only the same predictions, scored with the same keys, get the same one."""
+    name = re.sub(r"[^\w-]", "_", settings.name or Path(settings.predictions).stem)[:60]
+    keys = settings.model_dump(exclude={"from_config"})
+    return Path("runs", "score", f"{name}-{digest([inputs.predictions.digest, keys])[:8]}")
 
 
-def _checked_inputs(settings: Settings) -> tuple[Predictions, References, Scope]:
-    predictions, references = read_inputs(settings)
-    checks.require_fitting_keys(predictions, settings)
-    checks.require_pixels(predictions, settings)
-    scope = scope_of(predictions, references, settings)
-    checks.require_generated_captions(predictions, references, scope.keys, settings)
-    checks.require_the_pictures_sizes(predictions, references, scope.keys, settings)
-    place_outputs(predictions, references, scope.keys, settings)
-    return predictions, references, scope
-
-
-def _scored(
-    predictions: Predictions, references: References, scope: Scope, settings: Settings
-) -> Scored:
-    scored = Scored(scope.keys, references)
-    has_captions = scope.keys[0] in predictions.captions
-    for is_due, score in (
-        (predictions.groundings or predictions.sentences, score_groundings),
-        (predictions.pointed_captions, score_pointed_captions),
-        (predictions.ranked, score_ranked),
-        (predictions.boxed, score_boxed),
-        (has_captions and settings.instances, score_chair),
-        (has_captions, score_captions),  # last, as Java's scorers are slow
-    ):
-        if is_due:
-            score(scored, predictions, references, settings)
-    return scored
-
-
-def _about(scope: Scope, settings: Settings) -> About:
-    split, whole = scope.split or _UNNAMED_SPLIT, len(scope.whole)
-    images = f"{scope.split} images" if scope.split else "images"
-    if is_partial := len(scope.keys) < whole:
-        images = f"{len(scope.keys):,} of {whole:,} {images}"
-    elif scope.missing:
-        images = f"{whole - len(scope.missing):,} of {whole:,} {images} (the rest count as misses)"
-    else:
-        images = f"{whole:,} {images}"
-    return About(
-        settings.name or Path(settings.predictions).name,
-        f"{Path(settings.references).name}, {images}",
-        scored_split=split,
-        layout=3,  # TEMP
-        split_is_known=scope.split is not None,
-        partial={split: (len(scope.keys), whole)} if is_partial else {},
+def evaluator_of(inputs: Inputs, settings: Settings, suite: CaptionSuite) -> Evaluator:
+    """An evaluator that has been given all the predictions."""
+    truth, reader = inputs.scored(), inputs.predictions.reader
+    sentences = inputs.predictions.sentences(inputs.ids, truth)
+    if "captions" not in reader.measures and (settings.wants_clipscore or settings.instances):
+        key = "instances" if settings.instances else "scoring.clipscore"
+        raise InputError(f"{settings.predictions}: has no generated captions. Leave out {key}=.")
+    evaluator = Evaluator(
+        truth if reader.classes is None else replace(truth, classes=reader.classes),
+        reader.measures,
+        suite=suite,
+        pictures=inputs.pictures(truth),
+        chair=inputs.chair(truth),
+        class_of=None if reader.classes is None else str,
     )
+    given = Counter[str]()  # how many of each image's references have been answered
+    for sentence in sentences:
+        if sentence.given:
+            evaluator.update_given(sentence, given[sentence.image])
+            given[sentence.image] += 1
+        else:
+            evaluator.update(sentence)
+    return evaluator
 
 
-def _record(
-    predictions: Predictions, references: References, scored: Scored, split: str, settings: Settings
-) -> Record:
-    found = references.conditions(scored.keys, settings.scorer) | scored.conditions
-    if not (references.lists_classes or predictions.boxed or predictions.pointed_captions):
-        found.pop(CLASSES, None)  # the system chose its own, and the references have no list
-    parts = [place_outputs, *settings.identity.modules[Decides.SCORES]]  # a user's preset too
-    code = code_digests([score_captions, score_groundings, score_boxed, scope_of, *parts])
+def _result(evaluator: Evaluator, inputs: Inputs, settings: Settings) -> Result:
+    split = inputs.split or _UNNAMED_SPLIT
+    record = _record(evaluator, inputs, split, settings)
+    result = evaluator.compute(split)
+    if refusal := next((line for line in result.notes if line.startswith("CLIP")), None):
+        raise InputError(refusal)
+    for line in result.notes:
+        log.warning(line)
+    if {"f1", "box_acc"} & {*evaluator.measures} and not result.details(split).trials:
+        source = settings.references
+        log.warning("No box accuracy or F1: %s has no boxed words with classes.", source)
+    # A run's notes speak of its alignment and its options.
+    result.described = [replace(s, note="") if s in built_in.ALL else s for s in result.described]
+    scored, whole = len(evaluator.images), len(inputs.whole)
+    result.record = record
+    result.about = About(
+        settings.name or Path(settings.predictions).name,
+        inputs.described,
+        scored_split=split,
+        split_is_known=inputs.split is not None,
+        partial={split: (scored, whole)} if scored < whole else {},
+    )
+    return result
+
+
+def _record(evaluator: Evaluator, inputs: Inputs, split: str, settings: Settings) -> Record:
+    truth, references = evaluator.truth, inputs.references
+    digests = conditions(
+        truth.references, truth.texts, truth.phrases, references.classes, settings.scorer
+    )
+    reader = inputs.predictions.reader
+    matches_words = "f1" in reader.measures and reader.classes is None
+    if not (references.lists_classes or matches_words or reader.takes_convention):
+        digests.pop(CLASSES, None)  # the system chose its own, and the references have no list
+    digests |= clip_conditions(settings.scoring)
+    if evaluator.chair:
+        digests |= chair_conditions(evaluator.chair[0].classes, evaluator.chair[1])
+    parts = [evaluator_of, *settings.identity.modules[Decides.SCORES]]  # a user's preset too
     return record_in(settings.config).stamped(
-        code=Code(scores=code),
-        inputs={"predictions": predictions.digest(), "references": digest(found)},
-        conditions={split: found},
+        code=Code(scores=code_digests(parts)),
+        inputs={"predictions": inputs.predictions.digest, "references": digest(digests)},
+        conditions={split: digests},
     )

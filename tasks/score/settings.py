@@ -7,13 +7,15 @@ from pydantic import model_validator
 
 from groundtell.data.identity import NameKind
 from groundtell.datamodules.readers.captions.rows import CaptionSettings
-from groundtell.datamodules.readers.predictions.conventions import BoxOrder, Convention
-from groundtell.datamodules.readers.presets.base import Preset
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
+from groundtell.evaluation.readers.base import Options
+from groundtell.evaluation.readers.conventions import BoxOrder
+from groundtell.evaluation.readers.presets.base import Preset
+from groundtell.readers.problems import Problems
 from groundtell.settings import Node, PathText, RequiredPath, Scoring, Section, Split, TakenBy
 from groundtell.settings.parts import build
 from groundtell.settings.ranges import Range
+from groundtell.storage.files import existing
 from groundtell.tasks.settings import ScorerSettings
 
 _SCALE = Range(
@@ -38,6 +40,8 @@ class Settings(CaptionSettings, ScorerSettings):
     """Captions with or without boxes, a grounding submission, or MDETR's ranked boxes."""
     prediction_column: PathText | None = None
     """The column of the system's captions; by default found by its name."""
+    prediction_image_column: PathText | None = None
+    """The column that names each prediction's image; by default found by its name."""
     preset: Scoring[Annotated[Node, TakenBy(lambda _: Section)]] = {}
     """The large model whose markup and box convention the predictions have."""
     questions: PathText | None = None
@@ -66,8 +70,8 @@ class Settings(CaptionSettings, ScorerSettings):
     """The system's name in a report; by default its file's."""
     match_by: MatchBy = MatchBy()
     """Settles how a file names its images, where two kinds of name fit."""
-    out: PathText = "runs/score"
-    """The folder for the scores."""
+    out: PathText | None = None
+    """The folder for the scores; by default a new one in runs/score."""
 
     @model_validator(mode="after")
     def _has_what_keys_are_for(self) -> Self:
@@ -81,17 +85,23 @@ class Settings(CaptionSettings, ScorerSettings):
     def wants_clipscore(self) -> bool:
         return bool(self.scoring.get("clipscore", "never") != "never")
 
-    def convention(self) -> Convention | None:
-        """The one that box_format= and box_scale= state."""
-        order, scale = self.box_format, self.box_scale
-        return Convention(order, scale) if order and scale else None
-
-    def built_preset(self) -> Preset | None:
-        if not self.preset:
-            return None
-        if not isinstance(preset := build(self.preset), Preset):
+    def reading(self, captions_only: bool = False) -> Options:
+        """How the predictions are to be read."""
+        preset = build(self.preset) if self.preset else None
+        if self.preset and not isinstance(preset, Preset):
             raise InputError(f"{self.preset['_target_']} is no Preset. Make it a subclass of one.")
-        return preset
+        return Options(
+            existing(self.predictions, "predictions"),
+            self.references,
+            self.mode,
+            self.prediction_column,
+            self.prediction_image_column,
+            existing(self.questions, "questions") if self.questions else None,
+            preset,
+            self.box_format,
+            self.box_scale,
+            captions_only,
+        )
 
     def problems(self) -> Problems:
         return Problems(for_scoring=True, match_by=dict(self.match_by))

@@ -10,10 +10,8 @@ from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.readers.captions.formats import read_captions
 from groundtell.datamodules.readers.captions.rows import BY_CONTENT, CaptionOptions
 from groundtell.errors import InputError
-from groundtell.provenance.conditions import conditions
-from groundtell.provenance.record import Digests
+from groundtell.evaluation.references import GroundTruth
 from groundtell.readers.problems import Problems
-from groundtell.storage.streamed import OnDemand
 from groundtell.text.words import composed, without_markers
 
 
@@ -26,8 +24,9 @@ class References:
     splits: dict[str, str]
     names: Names = field(default_factory=dict)
     scored_against: dict[str, list[str]] = field(default_factory=dict)  # a corpus may have others
-    phrases: Mapping[str, list[Phrase]] | None = None  # None for a corpus of version 1
-    sizes: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)  # never guessed
+    # These two go by the images' ids. A corpus of version 1 has no phrases; no size is guessed.
+    phrases: Mapping[str, list[Phrase]] | None = None
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
     classes: list[str] = field(default_factory=list)
     lists_classes: bool = True  # or else `classes` are only those that it annotates
     first_pixel: int = 0  # of the file that the ground-truth boxes came from
@@ -37,13 +36,13 @@ class References:
         texts = self.scored_against.get(key) or [caption.text for caption in self.captions[key]]
         return [composed(without_markers(text)[0]) for text in texts]
 
-    def conditions(self, keys: Sequence[str], scorer: str) -> Digests:
-        """The conditions of scoring on these images."""
-        images = {self.ids[key]: key for key in keys}
-        captions = {image: self.captions[key] for image, key in images.items()}
-        texts = {image: self.texts(key) for image, key in images.items()}
-        phrases = self.phrases and {image: self.phrases[key] for image, key in images.items()}
-        return conditions(captions, texts, phrases, self.classes, scorer)
+    def ground_truth(self, keys: Sequence[str]) -> GroundTruth:
+        """That of these images, by their ids."""
+        captions = {self.ids[key]: self.captions[key] for key in keys}
+        texts = {self.ids[key]: self.texts(key) for key in keys}
+        return GroundTruth(
+            captions, self.classes, texts, self.phrases, self.sizes, self.first_pixel
+        )
 
 
 def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> References:
@@ -60,11 +59,9 @@ def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> Referen
                 found.ids[key] = name
                 found.captions.setdefault(key, [])
         if (stored := corpus.phrases()) is not None:
-            found.phrases = OnDemand(found.ids, lambda key: stored[found.ids[key]])
-            found.first_pixel = stored.first_pixel
-        found.sizes = OnDemand(
-            found.ids, lambda key: corpus.known_size(corpus.positions[found.ids[key]])
-        )
+            found.phrases, found.first_pixel = stored, stored.first_pixel
+        sizes = ((name, corpus.known_size(corpus.positions[name])) for name in found.ids.values())
+        found.sizes = {name: size for name, size in sizes if size}
         found.classes = corpus.classes
         return found
     written = read_captions(path, Problems(for_scoring=True), options=options)
@@ -82,7 +79,6 @@ def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> Referen
     names = {w.name for own in found.captions.values() for c in own for w in c.annotations}
     found.classes, found.first_pixel = written.classes or sorted(names), written.first_pixel
     found.lists_classes = bool(written.classes)
-    phrases = {key: own for key, image in written.images.items() if (own := image.phrases())}
-    found.phrases = OnDemand(found.ids, lambda key: phrases.get(key, []))
-    found.sizes = {key: image.size for key, image in written.images.items() if image.size}
+    found.phrases = {image.id: image.phrases() for image in written.images.values()}
+    found.sizes = {image.id: image.size for image in written.images.values() if image.size}
     return found

@@ -144,7 +144,7 @@ def test_an_unquoted_comma_does_not_cut_the_caption(cli, rouge):
     Path("p.json").write_text("\n".join(["image,caption", *lines]))
     assert rouge() == 1
     Path("p.json").write_text("image,caption,score\n1,a dog, running,0.5\n")
-    assert "line 2: has more cells" in cli.refuses(*SCORE)
+    assert "line 2: has 4 cells for 3 columns" in cli.refuses(*SCORE)
 
 
 def test_a_number_for_each_of_four_words_is_no_box(rouge):

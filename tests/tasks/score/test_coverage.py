@@ -48,7 +48,7 @@ def test_part_of_a_split_must_be_asked_for_and_is_shown(cli):
     about = read("scored/details/about.json")
     assert (about["partial"], about["split_is_known"]) == ({"val": [2, 3]}, True)
     assert read("scored/coverage.json")["missing"] == ["3"]
-    assert list(read("scored/per_image.json")["cider"]) == ["1", "2"]
+    assert list(read("scored/details/per_image_val.json")["cider"]) == ["1", "2"]
 
 
 def test_references_without_splits_are_one_whole_that_splits_may_divide(cli):
@@ -68,7 +68,7 @@ def test_predictions_that_span_splits_are_scored_on_a_chosen_one(cli):
     assert "(2 in train, 2 in test)" in cli.refuses(*SCORE)
     cli(*SCORE, "split=train")
     assert read("scored/details/about.json")["scored_split"] == "train"
-    assert list(read("scored/per_image.json")["cider"]) == ["1", "2"]
+    assert list(read("scored/details/per_image_train.json")["cider"]) == ["1", "2"]
 
 
 def test_an_image_without_boxes_needs_no_answer(cli):
@@ -146,7 +146,7 @@ def test_of_the_n_best_captions_the_best_counts_in_any_order(cli):
     best = [captioned(image, TEXTS[image], -1.0) for image in (1, 2)]
     write("p.json", [captioned(1, "a bus", -3.0), *best, captioned(2, "a bus", -2.0)])
     cli(*SCORE)
-    assert read("scored/per_image.json")["rouge_l"] == {"1": 100, "2": 100}
+    assert read("scored/details/per_image_test.json")["rouge_l"] == {"1": 100, "2": 100}
 
 
 def test_extra_repeated_and_empty_predictions_are_listed(cli):
@@ -155,11 +155,16 @@ def test_extra_repeated_and_empty_predictions_are_listed(cli):
     cli(*SCORE)
     listed = {"missing": [], "extra": ["9"], "repeated": ["2"], "empty": ["3"]}
     assert read("scored/coverage.json") == listed
-    assert read("scored/per_image.json")["rouge_l"] == {"1": 100, "2": 100, "3": 0, "4": 100}
+    assert read("scored/details/per_image_test.json")["rouge_l"] == {
+        "1": 100,
+        "2": 100,
+        "3": 0,
+        "4": 100,
+    }
 
 
 def test_one_image_gets_no_cider(cli):
     write("r.json", {1: TEXTS[1]})
     write("p.json", rows()[:1])
-    assert "CIDEr is meaningless" in cli(*SCORE)
+    assert "meaningless for a single image" in cli(*SCORE)
     assert "cider" not in read("scored/metrics.json")

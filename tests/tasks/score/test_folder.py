@@ -28,7 +28,7 @@ def captions(cli):
     write("p.json", rows())
 
 
-@pytest.mark.parametrize("name", ["metrics.json", "per_class.json"])
+@pytest.mark.parametrize("name", ["metrics.json", "coverage.json"])
 def test_a_users_file_of_the_same_name_stays(name, cli, captions):
     Path("scored").mkdir()
     write(f"scored/{name}", {"mine": 1})
@@ -42,7 +42,7 @@ def test_scoring_again_replaces_its_own_files_alone(cli, captions):
     boxed_references()
     write("p.json", [answer(image) for image in (1, 2, 3)])
     cli(*SCORE, *PIXELS)
-    assert Path(mine).exists() and not Path("scored/per_image.json").exists()
+    assert Path(mine).exists() and not Path("scored/details/per_image_test.json").exists()
 
 
 def test_another_tasks_scores_stay(cli, captions, quick_run):

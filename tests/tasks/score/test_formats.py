@@ -36,14 +36,12 @@ def test_groundings_get_the_official_values(kind, cli, shared):
         ('{"results": {"1": [{"bbox": [[1, 2, 3]]}]}}', "p.json, image 1, entry 1"),
         ('{"results": {"1": [{"bbox": [[1, 2, 3, NaN]]}]}}', "p.json, image 1, entry 1"),
         ('{"results": {"1": [{"bbox": []}]}}', "mode=given"),
-        ('[{"answer_id": 1, "text": "a dog"}]', "(answer_id, text)"),
+        ('[{"answer_id": 1, "text": "a dog"}]', "from answer_id, text"),
     ],
 )
 def test_bad_predictions_are_refused(content, message, cli):
     Path("p.json").write_text(content)
-    assert message in cli.refuses(
-        *SCORE, "predictions=p.json", f"references={write('r.json', COCO)}"
-    )
+    assert message in cli.refuses(*SCORE, "partial=true", f"references={write('r.json', COCO)}")
 
 
 @pytest.mark.parametrize(
@@ -79,7 +77,7 @@ def test_a_runs_exports_score_as_the_run_did(file, pairs, cli, quick_run):
 def test_predictions_in_any_container(content, cli):
     Path("p").write_text(content)
     cli(*SCORE, "predictions=p", f"references={write('r.json', TEXTS)}")
-    assert read("scored/per_image.json")["rouge_l"] == dict.fromkeys("1234", 100)
+    assert read("scored/details/per_image_test.json")["rouge_l"] == dict.fromkeys("1234", 100)
 
 
 def test_given_sentences_score_as_groundings_and_never_as_captions(cli, quick_run):

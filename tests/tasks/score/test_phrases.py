@@ -8,8 +8,7 @@ import pytest
 import groundtell
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.demo.module import write_demo_corpus
-from groundtell.metrics.boxes.misses import JudgedImage, judged_file
-from groundtell.storage.streamed import read_records
+from groundtell.evaluation.result import Result
 from tests.support import NO_JAVA, read, write
 
 SENTENCES = (
@@ -88,9 +87,9 @@ def test_a_systems_boxes_are_read_by_the_stated_convention(keys, box, cli, entit
     command = ("task=score", "predictions=p.jsonl", entities, "mode=given", "out=scored")
     assert "box_format=" in cli.refuses(*command)
     assert "3 phrases have no box" in cli(*command, *keys.split())
-    (image,) = read_records(judged_file(Path("scored"), "test"), JudgedImage)
-    assert [p.outcome for p in image.phrases] == ["no_box"] * 3 + ["hit"]
-    assert image.phrases[-1].box == (30, 50, 50, 60)
+    (image,) = Result.load(Path("scored")).details("test").judged
+    assert [p.outcome for p in image.phrases] == ["no_box", "hit", "no_box", "no_box"]
+    assert image.phrases[1].box == (30, 50, 50, 60)
     if box[0] > 1:
         assert "far outside" in cli.refuses(*command, "box_format=xyxy", "box_scale=1")
     else:
@@ -111,8 +110,8 @@ def test_a_phrase_that_stands_twice_needs_its_place(cli, entities):
     assert "p.json, entry 1: the place of the phrase" in cli.refuses(*command)
     write("p.json", [row | {"phrases": [phrase | {"start": 19}]}])
     cli(*command, "out=scored")
-    (image,) = read_records(judged_file(Path("scored"), "test"), JudgedImage)
-    assert [p.outcome for p in image.phrases[2:]] == ["no_box", "hit"]
+    (image,) = Result.load(Path("scored")).details("test").judged
+    assert [p.outcome for p in image.phrases[:2]] == ["no_box", "hit"]
 
 
 def test_a_runs_answers_score_the_same_in_the_plain_format(cli, quick_run, tmp_path):

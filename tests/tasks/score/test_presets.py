@@ -10,15 +10,16 @@ import torch
 import yaml
 
 from groundtell import conf
-from groundtell.datamodules.readers.predictions.markers import answer_text
-from groundtell.datamodules.readers.presets import own_presets
-from groundtell.datamodules.readers.presets.florence import Florence2
-from groundtell.datamodules.readers.presets.kosmos import Kosmos2
-from groundtell.datamodules.readers.presets.qwen import Resized
 from groundtell.errors import InputError
-from groundtell.reports.sentences import CaptionedImage, sentences_file
-from groundtell.storage.streamed import read_records
-from groundtell.tasks.score import scored_file
+from groundtell.evaluation.readers.markers import answer_text
+from groundtell.evaluation.readers.presets import own_presets
+from groundtell.evaluation.readers.presets.florence import Florence2
+from groundtell.evaluation.readers.presets.kosmos import Kosmos2
+from groundtell.evaluation.readers.presets.qwen import Resized
+from groundtell.evaluation.result import Result
+from groundtell.metrics.text.suite import CaptionSuite
+from groundtell.tasks.score import evaluator_of
+from groundtell.tasks.score.inputs import Inputs
 from groundtell.tasks.score.settings import Settings
 from tests.support import read, write
 from tests.tasks.score.support import SCORE, TEXTS, WRITTEN, rows
@@ -75,6 +76,7 @@ ENTITIES = [
     for label, box in zip(LABELS, BOXES, strict=True)
 ]
 CENTRED = [scaled([(a + c) / 2, (b + d) / 2, c - a, d - b], 1) for a, b, c, d in BOXES]
+QWEN, ASKED = "<ref> {}</ref><box>{}</box>", "Generate the caption in English with grounding:"
 QWEN2 = "<|object_ref_start|>{}<|object_ref_end|><|box_start|>{}<|box_end|>"
 RANKED = {"boxes": [BALL, DOG, ELSEWHERE], "scores": [0.3, 0.9, 0.5]}
 SAID = {"caption": CAPTION}
@@ -90,6 +92,10 @@ SAVED = [
     ("florence2", SAID | {"bboxes": BOXES, "labels": LABELS, "gt_boxes": [BALL]}),
     ("paligemma", SAID | {"prediction": f"<image><bos>detect dog ; ball\n{PALIGEMMA}<eos>"}),
     ("qwen_vl", {"response": qwen("<ref>{}</ref><box>{}</box>")}),
+    ("qwen_vl", {"response": f"<img>a/7.jpg</img>{ASKED}{qwen(QWEN)}<|endoftext|>"}),
+    ("qwen_vl", {"response": f"Picture 1: <img>7.jpg</img>\nWhat is where:{qwen(QWEN)}"}),
+    ("qwen_vl", {"response": f"Picture 1: a/7.jpg\n{ASKED}{qwen(' {}{}')}"}),
+    ("qwen_vl", {"prompt": "What?", "response": f"<img>7.jpg</img>What? {qwen(QWEN)}"}),
     ("qwen2_vl", {"response": qwen(QWEN2) + "<|box_start|>(12,3"}),
     ("qwen2_vl", {"response": [qwen("{}{}")]}),
     ("qwen2_5_vl", SAID | {"response": listed(644, 476)}),
@@ -128,9 +134,11 @@ def score(preset, saved=None, **keys):
         write("p.json", [{"image_id": 7} | row for row in saved])
     node = preset_config(preset) | keys.pop("options", {}) if preset else {}
     files = {"predictions": "p.json", "references": "r.json", "preset": node}
-    return scored_file(
-        Settings.of(files | {"scoring": {"meteor": "never", "spice": "never"}} | keys)
-    )
+    settings, suite = Settings.of(files | keys), CaptionSuite(meteor="never", spice="never")
+    evaluator = evaluator_of(Inputs(settings), settings, suite)
+    scores = {name[5:]: value for name, value in evaluator.compute("test").scores.items()}
+    phrases = {image: sentence.phrases for image, sentence in evaluator.captions().items()}
+    return SimpleNamespace(scores=scores, phrases=phrases)
 
 
 def preset_config(preset):
@@ -148,7 +156,7 @@ def test_a_saved_output_scores_as_the_plain_format(preset, row, table, reference
             csv.writer(file).writerows([["image_id", *row], [7, *row.values()]])
     scored = score(preset)
     assert scored.scores == plain and plain["f1_loc"] == 50
-    (dog,), (other,) = (phrase.boxes for phrase in scored.boxed["7"])
+    (dog,), (other,) = (phrase.instances for phrase in scored.phrases["7"])
     assert [*dog, *other] == pytest.approx(DOG + ELSEWHERE, abs=10 if preset == "kosmos2" else 2.5)
     with pytest.raises(InputError, match=f"fits .*preset={preset.replace('qwen_', 'qwen2_')}"):
         score(None)
@@ -160,7 +168,7 @@ def test_each_preset_has_the_file_that_a_refusal_names():
 
 
 def test_conventions_equal_those_of_transformers():
-    florence = pytest.importorskip("transformers.models.florence2.processing_florence2")
+    from transformers.models.florence2 import processing_florence2 as florence
     from transformers.models.kosmos2 import processing_kosmos2
     from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
@@ -210,8 +218,8 @@ def test_given_sentences_get_box_accuracy_and_no_caption_scores(preset, saved, r
 def test_a_label_that_stands_twice_takes_its_places_in_turn(references):
     caption, labels = "A café dog, a ball and a café dog.", ["A caf dog", "a ball", "a caf dog"]
     row = {"caption": caption, "bboxes": [DOG, BALL, ELSEWHERE], "labels": labels}
-    found = score("florence2", [row]).boxed["7"]
-    assert [(own.text, [*own.boxes[0]]) for own in found] == [
+    found = score("florence2", [row]).phrases["7"]
+    assert [(phrase.phrase, [*phrase.box]) for phrase in found] == [
         ("A café dog", DOG),
         ("a ball", BALL),
         ("a café dog", ELSEWHERE),
@@ -279,8 +287,8 @@ def test_a_users_preset_plugs_in_as_ours_do(cli, references, monkeypatch):
     assert "my_presets" in Path("scored/config.yaml").read_text().partition("provenance")[2]
     write("p.json", [{"image_id": 7, "caption": inline(kosmos)}])
     cli(*SCORE, "preset=kosmos2", "preset.prompts=[A brown]")
-    (image,) = read_records(sentences_file(Path("scored"), "test"), CaptionedImage)
-    assert image.caption == "dog plays with a ball." and image.boxed[0].text == "a ball"
+    (image,) = Result.load(Path("scored")).details("test").sentences
+    assert image.text == "dog plays with a ball." and image.phrases[0].phrase == "a ball"
 
 
 @pytest.mark.parametrize(

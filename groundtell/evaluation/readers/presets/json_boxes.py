@@ -6,9 +6,9 @@ from abc import abstractmethod
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from groundtell.datamodules.readers.containers.documents import is_box
-from groundtell.datamodules.readers.predictions.conventions import Convention, Shares
-from groundtell.datamodules.readers.presets.base import Answer, Found, Preset, Row
+from groundtell.evaluation.readers.conventions import Convention, Shares
+from groundtell.evaluation.readers.presets.base import Answer, Fields, Found, Preset
+from groundtell.readers.cells import is_box
 
 _OBJECT = re.compile(r"\{[^{}]*\}")
 _FROM_FIRST_BRACKET = re.compile(r"(?:```|\[\s*[{\]]|\{).*", re.DOTALL)
@@ -19,9 +19,9 @@ class JsonBoxes(Preset):
     key: ClassVar[str]  # of an object's box
 
     @abstractmethod
-    def convention_of(self, row: Row) -> Convention: ...
+    def convention_of(self, row: Fields) -> Convention: ...
 
-    def parse(self, value: Any, row: Row) -> Answer | None:
+    def parse(self, value: Any, row: Fields) -> Answer | None:
         if isinstance(value, dict) and self.key in value:
             found = self._found(value)
             return Answer([found], self.convention_of(row), is_cut=not found.boxes)
@@ -47,5 +47,5 @@ class JsonBoxes(Preset):
 class Gemini(JsonBoxes):
     name, key = "gemini", "box_2d"
 
-    def convention_of(self, row: Row) -> Convention:
+    def convention_of(self, row: Fields) -> Convention:
         return Shares("yxyx", 1000)

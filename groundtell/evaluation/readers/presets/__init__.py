@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Iterator
 from importlib import import_module
 
-from groundtell.datamodules.readers.presets.base import Preset
+from groundtell.evaluation.readers.presets.base import Preset
 
 
 def own_presets() -> Iterator[Preset]:

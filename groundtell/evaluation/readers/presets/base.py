@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from groundtell.datamodules.readers.containers.documents import is_box
-from groundtell.datamodules.readers.predictions.conventions import Convention
-from groundtell.datamodules.readers.predictions.unread_boxes import BOX_MARKUP
 from groundtell.errors import InputError
+from groundtell.evaluation.readers.conventions import Convention
+from groundtell.evaluation.readers.unread_boxes import BOX_MARKUP
+from groundtell.readers.cells import is_box
 from groundtell.settings import Decides
 
-Row = Mapping[str, Any]
+Fields = Mapping[str, Any]  # a row's values, by its keys
 SeveralBoxes = Literal["ranked", "merged"]
 _NUMBER = re.compile(r"-?\d{1,9}(?:\.\d+)?")
 
@@ -26,6 +26,8 @@ class Found(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """What a preset finds in a model's output, before its labels are placed in the sentence."""
+
     phrases: list[Found]
     convention: Convention
     caption: str | None = None  # without markup; None if it is only a list of boxes
@@ -33,6 +35,8 @@ class Answer(NamedTuple):
 
 
 class Preset(ABC):
+    """Knows how one model writes its boxes."""
+
     decides = Decides.SCORES
     name: ClassVar[str] = ""  # of its file in conf/preset, which a refusal suggests
     tokens: ClassVar[str] = r"(?!)"  # the pattern of its tokens that are no words
@@ -46,7 +50,7 @@ class Preset(ABC):
         self.several_boxes = several_boxes
 
     @abstractmethod
-    def parse(self, value: Any, row: Row) -> Answer | None:
+    def parse(self, value: Any, row: Fields) -> Answer | None:
         """None unless `value` is an answer of this model's. It is called with the `row`, and with
         each text, list and object inside it."""
 
@@ -66,7 +70,7 @@ class Markup(Preset):
         numbers = [*map(float, _NUMBER.findall(text))]
         return [numbers[at : at + 4] for at in range(0, len(numbers) - 3, 4)]
 
-    def parse(self, value: Any, row: Row) -> Answer | None:
+    def parse(self, value: Any, row: Fields) -> Answer | None:
         if not isinstance(value, str):
             return None
         caption, between, phrases, end = "", "", list[Found](), 0

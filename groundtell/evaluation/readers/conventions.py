@@ -1,11 +1,14 @@
 """What the four numbers of a system's box mean."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from groundtell.data.info import Box
-from groundtell.datamodules.readers.boxes.columns import corners
 from groundtell.errors import InputError
+from groundtell.metrics.phrases import DEPTHS
+from groundtell.readers.boxes import corners
+from groundtell.readers.cells import is_box
 
 BoxOrder = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
 Size = tuple[int, int]  # width, height
@@ -14,7 +17,8 @@ _SLACK = 0.5  # of the picture's side, by which a box may pass its edge
 
 @dataclass(frozen=True)
 class Convention:
-    """In pixels, or on a scale whose end is the picture's last pixel."""
+    """The order and scale of a box's numbers: pixels, or a scale
+    whose end is the picture's last pixel."""
 
     order: BoxOrder = "xyxy"
     scale: Literal["pixels"] | float = "pixels"
@@ -43,10 +47,13 @@ class Convention:
         """Whether a row's width and height may be those of the model's input."""
         return False
 
-    def takes_shares_for_more(self, values: list[float]) -> bool:
+    def takes_shares_for_more(self, boxes: Iterable[Sequence[float]]) -> bool:
         """Boxes from 0 to 1 fit any larger scale, where all would be misses in a corner."""
-        is_larger = self.scale == "pixels" or self.scale > 1 + _SLACK
-        return is_larger and 0 < max(values, default=0) <= 1 + _SLACK
+        largest = 0.0
+        for box in boxes if self.scale == "pixels" or self.scale > 1 + _SLACK else ():
+            if (largest := max(largest, *box)) > 1 + _SLACK:
+                return False
+        return largest > 0
 
 
 class Shares(Convention):
@@ -54,6 +61,13 @@ class Shares(Convention):
 
     def scaled(self, box: Box, size: Size) -> Box:
         return stretched(box, *(side / float(self.scale) for side in size))
+
+
+def ranked_boxes(boxes: Any) -> list[list[float]]:
+    """A phrase's boxes as a file has them, as far down as any score looks."""
+    if not isinstance(boxes, list) or not all(map(is_box, boxes)):
+        raise InputError(f"has {str(boxes)[:40]} for a phrase's boxes. Give lists of four numbers.")
+    return boxes[: max(DEPTHS)]
 
 
 def stretched(box: Box, x: float, y: float) -> Box:

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
-from groundtell.datamodules.readers.boxes.columns import box_columns
-from groundtell.datamodules.readers.containers.columns import Record
-from groundtell.datamodules.readers.containers.tables import column_name
 from groundtell.errors import InputError
+from groundtell.readers.boxes import box_columns
+from groundtell.readers.cells import unpacked
+from groundtell.readers.columns import Row, column_name
 
 # Columns that hold what the system was given, or what it is scored against.
 NOT_OUTPUT = re.compile(
@@ -28,21 +27,27 @@ _OTHER_NUMBERS = re.compile(
 )
 
 
-def require_no_boxes(rows: Sequence[Record], read: Sequence[str] = ()) -> None:
-    """But for those in the columns that are `read`."""
-    passed = {*read, *_series(rows)}
+def require_no_boxes(rows: Sequence[Row], read: Sequence[str] = ()) -> None:
+    """Refuses rows that have boxes anywhere but in the texts of the columns that are `read`."""
+    series = _series(rows)
     for row in rows:
         pairs = zip(row.written or row.columns, row.columns, row.values, strict=False)
-        if key := key_of_boxes({name: value for name, own, value in pairs if own not in passed}):
+        fields = {
+            name: value
+            for name, column, cell in pairs
+            if column not in series
+            and not (isinstance(value := unpacked(cell), str) and column in read)
+        }
+        if key := key_of_boxes(fields):
             raise InputError(f"{row.place}: {unread(key)}")
 
 
-def _series(rows: Sequence[Record]) -> set[str]:
+def _series(rows: Sequence[Row]) -> set[str]:
     """Columns with a number for each word or the like, where some row has four only by chance."""
     return {
         column
         for row in rows
-        for column, value in zip(row.columns, row.values, strict=False)
+        for column, value in zip(row.columns, map(unpacked, row.values), strict=False)
         if isinstance(value, list)
         and len(value) % 4
         and all(type(number) in (int, float) for number in value)
@@ -59,15 +64,12 @@ def unread(key: str) -> str:
 
 def key_of_boxes(fields: dict[str, Any]) -> str | None:
     """The path to the first key, at any depth, that holds a box."""
-    if corners := box_columns(columns := tuple(map(_column, fields))):
+    if corners := box_columns(columns := tuple(map(column_name, fields))):
         return ", ".join(corners)
     for (name, value), column in zip(fields.items(), columns, strict=True):
         if not NOT_OUTPUT.fullmatch(column) and (inner := _within(value, column)) is not None:
             return f"{name}{inner}"
     return None
-
-
-_column = lru_cache(maxsize=1024)(column_name)
 
 
 def _within(value: Any, column: str) -> str | None:

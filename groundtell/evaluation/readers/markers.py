@@ -18,7 +18,11 @@ _END_OF_PROMPT = re.compile(
     r"|\[/INST\]|</image>|</think>|\bASSISTANT:|(?:^|\n)Assistant:|\n(?:assistant|model)\n"
     r"|(?<=[.?!])assistant\n\n"
     r"|(?:^|<bos>)(?:(?:cap|caption|describe) [a-z]{2}|(?:detect|segment) [^\n]*)\n"  # PaliGemma
+    # Qwen-VL's own prompts. Without its special tokens, the picture's address comes before them.
+    r"|(?:Generate the caption|Describe the image) in \w+(?: with grounding)?:"
+    r"|</img>\s*(?:(?:Generate|Describe)\b[^<:]*:|[^<:]*:(?=\s*<ref>)|(?=<ref>))"
 )
+_PICTURE = re.compile(r"^(?:Picture \d+: )?<img>[^<]*</img>\s*")  # as Qwen-VL repeats it
 
 
 def answer_text(decoded: str) -> str:
@@ -32,5 +36,5 @@ def answer_text(decoded: str) -> str:
 def without_prompt(text: str, prompt: object) -> str:
     """A prompt that is no whole sentence may be the caption's own beginning, and stays."""
     if isinstance(prompt, str) and prompt.rstrip().endswith((".", "?", ":")):
-        return text.removeprefix(prompt.strip()).strip() or text
+        return _PICTURE.sub("", text).removeprefix(_PICTURE.sub("", prompt).strip()).strip() or text
     return text

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from groundtell.data.info import Box
-from groundtell.datamodules.readers.containers.documents import size_of, whole_number
-from groundtell.datamodules.readers.containers.rows import record
-from groundtell.datamodules.readers.predictions.conventions import (
+from groundtell.errors import InputError
+from groundtell.evaluation.readers.conventions import (
     Convention,
     Shares,
     Size,
     stretched,
 )
-from groundtell.datamodules.readers.presets.base import Markup, Row, SeveralBoxes
-from groundtell.datamodules.readers.presets.json_boxes import JsonBoxes
-from groundtell.errors import InputError
+from groundtell.evaluation.readers.presets.base import Fields, Markup, SeveralBoxes
+from groundtell.evaluation.readers.presets.json_boxes import JsonBoxes
+from groundtell.readers.cells import size_of, whole_number
+from groundtell.readers.columns import Row
 from groundtell.settings import Count
 
 _CORNERS = r"\(\s*\d+\s*,\s*\d+\s*\)\s*,\s*\(\s*\d+\s*,\s*\d+\s*\)"
@@ -43,7 +43,7 @@ class Qwen2VL(Markup):
 class Qwen3VL(JsonBoxes):
     name, key = "qwen3_vl", "bbox_2d"
 
-    def convention_of(self, row: Row) -> Convention:
+    def convention_of(self, row: Fields) -> Convention:
         return Shares("xyxy", 1000)
 
 
@@ -97,8 +97,8 @@ class Qwen25VL(JsonBoxes):
         super().__init__(several_boxes)
         self.limits = min_pixels, max_pixels
 
-    def convention_of(self, row: Row) -> Convention:
-        get = record("", dict(row)).get
+    def convention_of(self, row: Fields) -> Convention:
+        get = Row.of(dict(row)).get
         input_size, resized, stated = (
             size_of({side: get(start + side) for side in ("width", "height")})
             for start in ("input", "resized", "")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from groundtell.datamodules.readers.containers.documents import is_box
-from groundtell.datamodules.readers.predictions.conventions import Shares
-from groundtell.datamodules.readers.presets.base import Answer, Found, Markup, Row, SeveralBoxes
+from groundtell.evaluation.readers.conventions import Shares
+from groundtell.evaluation.readers.presets.base import Answer, Fields, Found, Markup, SeveralBoxes
+from groundtell.readers.cells import is_box
 
 _CELLS = 32  # on each side of the picture
 
@@ -48,7 +48,7 @@ class Kosmos2(Markup):
             found.append([value / _CELLS for value in box])
         return found
 
-    def parse(self, value: Any, row: Row) -> Answer | None:
+    def parse(self, value: Any, row: Fields) -> Answer | None:
         match value:
             case [str(caption), list(entities)] if answer := self.parse(entities, row):
                 return answer._replace(caption=caption)

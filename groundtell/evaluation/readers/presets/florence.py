@@ -3,8 +3,8 @@
 from typing import Any
 
 from groundtell.data.info import Box
-from groundtell.datamodules.readers.predictions.conventions import Convention, Shares, Size
-from groundtell.datamodules.readers.presets.base import Answer, Markup, Row, side_by_side
+from groundtell.evaluation.readers.conventions import Convention, Shares, Size
+from groundtell.evaluation.readers.presets.base import Answer, Fields, Markup, side_by_side
 
 _TASK = "<CAPTION_TO_PHRASE_GROUNDING>"
 
@@ -22,7 +22,7 @@ class Florence2(Markup):
     pattern = r"(?:^|(?<=>))(?P<phrase>[^<>]*)(?P<boxes>(?:<loc_\d+>\s*)+)"
     convention = _Bins("xyxy", 1000)
 
-    def parse(self, value: Any, row: Row) -> Answer | None:
+    def parse(self, value: Any, row: Fields) -> Answer | None:
         if isinstance(value, str):  # never a caption, although its last phrase may be cut off
             answer = super().parse(value, row)
             phrases = [own._replace(start=None) for own in answer.phrases] if answer else []

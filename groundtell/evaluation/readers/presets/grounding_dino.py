@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from groundtell.datamodules.readers.predictions.conventions import BoxOrder, Convention, Shares
-from groundtell.datamodules.readers.presets.base import Answer, Preset, Row, side_by_side
 from groundtell.errors import InputError
+from groundtell.evaluation.readers.conventions import BoxOrder, Convention, Shares
+from groundtell.evaluation.readers.presets.base import Answer, Fields, Preset, side_by_side
 
 _LARGEST_SHARE = 1.5
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -21,7 +21,7 @@ class _Unknown(Convention):
 class GroundingDino(Preset):
     name = "grounding_dino"
 
-    def parse(self, value: Any, row: Row) -> Answer | None:
+    def parse(self, value: Any, row: Fields) -> Answer | None:
         match value:
             case {"box": dict(box), "label": label, "score": score}:  # transformers' pipeline
                 corners = [box.get(name) for name in _CORNERS]

@@ -1,7 +1,7 @@
 """PaliGemma's answers to `detect` and `segment`."""
 
-from groundtell.datamodules.readers.predictions.conventions import Shares
-from groundtell.datamodules.readers.presets.base import Markup
+from groundtell.evaluation.readers.conventions import Shares
+from groundtell.evaluation.readers.presets.base import Markup
 
 
 class PaliGemma(Markup):

@@ -1,2 +1,0 @@
-# TEMP
-from groundtell.readers.boxes import *  # noqa: F403

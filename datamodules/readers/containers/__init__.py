@@ -1,1 +1,0 @@
-"""Archives, tables and JSON, whatever they hold."""

@@ -1,2 +1,0 @@
-# TEMP
-from groundtell.readers.archives import *  # noqa: F403

@@ -1,1 +1,0 @@
-"""Readers of a system's captions and boxes."""

@@ -1,0 +1,1 @@
+"""Reads anyone's predictions as grounded sentences. It begins in `predictions`."""
