@@ -17,12 +17,13 @@ from groundtell.acceleration.cpus import usable_cpus
 from groundtell.data.pictures import open_picture
 from groundtell.data.regions import ImageRegions, check_boxes
 from groundtell.data.sizes import require_same_size
-from groundtell.datamodules.packed_files import PictureFile, file_state
 from groundtell.datamodules.readers.boxes.detections import Detections
-from groundtell.datamodules.records import FeatureRow, Problems
+from groundtell.datamodules.records import FeatureRow
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import PURPOSE, Boxes, Extractor
 from groundtell.extraction.towers import precision_on
+from groundtell.readers.packed_files import PictureFile, file_state
+from groundtell.readers.problems import Problems
 from groundtell.storage.arrays import load_arrays
 from groundtell.storage.files import replacing
 from groundtell.storage.pretrained import model_state

@@ -38,7 +38,7 @@ CLIP_MEAN, CLIP_DEVIATION = (
 UNSTATED = {"precision": "float32", "image_encoder": None, "image_projection": None}
 
 
-def suppress_overlaps(
+def suppress_in_batch(
     boxes: Tensor, scores: Tensor, most_iou: float, count: int
 ) -> tuple[Tensor, Tensor]:
     """Class-agnostic NMS of boxes [B, P, 4], in steps that read no value back from the device.
@@ -56,6 +56,14 @@ def suppress_overlaps(
         left.masked_fill_(overlaps, -torch.inf).scatter_(1, best.indices, -torch.inf)
     values, indices = (torch.cat(parts, 1) for parts in zip(*steps, strict=True))
     return indices, (values != -torch.inf).sum(1)
+
+
+def suppress_overlaps(boxes: Tensor, scores: Tensor, most_iou: float, count: int) -> list[int]:
+    """NMS of one picture's boxes [P, 4]: the indices of the best `count`."""
+    if not len(boxes):
+        return []
+    indices, real = suppress_in_batch(boxes[None], scores[None].nan_to_num(), most_iou, count)
+    return indices[0, : int(real)].tolist()
 
 
 def _rows(values: Tensor, indices: Tensor) -> Tensor:
@@ -177,7 +185,7 @@ class OwlVitExtractor(Extractor):
         patches = self._detect([picture.square for picture in pictures])
         cosines, labels = linear(patches.vectors, queries).max(2)  # no scale is negative
         logits = (cosines + patches.logit_terms[..., 0]) * patches.logit_terms[..., 1]
-        kept, counts = suppress_overlaps(patches.corners, logits, self.nms_iou, self.regions)
+        kept, counts = suppress_in_batch(patches.corners, logits, self.nms_iou, self.regions)
         embeddings, corners, terms = (_rows(values, kept) for values in patches)
         global_features: Any = [None] * len(pictures)
         if encoder := self.second_encoder:

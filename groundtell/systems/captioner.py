@@ -1,5 +1,6 @@
 """Any image-to-text model that transformers' Auto classes load."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -24,12 +25,16 @@ from groundtell.storage.pretrained import (
 
 # For a model that follows instructions. Chosen on development photographs.
 PROMPT, START = "Write a one-sentence caption for this photograph.", "A"
+# For models without a chat template that write no caption unasked, from their model cards.
+_TASKS = {"paligemma": "caption en", "florence2": "<CAPTION>", "kosmos-2": "An image of"}
 _PURPOSE = "Writing captions"
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
 @dataclass
 class Captioner(LazyModels):
+    """A pretrained image-to-text model with its prompt and search, which `Pretrained` explains."""
+
     model: str
     prompt: str | None
     start: str | None
@@ -77,18 +82,27 @@ class Captioner(LazyModels):
                 resizer.do_resize = False
         return processor, tokenizer
 
-    def _inputs(self, pictures: Sequence[Image.Image]) -> tuple[Any, str]:
-        """With the words that each caption is begun with."""
-        processor, _ = self._readers
-        if not getattr(processor, "chat_template", None):
-            text = " ".join(filter(None, [self.prompt, self.start]))
-            if text and not hasattr(processor, "tokenizer"):
-                raise InputError(
-                    f"{self.model}: reads no text. Leave out system.prompt and system.start."
-                )
-            texts = {"text": [text] * len(pictures), "padding": True} if text else {}
-            return processor(images=[*pictures], return_tensors="pt", **texts), self.start or ""
-        start = self.start or ("" if self.prompt else START)
+    def _plain_inputs(self, pictures: Sequence[Image.Image], start: str) -> Any:
+        """For a model without a chat template, which continues its prompt and then `start`."""
+        (processor, _), kind = self._readers, self._network.config.model_type
+        prompt = self.prompt or (None if start and kind == "kosmos-2" else _TASKS.get(kind))
+        texts = {"text": " ".join(filter(None, [prompt, start]))}
+        if texts["text"] and not hasattr(processor, "tokenizer"):
+            raise InputError(
+                f"{self.model}: reads no text. Leave out system.prompt and system.start."
+            )
+        if kind == "paligemma":  # its prompt is closed, and an answer is read from left to right
+            texts = {"text": "<image>" + str(prompt).removeprefix("<image>"), "suffix": start}
+        batch = {name: [text] * len(pictures) for name, text in texts.items() if text}
+        inputs = processor(images=[*pictures], return_tensors="pt", **batch)
+        inputs.pop("token_type_ids" if kind == "git" else "labels", None)  # `generate` takes none
+        # These processors end the text with a token after which the model would begin anew.
+        if (kind == "git" and batch) or "suffix" in batch:
+            for name in inputs.keys() & {"input_ids", "attention_mask", "token_type_ids"}:
+                inputs[name] = inputs[name][:, :-1]
+        return inputs
+
+    def _chat_inputs(self, pictures: Sequence[Image.Image], start: str) -> Any:
         question = {"type": "text", "text": self.prompt or PROMPT}
         answer = {"role": "assistant", "content": [{"type": "text", "text": start}]}
         chats = [
@@ -96,7 +110,7 @@ class Captioner(LazyModels):
             + ([answer] if start else [])
             for picture in pictures
         ]
-        inputs = processor.apply_chat_template(
+        return self._readers[0].apply_chat_template(
             chats,
             add_generation_prompt=not start,
             continue_final_message=bool(start),
@@ -105,34 +119,39 @@ class Captioner(LazyModels):
             return_tensors="pt",
             processor_kwargs={"padding": True},
         )
-        return inputs, start
 
     @torch.inference_mode()
     def __call__(self, pictures: Sequence[Image.Image]) -> list[str]:
-        network, (_, tokenizer) = self._network, self._readers
+        network, (processor, tokenizer) = self._network, self._readers
+        is_chat = bool(getattr(processor, "chat_template", None))
+        start = self.start or (START if is_chat and not self.prompt else "")
         try:
-            inputs, start = self._inputs(pictures)
+            inputs = (self._chat_inputs if is_chat else self._plain_inputs)(pictures, start)
+            tokens = network.generate(
+                **inputs.to(device=self.device, dtype=network.dtype),
+                max_new_tokens=self.max_tokens,
+                max_length=None,
+                num_beams=self.beam_size,
+                num_return_sequences=1,
+                do_sample=False,
+            )
         except InputError:
             raise
-        except ValueError as error:  # such as a prompt with one of its special tokens
+        except (ValueError, TypeError) as error:  # such as a prompt with one of its special tokens
             reason = str(error).strip().partition("\n")[0]
             raise InputError(
-                f"{self.model}: refuses its input ({reason}). Check system.prompt."
+                f"{self.model}: refuses its input ({reason}). Give system.prompt as its model card "
+                "does, and check system.start."
             ) from None
-        prompts = [""] * len(pictures)
-        if "input_ids" in inputs:
-            prompts = tokenizer.batch_decode(inputs["input_ids"], skip_special_tokens=True)
-        tokens = network.generate(
-            **inputs.to(device=self.device, dtype=network.dtype),
-            max_new_tokens=self.max_tokens,
-            max_length=None,
-            num_beams=self.beam_size,
-            num_return_sequences=1,
-            do_sample=False,
-        )
-        texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        given = inputs.get("decoder_input_ids", inputs.get("input_ids", tokens[:, :0]))
+        prompt = tokenizer.decode(given[0], skip_special_tokens=True)
         # A decoder repeats its prompt, and a model with a text encoder does not.
         return [
-            " ".join((start + text[len(prompt) :] if text.startswith(prompt) else text).split())
-            for text, prompt in zip(texts, prompts, strict=True)
+            self._words(start + (text[len(prompt) :] if text.startswith(prompt) else f" {text}"))
+            for text in tokenizer.batch_decode(tokens, skip_special_tokens=True)
         ]
+
+    def _words(self, text: str) -> str:
+        """Without the tags of the model's vocabulary, such as those of Kosmos-2's boxes."""
+        tags = self._readers[1].get_added_vocab()
+        return " ".join(re.sub(r"<[^<>]+>", lambda m: "" if m[0] in tags else m[0], text).split())

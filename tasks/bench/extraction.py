@@ -16,7 +16,6 @@ from groundtell.bench.measuring import now
 from groundtell.data.pictures import open_picture
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.prepare.extracting import Extraction
-from groundtell.datamodules.records import Problems
 from groundtell.errors import InputError
 from groundtell.extraction import OwlVitExtractor, from_recipe
 from groundtell.extraction.extractor import in_pixels, pixels, unit_corners
@@ -24,6 +23,7 @@ from groundtell.extraction.owlvit import CLIP_DEVIATION, CLIP_MEAN
 from groundtell.extraction.projection import Array, Projection
 from groundtell.extraction.text_encoder import prompt
 from groundtell.metrics.phrases import FIRST_MERGED, TruePhrases
+from groundtell.readers.problems import Problems
 from groundtell.storage.pretrained import load_network, load_tokenizer, loading
 
 _PURPOSE = "The benchmark"

@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.prepare.copies import training_only
 from groundtell.datamodules.prepare.extracting import Extraction
-from groundtell.datamodules.prepare.progress import progress
 from groundtell.datamodules.prepare.words import default_queries
 from groundtell.datamodules.readers.boxes.detections import Detections
-from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet, Problems
+from groundtell.datamodules.records import CaptionSet, FeatureRow, FeatureSet
 from groundtell.errors import InputError
 from groundtell.extraction import OwlVitExtractor
 from groundtell.extraction.image_encoder import IMAGE_ENCODER
 from groundtell.extraction.projection import principal_projection
+from groundtell.readers.packed_files import PictureFile
+from groundtell.readers.problems import Problems, progress
 from groundtell.tasks.inference.extractors import AUTO
 from groundtell.tasks.prepare.settings import Settings
 

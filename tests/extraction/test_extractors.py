@@ -25,7 +25,7 @@ from groundtell.extraction import (
     text_encoder,
 )
 from groundtell.extraction.extractor import pixels, unit_corners
-from groundtell.extraction.owlvit import CLIP_DEVIATION, CLIP_MEAN, suppress_overlaps
+from groundtell.extraction.owlvit import CLIP_DEVIATION, CLIP_MEAN, suppress_in_batch
 from groundtell.extraction.projection import principal_projection, projector
 from groundtell.extraction.roi import roi_pool
 from groundtell.tasks.bench.extraction import _by_regions, _by_transformers
@@ -65,7 +65,7 @@ def suppressed_plainly(boxes, scores, most_iou, count):
 def test_a_batchs_suppression_equals_the_plain_one_with_ties_and_empty_boxes(most_iou, count):
     boxes = torch.randint(6, (5, 30, 2, 2)).sort(2).values.flatten(2).float()
     scores = torch.randint(9, (5, 30)).float()
-    indices, counts = suppress_overlaps(boxes, scores, most_iou, count)
+    indices, counts = suppress_in_batch(boxes, scores, most_iou, count)
     for b in range(5):
         expected = suppressed_plainly(boxes[b].tolist(), scores[b].tolist(), most_iou, count)
         assert indices[b, : counts[b]].tolist() == expected

@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 import groundtell
-from groundtell.bench.pretrained import Plain
+from benchmarks.pretrained import Plain
 from groundtell.errors import InputError
 from groundtell.systems import Pretrained
 from groundtell.systems.boxes import Candidates, choose_boxes
@@ -74,6 +74,84 @@ def test_a_captioner_without_a_chat_template():
         inputs = processor(images=photos()[0], text=start, return_tensors="pt")
         tokens = network.generate(**inputs, max_new_tokens=4, num_beams=3)[0]
         assert system.write(photos())[0] == processor.decode(tokens, skip_special_tokens=True) != ""
+
+
+def spied(system):
+    """Its captions of the photographs, and what `generate` was given and wrote."""
+    network, calls = system.captioner._network, []
+    generate = network.generate
+    network.generate = lambda **given: calls.append((given, generate(**given))) or calls[0][1]
+    return system.write(photos()), *calls[0]
+
+
+@pytest.mark.parametrize("key", ["start", "prompt"])
+def test_git_continues_its_text_as_its_model_card_does(key):
+    ends = {"bos_token_id": 2, "eos_token_id": 3, "pad_token_id": 0}
+    config = transformers.GitConfig(vision_config=EYES, vocab_size=13, **LAYERS, **ends)
+    network, tokenizer = transformers.GitForCausalLM(config).eval(), bert_tokenizer()
+    network.output.bias.data[:6] = -9
+    resizer = transformers.CLIPImageProcessorPil(size=32, crop_size=32)
+    model = saved(network, transformers.GitProcessor(resizer, tokenizer))
+    captions, given, _ = spied(
+        Pretrained(model, precision="float32", max_tokens=3, **{key: "a red"})
+    )
+    ids = torch.tensor([[2, *tokenizer("a red", add_special_tokens=False).input_ids]] * 3)
+    assert given["input_ids"].equal(ids)
+    pixels = resizer(photos(), return_tensors="pt")
+    tokens = network.generate(**pixels, input_ids=ids, max_new_tokens=3, num_beams=3)
+    expected = tokens if key == "start" else tokens[:, 3:]
+    assert captions == tokenizer.batch_decode(expected, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("start", [None, "a dog"])
+def test_paligemma_is_asked_for_a_caption_and_begins_its_answer_with_the_start(start):
+    tokenizer = word_tokenizer(transformers, "<image>", bos_token="<bos>")
+    tokenizer.add_tokens(["caption", "en", "\n"])
+    words = len(tokenizer)
+    resizer = transformers.SiglipImageProcessorPil(**SQUARE, image_seq_length=16)
+    processor = transformers.PaliGemmaProcessor(resizer, tokenizer)
+    text = LAYERS | {"vocab_size": len(tokenizer), "num_key_value_heads": 1, "head_dim": 8}
+    config = transformers.PaliGemmaConfig(
+        vision_config=EYES | {"vision_use_head": False},
+        text_config=text,
+        image_token_index=processor.image_token_id,
+        projection_dim=16,
+        hidden_size=16,
+    )
+    network = transformers.PaliGemmaForConditionalGeneration(config)
+    network.generation_config.suppress_tokens = [*range(4), *range(words - 4, len(tokenizer))]
+    system = Pretrained(saved(network, processor), start=start, precision="float32", max_tokens=2)
+    captions, given, tokens = spied(system)
+    begun = start.split() if start else []
+    read = tokenizer.convert_ids_to_tokens(given["input_ids"][0].tolist())
+    assert read == [*["<image>"] * 16, "<bos>", "caption", "en", "\n", *begun]
+    assert given["token_type_ids"][0].tolist() == [0] * 20 + [1] * len(begun)
+    assert captions == tokenizer.batch_decode(tokens[:, 20:])
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, "a dog"),
+        ({"prompt": "<grounding> A hat"}, "a dog"),
+        ({"start": "A man with"}, "A man with a dog"),
+    ],
+)
+def test_kosmos_needs_no_prompt_and_its_boxes_leave_the_caption(settings, expected):
+    tokenizer = word_tokenizer(transformers, bos_token="<s>")
+    resizer = transformers.CLIPImageProcessorPil(size=32, crop_size=32)
+    processor = transformers.Kosmos2Processor(resizer, tokenizer)
+    text = {"embed_dim": 16, "layers": 1, "ffn_dim": 16, "attention_heads": 2}
+    config = transformers.Kosmos2Config(
+        text_config=text | {"vocab_size": len(tokenizer)}, vision_config=EYES
+    )
+    model = saved(transformers.Kosmos2ForConditionalGeneration(config), processor)
+    system = Pretrained(model, precision="float32", max_tokens=2, **settings)
+    _, _, tokens = spied(system)
+    answer = "<phrase> a dog</phrase><object><patch_index_0044><patch_index_0863></object>"
+    written = torch.cat([tokens[:, :-2], torch.tensor([tokenizer(answer).input_ids] * 3)], 1)
+    system.captioner._network.generate = lambda **_: written
+    assert system.write(photos()) == [expected] * 3
 
 
 def test_a_joined_encoder_and_decoder():
