@@ -96,7 +96,7 @@ class CorpusBuilder:
             write_corpus(partial, contents, spool, self.show_progress)
 
     def _split_images(self, facts: Mapping[str, Facts]) -> list[CorpusImage]:
-        """In order of id."""
+        """The corpus's images with their splits, in order of id."""
         wanted = {key: image for key, image in self.captions.images.items() if image.is_wanted}
         self.left_out.without_features = [i.id for key, i in wanted.items() if key not in facts]
         if not any(wanted[key].captions for key in facts):
@@ -137,9 +137,18 @@ class CorpusBuilder:
     def _without_training_copies(
         self, images: list[CorpusImage], firsts: Mapping[str, str]
     ) -> list[CorpusImage]:
-        """The held-out splits stay whole, so that their scores can still be compared."""
+        """Leaves out the training copies of held-out images. The held-out splits stay whole, so
+        that their scores can still be compared."""
         held_out = {firsts[image.key]: image for image in images if image.split != "train"}
-        kept = []
+        tested = {firsts[image.key] for image in images if image.split == "test"}
+        if twins := [i.id for i in images if i.split == "val" and firsts[i.key] in tested]:
+            log.warning(
+                "%d validation images are copies of test images: %s. Nothing trains on them, so "
+                "they stay. To keep them from choosing the checkpoint, take them out of splits=.",
+                len(twins),
+                examples(twins),
+            )
+        remaining = []
         for image in images:
             if image.split == "train" and (other := held_out.get(firsts[image.key])):
                 other.hashes += image.hashes  # for a model that trained on the copy elsewhere
@@ -149,8 +158,8 @@ class CorpusBuilder:
                     f"{other.id}, and so is left out."
                 )
             else:
-                kept.append(image)
-        return kept
+                remaining.append(image)
+        return remaining
 
     def _has_extras(self, key: str) -> bool:
         lacking = [extra.name for extra in self.extras if key not in extra.images]
@@ -201,7 +210,8 @@ class CorpusBuilder:
     def _with_word_vectors(
         self, info: CorpusInfo, spool: Spool
     ) -> tuple[CorpusInfo, WordVectors | None]:
-        """The detector's logit takes both the regions' terms and the words' offsets."""
+        """The detector's word vectors, and `info` with what they allow. Its logit takes both
+        the regions' terms and the words' offsets."""
         if (source := self.word_vectors) is None:
             return info, None
         vectors = source.word_vectors(info) if isinstance(source, TextEncoder) else source(info)
@@ -240,7 +250,8 @@ class CorpusBuilder:
             )
 
     def _add_scoring_references(self, entries: list[CorpusImage]) -> None:
-        """One score never mixes two sources of references."""
+        """Gives held-out images the captions of references=. One score never mixes
+        two sources of references."""
         for split in ("val", "test"):
             images = [entry for entry in entries if entry.split == split]
             lacking = [i.id for i in images if i.references and i.key not in self.scored_against]

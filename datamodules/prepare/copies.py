@@ -24,8 +24,8 @@ class HashedPicture(NamedTuple):
 
 
 def hashed_picture(file: PictureFile | bytes | None) -> HashedPicture | None:
-    """None for a blank picture, which stands for a missing one, and for a file that cannot be read.
-    Whatever needs its pixels reports that fault."""
+    """Opens and hashes a picture. None for a blank one, which stands for a missing one, and for a
+    file that cannot be read: whatever needs its pixels reports that fault."""
     if not isinstance(file, PictureFile):
         return None
     from groundtell.data.near_copies import Signature
@@ -40,7 +40,7 @@ def hashed_picture(file: PictureFile | bytes | None) -> HashedPicture | None:
 
 
 class Copies(NamedTuple):
-    """Both are by the captions' keys."""
+    """What is known of the images' copies, by the captions' keys."""
 
     hashes: dict[str, list[int]]  # by which an image is known in other corpora
     firsts: dict[str, str]  # the first image that is the same picture, mostly the image itself
@@ -52,7 +52,7 @@ def find_copies(
     pictures: Sequence[HashedPicture | None],
     feature_hashes: Sequence[int | None] = (),
 ) -> Copies:
-    """The lists have an entry for each of `keys`."""
+    """Groups images by name and caption, features and picture. Each list follows `keys`."""
     images = [captions.images[key] for key in keys]
     files = captions.id_index.names.get("file_name", {})
     hashes = name_hashes(
@@ -75,7 +75,7 @@ def find_copies(
 
 
 def _near_copy_groups(pictures: Iterable[HashedPicture | None]) -> dict[int, int]:
-    """By pixel hash. In that order too, so that the result does not depend on the names."""
+    """Each pixel hash's group. They are taken in order, so that no name changes the result."""
     if not (distinct := dict(sorted(dict(filter(None, pictures)).items()))):
         return {}
     from groundtell.data.near_copies import near_copies

@@ -45,6 +45,8 @@ _Loaded = tuple[ImageRegions, Facts] | None  # None for an image that is not wan
 
 @dataclass
 class RegionLoader:
+    """Reads the features of the wanted images into a spool, and keeps the facts of each."""
+
     captions: CaptionSet
     features: FeatureSet
     problems: Problems
@@ -80,7 +82,7 @@ class RegionLoader:
             )
 
     def _key(self, row: FeatureRow) -> str:
-        """Empty if the row is no image of the captions."""
+        """The captions' key of a row's image, or an empty one if they do not name it."""
         keys = self.features.keys
         return image_key(row.id) if keys is None else keys.get(row.id, "")
 
@@ -164,7 +166,7 @@ class RegionLoader:
 
 
 def _has_global_feature(image: ImageRegions) -> bool:
-    """Some formats store the regions' mean under that name, which is nothing of its own."""
+    """Whether it has one that is not the regions' mean, which some formats store in its place."""
     if image.overview is None:
         return False
     if image.overview.shape != image.features.shape[1:]:
@@ -196,7 +198,7 @@ def _in_parallel(
     load: Callable[[FeatureRow], _Loaded],
     rows: Iterable[FeatureRow],
 ) -> Iterator[tuple[FeatureRow, _Loaded | InputError]]:
-    """In order, with few rows in memory. Decoding and converting arrays release the GIL."""
+    """Loads the rows on threads, and yields them in order, with few of them in memory."""
 
     def attempt(row: FeatureRow) -> tuple[FeatureRow, _Loaded | InputError]:
         try:

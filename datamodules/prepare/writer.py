@@ -28,6 +28,8 @@ from groundtell.readers.problems import progress
 
 @dataclass
 class Spooled:
+    """Where an image's regions lie in the spool."""
+
     offset: int
     count: int
     size: tuple[int, int]
@@ -43,7 +45,7 @@ class Spool:
         self.has_logit_terms = False
 
     def add(self, key: str, image: ImageRegions) -> None:
-        """`image` is completed, and has the same parts as those before it."""
+        """Appends a completed image, which has the same parts as those before it."""
         assert image.size is not None and image.overview is not None
         self.feature_size, self.global_size = image.features.shape[1], len(image.overview)
         self.has_logit_terms = image.logit_terms is not None
@@ -81,6 +83,8 @@ class Spool:
 
 @dataclass
 class CorpusImage:
+    """An image on its way into the corpus, without its regions."""
+
     key: str
     id: str
     split: str
@@ -185,7 +189,7 @@ def _annotations(group: str, references: list[Reference], classes: list[str]) ->
 
 
 def _write_outside_the_fingerprint(file: h5py.File, contents: Contents) -> None:
-    """Nothing trains on these parts."""
+    """Writes the parts that nothing trains on."""
     images = contents.images
     _write_pictures(file, images)
     write_phrases(file, [image.phrases for image in images], contents.first_pixel)

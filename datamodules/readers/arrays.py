@@ -67,7 +67,7 @@ def read_array_folder(folder: Path, boxes: Path | None = None) -> FeatureSet:
     files = _named_files(folder)
     id_index, has_box_files = IdIndex(files), bool(boxes and visible_files(boxes, SUFFIXES))
     box_files = _companions(id_index, boxes)
-    overview_files = _companions(id_index, _part(folder, "_fc") if beside else None)
+    global_files = _companions(id_index, _part(folder, "_fc") if beside else None)
 
     def load(name: str) -> ImageRegions:
         arrays, key = dict(each_array(files[name])), id_index.key(name)
@@ -87,7 +87,7 @@ def read_array_folder(folder: Path, boxes: Path | None = None) -> FeatureSet:
             scores=arrays.get("scores"),
             size=stated_size(arrays),
             logit_terms=stated_logit_terms(arrays),
-            overview=load_array(overview_files[key]).ravel() if key in overview_files else None,
+            overview=load_array(global_files[key]).ravel() if key in global_files else None,
         )
 
     rows = [FeatureRow(name, str(path), partial(load, name)) for name, path in files.items()]

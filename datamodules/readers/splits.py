@@ -39,7 +39,7 @@ class SplitLists(NamedTuple):
 
 
 def read_split_lists(path: Path, problems: Problems) -> SplitLists:
-    """An image in two splits is in neither."""
+    """The split of each image that the file or folder lists. An image in two is in neither."""
     splits: dict[str, tuple[str, str]] = {}
     id_index, contested = IdIndex(), set()
     for place, (name, kind, others), given in (
@@ -188,8 +188,11 @@ def _json(document: dict[str, Any], path: Path) -> Listing:
 
 
 def seeded_split(name: str, seed: int, val_share: float, test_share: float) -> str:
-    """By the image's own name, so that no other image can move it. The name's hash is a point on
-    a circle, where the held-out splits grow away from one border, so neither moves the other."""
+    """An image's split, by its own name and the seed, so that no other image can move it.
+
+    The name's hash is a point on a circle, where the held-out splits grow away from one border, so
+    neither moves the other.
+    """
     digest = hashlib.sha256(f"{seed}/{image_key(name)}".encode()).digest()
     place = (int.from_bytes(digest[:6]) / 2**48 - _BORDER) % 1
     if place < test_share:

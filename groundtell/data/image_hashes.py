@@ -27,7 +27,8 @@ def _hash(kind: bytes, content: bytes) -> int:
 
 
 def feature_hash(features: NDArray[np.float16]) -> int | None:
-    """Ignores the regions' order and rows of padding. Mere zeros and ones identify nothing."""
+    """The hash of an image's region features, whatever their order and their rows of padding. None
+    for mere zeros and ones, which identify nothing."""
     bits = np.ascontiguousarray(features).view(np.uint16)
     if bits.max() in (0, _FLOAT16_ONE) and np.isin(bits, (0, _FLOAT16_ONE)).all():
         return None
@@ -35,7 +36,7 @@ def feature_hash(features: NDArray[np.float16]) -> int | None:
 
 
 def picture_hash(picture: Image.Image) -> int:
-    """Of the upright RGB pixels, so the file's format and metadata do not count."""
+    """The hash of the upright RGB pixels, so the file's format and metadata do not count."""
     return _hash(b"pixels %d %d" % picture.size, picture.tobytes())
 
 
@@ -63,7 +64,7 @@ def name_hashes(
 
 
 def packed(images: Iterable[int], hashes: Iterable[Iterable[int | None]]) -> ImageHashes:
-    """`hashes` has those of each of the positions `images`."""
+    """Pairs each of the positions `images` with each of its `hashes`."""
     rows = [sorted({value for value in values if value is not None}) for values in hashes]
     positions = np.repeat(np.fromiter(images, np.int64), [len(row) for row in rows])
     return positions, np.fromiter(chain(*rows), np.uint64)

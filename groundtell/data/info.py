@@ -18,7 +18,7 @@ _FUNCTION_WORDS = frozenset(
 
 @dataclass
 class CorpusInfo:
-    """Plain values, stored in the corpus and copied into every checkpoint."""
+    """A corpus's vocabulary, classes, widths and recipes, which every checkpoint carries too."""
 
     words: list[str]
     word_classes: list[int]  # for each word, its index in `classes`, or -1
@@ -43,7 +43,7 @@ class CorpusInfo:
         return Vocabulary(self.words)
 
     def with_classes(self, classes: list[str]) -> "CorpusInfo":
-        """With each word matched to one of `classes` by its lemma."""
+        """A copy with each word matched to one of `classes` by its lemma."""
         match = ClassMatcher(classes)
         found = [match(word) if i > UNK and classes else -1 for i, word in enumerate(self.words)]
         return replace(self, classes=classes, word_classes=found)
@@ -65,7 +65,7 @@ class CorpusInfo:
         return self._nameable(word) >= 0
 
     def groundable_words(self) -> list[bool]:
-        """For each word of the vocabulary."""
+        """Whether each word of the vocabulary is groundable."""
         if self.classes:
             return [index >= 0 for index in self.word_classes]
         return [i > UNK and self.is_groundable(word) for i, word in enumerate(self.words)]

@@ -60,13 +60,14 @@ class Signature(NamedTuple):
         small.save(encoded, "JPEG", quality=95, subsampling=0)
         grey = small.convert("L")
         bits = [imagehash.phash(grey.resize((32, 32), smooth, (*box,))).hash for box in _HASHED]
-        colours = np.stack([small.resize((4, 4), smooth, (*box,)) for box in _CROPS * _SIDE])
+        grids = (small.resize((4, 4), smooth, (*box,)).tobytes() for box in _CROPS * _SIDE)
+        colours = np.frombuffer(b"".join(grids), np.uint8).reshape(len(_CROPS), -1)
         hashes = np.packbits(bits).view(np.uint64)
-        outline, grids = np.ravel(grey.resize((32, 32), smooth)), colours.reshape(len(_CROPS), -1)
-        return cls(picture.size, hashes, grids, outline, encoded.getvalue())
+        outline = np.ravel(grey.resize((32, 32), smooth))
+        return cls(picture.size, hashes, colours, outline, encoded.getvalue())
 
     def pixels(self) -> Floats:  # [3, side, side]
-        """Luma and chroma, as JPEG stores them."""
+        """The thumbnail's luma and chroma."""
         thumbnail = Image.open(io.BytesIO(self.thumbnail))
         thumbnail.draft("YCbCr", None)
         return np.asarray(thumbnail, float).transpose(2, 0, 1).copy()

@@ -20,12 +20,14 @@ _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 @dataclass
 class ImageRegions:
+    """One image's regions. `overview` is its global feature."""
+
     features: NDArray[np.floating]  # [M, F]
     boxes: NDArray[np.floating] | None = None  # [M, 4]
     labels: NDArray[np.integer] | None = None  # [M]
     scores: NDArray[np.floating] | None = None  # [M]
     size: tuple[int, int] | None = None  # width, height
-    overview: NDArray[np.floating] | None = None  # [G] the global feature; by default the mean
+    overview: NDArray[np.floating] | None = None  # [G] by default the regions' mean
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)  # named inputs, [N, ...] each
     # [M, 2] The detector's logit for a text is (feature · vector + offset + shift) · scale.
     logit_terms: NDArray[np.floating] | None = None

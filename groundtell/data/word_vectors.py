@@ -17,6 +17,8 @@ from groundtell.text.word_kinds import possible_nouns
 
 
 class WordVectors(NamedTuple):
+    """Named vectors, which a word finds by its spelling or its lemma."""
+
     source: str  # for people: where the vectors came from
     names: list[str]  # a name may list synonyms, split by commas
     vectors: NDArray[np.float32]  # [names, F]
