@@ -63,7 +63,7 @@ class Signature(NamedTuple):
         grids = (small.resize((4, 4), smooth, (*box,)).tobytes() for box in _CROPS * _SIDE)
         colours = np.frombuffer(b"".join(grids), np.uint8).reshape(len(_CROPS), -1)
         hashes = np.packbits(bits).view(np.uint64)
-        outline = np.ravel(grey.resize((32, 32), smooth))
+        outline = np.asarray(grey.resize((32, 32), smooth)).ravel()
         return cls(picture.size, hashes, colours, outline, encoded.getvalue())
 
     def pixels(self) -> Floats:  # [3, side, side]
