@@ -17,10 +17,3 @@ __all__ = [
     "keep_freed_memory",
     "without_autocast",
 ]
-
-
-def tune_gpu(*_: object, **__: object) -> None:  # TEMP: until stages.py drops these three
-    pass
-
-
-choose_compilation = compile_kernels = tune_gpu  # TEMP
