@@ -11,7 +11,7 @@ from groundtell.tasks.cli.interpolations import plain
 from groundtell.tasks.multirun import launching
 from groundtell.tasks.multirun.evaluations import EvaluationPlanner, checkpoint_of, evaluates
 from groundtell.tasks.multirun.folder import claimed, failed_jobs_reported
-from groundtell.tasks.multirun.jobs import finished_already, run_in_multirun
+from groundtell.tasks.multirun.jobs import run_in_multirun
 from groundtell.tasks.multirun.launchers import launcher_class
 from groundtell.tasks.multirun.sweep_plan import (
     OWN_KEYS,
@@ -21,7 +21,6 @@ from groundtell.tasks.multirun.sweep_plan import (
     find_sweeps,
 )
 from groundtell.tasks.settings import SweepChoice
-from groundtell.tasks.training.settings import Settings
 
 
 def run(composed: Composed) -> None:
@@ -45,7 +44,7 @@ def run(composed: Composed) -> None:
         evaluates(sweeps[t].rows[n]) for t in sweeps for n in chosen[t]
     ):
         planner.require_all_read(())  # before the wait for torch
-    from groundtell.tasks.multirun.sweep_results import checked_rows  # brings in torch
+    from groundtell.tasks.multirun.sweep_checks import checked_rows, jobs_to_train  # with torch
 
     with claimed(root):
         launching.require_room_for_report(root)
@@ -60,21 +59,19 @@ def run(composed: Composed) -> None:
     planner.require_all_read(evaluations.read)
     if not any(own.rows for own in started.values()):
         raise InputError("No chosen row runs on these corpora. Give other rows= or corpora.")
-    by_folder: dict[Path, Settings] = {}
-    for job in (job for rows in planned.values() for row in rows for job in row.jobs):
-        by_folder.setdefault(job.folder, job)
-    # Seed by seed, so that a sweep which is cut short has every row.
-    jobs = sorted(by_folder.values(), key=lambda job: job.seed)
+    rows = [row for table in planned.values() for row in table]
+    jobs = jobs_to_train(rows)
     kind, scoring = launcher_class(composed.config.hydra.launcher), evaluations.jobs
     settings = jobs or [job.settings for job in scoring.values()]
-    trainers, corpora = [s.trainer for s in settings], [s.data.get("path") for s in settings]
-    logger = jobs[0].logger if jobs else plain(composed.config, True, OWN_KEYS)["logger"]
+    trainers = [own.trainer for own in settings] or [{}]
+    corpora = [own.data.get("path") for own in settings]
+    logger = rows[0].jobs[0].logger if rows else plain(composed.config, True, OWN_KEYS)["logger"]
     with failed_jobs_reported(root):
         with launching.launching(composed, root, trainers, corpora) as context:
             _record(root, started)
             try:
-                if left := [job for job in jobs if not finished_already(job)]:
-                    training = {job.folder: partial(run_in_multirun, job, kind) for job in left}
+                if jobs:
+                    training = {job.folder: partial(run_in_multirun, job, kind) for job in jobs}
                     launching.launch(composed, context, training)
                 if scoring:
                     launching.launch(composed, context, scoring)

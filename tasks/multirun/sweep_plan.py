@@ -20,7 +20,6 @@ from groundtell.tasks.cli.interpolations import escaped
 from groundtell.tasks.cli.validation import UnreadKey
 from groundtell.tasks.multirun.launching import train_settings
 from groundtell.tasks.settings import SweepChoice
-from groundtell.tasks.stored import Stored
 from groundtell.tasks.training.reuse import begun_run
 from groundtell.tasks.training.settings import Settings
 
@@ -73,11 +72,7 @@ class PlannedRow(NamedTuple):
     scenario: str | None
     preset: str  # its option of the group `data`
     jobs: list[Settings]  # one for each seed
-    begun: dict[Path, Stored]  # its stored runs, of these seeds and of others
-
-    @property
-    def other_seeds(self) -> list[Path]:
-        return sorted(self.begun.keys() - {job.folder for job in self.jobs})
+    stored: list[Path]  # the folders of its stored runs, of these seeds and of others
 
 
 class Planner:
@@ -103,7 +98,7 @@ class Planner:
         seeded = (
             f for f in self.root.glob(f"{label}-seed*") if f.name.rpartition("-seed")[0] == label
         )
-        begun = {folder: stored for folder in sorted(seeded) if (stored := begun_run(folder))}
+        stored = {f: run.config["seed"] for f in sorted(seeded) if (run := begun_run(f))}
         try:
             composed = self._composed(self._arguments(sweep, name, scenario), seeds[0])
             self.extras.ask(name, composed.config)
@@ -111,9 +106,12 @@ class Planner:
                 if composed.config.logger.get(key, "") is None:
                     composed.config.logger[key] = escaped(text)
             jobs = [self._job(composed, seed, label) for seed in seeds]
+            if jobs[0].retrain:  # the table averages every stored seed, so none may stay stale
+                others = (seed for f, seed in stored.items() if all(f != j.folder for j in jobs))
+                jobs += [self._job(composed, seed, label) for seed in others]
         except ValueError as error:
             raise InputError(f"sweep={title}, row {name}: {error}") from None
-        return PlannedRow(name, scenario and scenario[0], composed.choices["data"], jobs, begun)
+        return PlannedRow(name, scenario and scenario[0], composed.choices["data"], jobs, [*stored])
 
     def _arguments(
         self, sweep: Sweep, name: str, scenario: tuple[str, str] | None

@@ -4,45 +4,42 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from groundtell.datamodules.corpus import Corpus, is_corpus
-from groundtell.errors import InputError, examples
+from groundtell.errors import InputError
+from groundtell.needs import require_needs
 from groundtell.provenance import rules
 from groundtell.provenance.conditions import CAPTIONS, IMAGES
 from groundtell.provenance.record import Record
 from groundtell.reports.definition import Row
 from groundtell.storage.outputs import Output
+from groundtell.tasks.multirun.jobs import finished_already
 from groundtell.tasks.multirun.sweep_plan import PlannedRow
 from groundtell.tasks.training.fitting import writes
-from groundtell.tasks.training.recording import full_record
-from groundtell.tasks.training.reuse import refuse_other_run, take_as_same_code
+from groundtell.tasks.training.recording import data_of, full_record
+from groundtell.tasks.training.reuse import review
+from groundtell.tasks.training.settings import Settings
+from groundtell.tasks.training.trainers import callbacks_of
 
 
 def checked_rows(planned: Sequence[PlannedRow]) -> list[Row]:
     """The rows of one table, as the sweep's record lists them."""
-    records = [full_record(row.jobs[0]) for row in planned]
-    for row, record in zip(planned, records, strict=True):
-        _require_same_runs(row, record)
-    _require_comparable(zip(planned, records, strict=True))
-    for row, record in zip(planned, records, strict=True):
-        for folder in row.other_seeds if row.jobs[0].same_code else ():
-            take_as_same_code(folder, row.begun[folder], record)
+    _require_comparable((row, full_record(row.jobs[0])) for row in planned)
     return [*map(_described, planned)]
 
 
-def _require_same_runs(row: PlannedRow, record: Record) -> None:
-    first = row.jobs[0]
-    for job in row.jobs:
+def jobs_to_train(rows: Sequence[PlannedRow]) -> list[Settings]:
+    """The unfinished ones. Stale runs are refused, all at once, and so is a missing model."""
+    jobs: dict[Path, Settings] = {}
+    for job in (job for row in rows for job in row.jobs):
+        jobs.setdefault(job.folder, job)  # tables share their common rows
         Output(job.folder, "train", writes(job.evaluate_on)).require_free()
-        if stored := row.begun.get(job.folder):
-            refuse_other_run(stored, job, record if job is first else full_record(job))
-    for folder in row.other_seeds:
-        then = row.begun[folder].record
-        then = then.model_copy(update={"code": record.code}) if first.same_code else then
-        if differences := rules.why_not_averaged(then, record):
-            raise InputError(
-                f"{folder}: differs from {first.folder.name} in more than its seed "
-                f"({examples(differences)}), so they cannot be averaged. Choose another out=, or "
-                "list its seed too if only its scoring is out of date."
-            )
+    others = {folder: row.jobs[0] for row in rows for folder in row.stored if folder not in jobs}
+    review([*jobs.values()], others)
+    left = {folder: job for folder, job in jobs.items() if not finished_already(job)}
+    for row in rows:
+        if job := next((job for job in row.jobs if job.folder in left), None):
+            require_needs(callbacks_of(job), data_of(job))
+    # Seed by seed, so that a sweep which is cut short has every row.
+    return sorted(left.values(), key=lambda job: job.seed)
 
 
 def _require_comparable(rows: Iterable[tuple[PlannedRow, Record]]) -> None:
