@@ -21,10 +21,10 @@ from groundtell.bench.measuring import now
 from groundtell.data.pictures import open_picture
 from groundtell.data.sentence import GroundedPhrase
 from groundtell.datamodules.readers.pictures import named_pictures
-from groundtell.datamodules.records import Problems
 from groundtell.extraction.extractor import unit_corners
 from groundtell.extraction.text_encoder import prompt
 from groundtell.metrics.phrases import HIT_IOU, overlap
+from groundtell.readers.problems import Problems
 from groundtell.storage.pretrained import load_network, load_processor
 from groundtell.systems.boxes import Candidates
 from groundtell.systems.captioner import PROMPT, START

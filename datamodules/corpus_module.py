@@ -30,10 +30,10 @@ from groundtell.datamodules.batches import (
     evaluation_batches,
 )
 from groundtell.datamodules.corpus import Corpus
-from groundtell.datamodules.packed_files import PictureFile
 from groundtell.datamodules.workers import leave_signals_to_the_run
 from groundtell.errors import InputError
 from groundtell.networks.evidence import WordEvidence
+from groundtell.readers.packed_files import PictureFile
 from groundtell.settings import AutoSwitch, Count, IdleWhen, Incidental, PathText, Whole, never
 from groundtell.text import MAX_CAPTION_WORDS, split_words
 

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import platform
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, ParamSpec, TypeVar
@@ -37,7 +38,9 @@ class Kernel(Generic[P, R]):
             for part in args:  # the others are widths, and a kernel is quicker for knowing them
                 if isinstance(part, Tensor):
                     torch._dynamo.mark_static(part, list(range(2, part.ndim)))
-            self.compiled = self.compiled or torch.compile(self.plain, dynamic=True)
+            if self.compiled is None:
+                warnings.filterwarnings("ignore", r"\s*Online softmax is disabled")
+                self.compiled = torch.compile(self.plain, dynamic=True)
             return self.compiled(*args, **kwargs)
         except torch._dynamo.exc.TorchDynamoException as error:
             log.warning("torch.compile failed (%s): going on without it.", type(error).__name__)

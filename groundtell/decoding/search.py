@@ -1,5 +1,6 @@
 """Greedy and beam search for any captioner."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -101,6 +102,23 @@ def _extended(
     return _Beams(grown.words, grown.log_p + log_p.gather(2, chosen), score), parents
 
 
+def _waits_for_launches(images: Encoded) -> bool:
+    return images.mask.device.type != "cpu"
+
+
+def _replayed(
+    loop: Callable[..., Any], network: Captioner[Any], images: Encoded, *rest: Any
+) -> Any:
+    """`loop(network, images, *rest)` from a CUDA graph, or None. An evaluation has one once its
+    batches have shown a shape often."""
+    if not (GpuTuning.decoding_graphs and network.replayable and weights_are_fixed()):
+        return None
+    calls = derived(loop, dict[nn.Module, RecordedCalls])
+    if network not in calls:
+        calls[network] = RecordedCalls(partial(loop, network), images.mask.device)
+    return calls[network](images, *rest)
+
+
 def _greedy_words(
     network: Captioner[Any],
     images: Encoded,
@@ -135,17 +153,12 @@ def _greedy(
     network: Captioner[Any], images: Encoded, max_words: int, bonus: Tensor | None, search: Search
 ) -> _Beams:
     """A beam of one for a GPU, which waits for launches: it keeps no beams, and seldom asks whether
-    all captions have ended. While the weights are fixed, the loop is replayed as a CUDA graph."""
+    all captions have ended."""
     extend, options = partial(_greedy_words, network), (bonus, search.no_repeat_ngram)
     # The first word also fills what an encoding caches, which may take a look at the device.
     taken, state = extend(images, network.initial_state(images, 1), [], *options, 1)
-    if GpuTuning.decoding_graphs and network.replayable and weights_are_fixed():
-        device = images.mask.device
-        calls = derived(_greedy, dict[nn.Module, RecordedCalls])
-        if network not in calls:
-            calls[network] = RecordedCalls(partial(_stacked_words, network), device)
-        if replayed := calls[network](images, state, taken, *options, max_words):
-            return _ended(*replayed, search)
+    if replayed := _replayed(_stacked_words, network, images, state, taken, *options, max_words):
+        return _ended(*replayed, search)
     while len(taken) < max_words and not (_stacked(taken)[1] == END).any(-1).all():
         until = min(max_words, len(taken) + _WORDS_BETWEEN_LOOKS)
         taken, state = extend(images, state, taken, *options, until)
@@ -175,6 +188,52 @@ def _ended(log_p: Tensor, words: Tensor, search: Search) -> _Beams:
     return _Beams(*(part[:, None, None] for part in (words.where(real, END), total, score)))
 
 
+def _beam_step(
+    network: Captioner[Any],
+    images: Encoded,
+    state: State,
+    beams: _Beams,
+    best: _Beams,
+    bonus: Tensor | None,
+    search: Search,
+    beam_size: int,
+    t: int,
+) -> tuple[State, _Beams, _Beams]:
+    """Gives the open beams their word `t`, and moves those that end among the `best`."""
+    (count, groups, _, max_words), device = beams.words.shape, beams.words.device
+    previous = beams.words[..., max(t - 1, 0)].flatten(1)  # at first, all words are END
+    log_p, state = network.step(images, state, previous)
+    if bonus is not None:
+        log_p = (log_p + bonus).log_softmax(-1)
+    log_p = log_p.unflatten(1, (groups, -1))
+    log_p = without_repeats(log_p, beams.words[..., :t], search.no_repeat_ngram)
+    beams, parents = _extended(beams, log_p, t, beam_size // groups, search.diversity)
+    if beam_size > groups:
+        starts = torch.arange(groups, device=device)[:, None] * log_p.shape[2]
+        rows = torch.arange(count, device=device)[:, None]
+        state = tuple(part[rows, (parents + starts).flatten(1)] for part in state)
+
+    ended = (beams.words[..., t] == END) | (t == max_words - 1)
+    final = beams.score.where(ended, -torch.inf) / search.length_divisor(t + 1)
+    best = best.best_with(beams._replace(score=final))
+    beams = beams._replace(score=beams.score.masked_fill(ended, -torch.inf))
+    return state, beams, best
+
+
+def _last_beams(
+    network: Captioner[Any],
+    images: Encoded,
+    state: State,
+    beams: _Beams,
+    best: _Beams,
+    *options: Any,
+) -> _Beams:
+    """The best captions after all words but the first, without a look at which have ended."""
+    for t in range(1, beams.words.shape[3]):
+        state, beams, best = _beam_step(network, images, state, beams, best, *options, t)  # type: ignore[call-arg]
+    return best
+
+
 @torch.no_grad()
 def _finished_beams(
     network: Captioner[Any],
@@ -186,7 +245,7 @@ def _finished_beams(
     kept: int,
 ) -> _Beams:
     """Each group's `kept` best captions, the best first."""
-    if beam_size == kept == 1 and images.mask.device.type != "cpu":
+    if beam_size == kept == 1 and _waits_for_launches(images):
         return _greedy(network, images, max_words, bonus, search)
     count, groups, device = len(images.mask), search.groups, images.mask.device
     places = torch.arange(count, device=device)
@@ -198,22 +257,12 @@ def _finished_beams(
     found = best = first.at(previous.new_zeros(count, groups, kept))
 
     for t in range(max_words):
-        log_p, state = network.step(images, state, previous)
-        if bonus is not None:
-            log_p = (log_p + bonus).log_softmax(-1)
-        log_p = log_p.unflatten(1, (groups, -1))
-        log_p = without_repeats(log_p, beams.words[..., :t], search.no_repeat_ngram)
-        beams, parents = _extended(beams, log_p, t, beam_size // groups, search.diversity)
-        if beam_size > groups:
-            starts = torch.arange(groups, device=device)[:, None] * log_p.shape[2]
-            rows = torch.arange(len(places), device=device)[:, None]
-            state = tuple(part[rows, (parents + starts).flatten(1)] for part in state)
-        previous = beams.words[..., t].flatten(1)
-
-        ended = (beams.words[..., t] == END) | (t == max_words - 1)
-        final = beams.score.where(ended, -torch.inf) / search.length_divisor(t + 1)
-        best = best.best_with(beams._replace(score=final))
-        beams = beams._replace(score=beams.score.masked_fill(ended, -torch.inf))
+        options = bonus, search, beam_size
+        state, beams, best = _beam_step(network, images, state, beams, best, *options, t)
+        if not t and _waits_for_launches(images):
+            replayed: _Beams = _replayed(_last_beams, network, images, state, beams, best, *options)
+            if replayed:
+                return replayed
         # More words only lose probability. A hopeless group goes on while another has hope, since
         # its words bear on the later groups'.
         hope = beams.score.amax(2) / search.length_divisor(max_words)
@@ -226,7 +275,7 @@ def _finished_beams(
             break
         if fewer := network.select(images, going):
             images, state = fewer, tuple(part[going] for part in state)
-            places, previous = places[going], previous[going]
+            places = places[going]
             bonus = bonus[going] if bonus is not None and bonus.dim() > 1 else bonus
             beams, best = (_Beams(*(part[going] for part in own)) for own in (beams, best))
     return found

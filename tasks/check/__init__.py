@@ -15,6 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 
 from groundtell.acceleration import has_bfloat16, keep_freed_memory
 from groundtell.acceleration.devices import named_device
+from groundtell.acceleration.kernels import worth_compiling
 from groundtell.bench.steps import Part, StepTimer
 from groundtell.bench.workload import Workload
 from groundtell.data.batch import Batch
@@ -118,6 +119,7 @@ def _compare(
         write_random_corpus(corpus := Path(scratch, "random.h5"), workload, {"train": 1})
         for name, module, batch in _steps(models, corpus):
             log.info("Checking %s", name)
+            torch.compiler.reset()  # a function is compiled for only so many widths
             steps[name] = Comparison(module, batch)
             for setting, own in verdicts.items():
                 own[name] = _as_in_a_run(steps[name], timer, [] if setting == PLAIN else parts)
@@ -125,8 +127,9 @@ def _compare(
 
 
 def _as_in_a_run(step: Comparison, timer: StepTimer, parts: Collection[str]) -> Verdict:
-    unrecorded = {"cuda_graphs"} if step.module.undeclared_parts() else set()
-    return step.on(timer, {*parts} - unrecorded)
+    module = step.module
+    unused = {"cuda_graphs": module.undeclared_parts(), "compile": not worth_compiling(module)}
+    return step.on(timer, [part for part in parts if not unused.get(part)])
 
 
 def _choose(

@@ -57,20 +57,31 @@ _CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_availabl
 
 @pytest.mark.parametrize("device", ["cpu", _CUDA])
 @pytest.mark.parametrize("name", ["exact", "updown", "transformer", "latent_best"])
-@pytest.mark.parametrize("options", [Search(), Search(no_repeat_ngram=2, length_penalty=0.7)])
-def test_a_gpus_greedy_search_equals_a_beam_of_one(name, options, device, monkeypatch):
+@pytest.mark.parametrize(
+    ("beams", "options"),
+    [
+        (1, Search()),
+        (1, Search(no_repeat_ngram=2, length_penalty=0.7)),
+        (4, Search(no_repeat_ngram=2, length_penalty=0.7, groups=2)),
+    ],
+)
+def test_a_gpus_search_finds_what_a_cpus_does(name, beams, options, device, monkeypatch):
     """The last three batches are replays."""
     monkeypatch.setattr(search.GpuTuning, "decoding_graphs", True)
     model, kept = network(name).eval(), {}
     there = copy.deepcopy(model).to(device)
     for _ in range(RecordedCalls.PATIENCE + 3):
         regions, bonus = random_regions(), 3 * torch.randn(3, 1, 7, dtype=torch.float64)
-        expected = search._finished_beams(model, model.encode(regions), 1, 7, bonus, options, 1)
-        with torch.inference_mode(), parametrize.cached(), fixed_weights(kept):
-            images = there.encode(regions.to(torch.device(device)))
-            found = search._greedy(there, images, 7, bonus.to(device), options)
+        expected = search._finished_beams(model, model.encode(regions), beams, 7, bonus, options, 1)
+        with monkeypatch.context() as patch, torch.inference_mode(), fixed_weights(kept):
+            patch.setattr(search, "_waits_for_launches", lambda _: True)
+            with parametrize.cached():
+                images = there.encode(regions.to(torch.device(device)))
+                found = search._finished_beams(
+                    there, images, beams, 7, bonus.to(device), options, 1
+                )
         torch.testing.assert_close(found, expected, check_device=False, check_dtype=False)
-    ((_, calls),) = kept[id(search._greedy)][1].items()
+    (calls,) = kept[id(search._stacked_words if beams == 1 else search._last_beams)][1].values()
     assert len(calls.recordings) == 1
 
 
