@@ -45,7 +45,7 @@ _AROUND_RESULTS = _ours("""
 _OF_A_CORPUS = _ours("""
     extraction readers data.ids data.identity data.image_hashes datamodules.corpus
     datamodules.prepare datamodules.readers datamodules.records datamodules.stored_phrases
-    datamodules.packed_references datamodules.packed_files datamodules.parquet_files
+    datamodules.packed_references
     data.pictures data.sizes
 """)
 # These score or decode, which changes the weights only where an objective has a reward.

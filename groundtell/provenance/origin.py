@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from groundtell.settings import Node
 from groundtell.storage.files import read_json, write_json
 from groundtell.storage.run_folder import stored_config
 
-ORIGIN, VERSION = "origin.json", 1
+SUFFIX, VERSION = "_origin.json", 1
+ORIGIN = "origin.json"  # TEMP
 _OF_A_RUN = re.compile(rf"(?:captions|grounding|phrases|answers)_({'|'.join(SPLITS)})[._].*")
 
 
@@ -35,8 +36,12 @@ def origin(record: Record, seen: Sequence[str], hashes: NDArray[np.uint64]) -> N
     }
 
 
+def origin_file(predictions: Path) -> Path:
+    return predictions.with_name(predictions.stem + SUFFIX)
+
+
 def write_origin(predictions: Path, origin: Node) -> None:
-    write_json(predictions.with_name(ORIGIN), {"predictions": predictions.name, **origin})
+    write_json(origin_file(predictions), origin)
 
 
 def checked_origin(
@@ -50,45 +55,39 @@ def checked_origin(
     It refuses to score any of that model's training images among `images`, unless `split` is train.
     `references` is a corpus, or each image's reference captions.
     """
-    if (found := _origin_beside(predictions, images)) is None:
-        return {}
-    record, seen, hashes = found
-    if not isinstance(references, Mapping):
-        seen += (i for s in SPLITS for i in trained_images(hashes, references, s))
-    elif len(hashes):
-        known = {*hashes.tolist()}
-        by_name = name_hashes([[image] for image in references], [*references.values()])
-        seen += (i for i, own in zip(references, by_name, strict=True) if known.intersection(own))
-    keys = {*map(image_key, seen)}
-    if split != "train" and (trained := [i for i in images if image_key(i) in keys]):
-        raise InputError(
-            f"{predictions}: its model trained on {len(trained):,} of the {len(images):,} images "
-            f"to be scored ({examples(trained)}), so they are not held out. Score other images, or "
-            "a corpus's training images with split=train."
-        )
-    return record.of_weights() | {
-        "trained_on": record.trained_on,
-        "supervision": record.supervision,
-    }
+    parts = []
+    for record, seen, hashes in _origins(predictions, images):
+        if not isinstance(references, Mapping):
+            seen += (i for s in SPLITS for i in trained_images(hashes, references, s))
+        elif known := {*hashes.tolist()}:
+            by_name = name_hashes([[image] for image in references], [*references.values()])
+            seen += (i for i, own in zip(references, by_name, strict=True) if known & {*own})
+        keys = {*map(image_key, seen)}
+        if split != "train" and (trained := [i for i in images if image_key(i) in keys]):
+            raise InputError(
+                f"{predictions}: its model trained on {len(trained):,} of the {len(images):,} "
+                f"images to be scored ({examples(trained)}), so they are not held out. Score other "
+                "images, or a corpus's training images with split=train."
+            )
+        lineage = {"trained_on": record.trained_on, "supervision": record.supervision}
+        parts.append(record.of_weights() | lineage)
+    return parts[0] if parts and all(own == parts[0] for own in parts) else {}
 
 
-def _origin_beside(
+def _origins(
     predictions: Path, images: Collection[str]
-) -> tuple[Record, list[str], NDArray[np.uint64]] | None:
-    """The model's record, the ids that it is known to have trained on, and its images' hashes."""
+) -> Iterator[tuple[Record, list[str], NDArray[np.uint64]]]:
+    """Each model's record, the ids that it is known to have trained on, and its images' hashes."""
     is_folder = predictions.is_dir()
-    if (file := (predictions if is_folder else predictions.parent) / ORIGIN).is_file():
-        origin = read_json(file)
-        name = origin.get("predictions") if isinstance(origin, dict) else None
-        if name and (is_folder or name == predictions.name):
+    for file in sorted(predictions.glob(f"*{SUFFIX}")) if is_folder else [origin_file(predictions)]:
+        if file.is_file() and isinstance(stored := read_json(file), dict) and "hashes" in stored:
             try:
-                hashes = np.frombuffer(base64.b64decode(origin["hashes"]), "<u8")
-                return record_in(origin), [*origin["seen"]], hashes
+                hashes = np.frombuffer(base64.b64decode(stored["hashes"]), "<u8")
+                yield record_in(stored), [*stored["seen"]], hashes
             except (KeyError, TypeError, ValueError):
                 raise InputError(f"{file}: is damaged. Write the predictions again.") from None
     # A run's or an evaluation's own predictions were checked when they were written.
     if named := _OF_A_RUN.fullmatch(predictions.name):
         with suppress(InputError):  # someone else's config.yaml
-            if config := stored_config(predictions.parent):
-                return record_in(config), [*images] * (named[1] == "train"), np.empty(0, np.uint64)
-    return None
+            if (config := stored_config(predictions.parent)) and config.get("task") != "score":
+                yield record_in(config), [*images] * (named[1] == "train"), np.empty(0, np.uint64)

@@ -1,11 +1,14 @@
 """What a run's code computes on a small fixed batch, by which `same_code=true` judges an edit."""
 
+import warnings
 from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
 
+from groundtell.data.batch import Batch
 from groundtell.datamodules.corpus_module import CorpusModule
+from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.networks.probe import seeded
 from groundtell.settings.parts import build
 from groundtell.tasks.training.settings import Settings
@@ -19,7 +22,7 @@ def code_checks(settings: Settings, data: CorpusModule) -> dict[str, float] | No
     changes. The result is None for a module that cannot compute them outside a Trainer.
     """
     checks, stages = {}, settings.planned_stages
-    with suppress(Exception):  # if it is a fault, training will show it
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # training shows a fault
         for stage in stages:
             own = settings.in_stage(stage)
             view = stage_data(settings, own, data)
@@ -30,20 +33,7 @@ def code_checks(settings: Settings, data: CorpusModule) -> dict[str, float] | No
                 if stage.module:
                     module = build(stage.module, module, [batch.sentences])
                 _disturb(module)
-                loss, terms = module.train().loss(batch, module.term_weights())
-                loss.backward()
-                gradients = [p.grad.norm() for p in module.parameters() if p.grad is not None]
-                values = {f"loss term {name}": term for name, term in terms.items()}
-                values |= {"loss": loss, "gradient": torch.stack(gradients).norm()}
-                with torch.no_grad():
-                    images = module.network.eval().encode(batch.regions)
-                    reading, real = (
-                        module.network.read(images, batch.sentences),
-                        batch.sentences.mask,
-                    )
-                values["word probabilities"] = _summary(reading.log_likelihood[real])
-                for name, log_p in reading.alignments.items():
-                    values[f"alignment {name}"] = _summary(log_p[real].exp().T)
+                values = _of_a_step(module, batch) | _of_reading(module, batch)
             where = f" in stage {stage.name}" if len(stages) > 1 else ""
             checks |= {name + where: float(f"{value.item():.7g}") for name, value in values.items()}
         return checks
@@ -61,6 +51,22 @@ def _disturb(module: nn.Module) -> None:
         buffer.add_(0.1 * torch.rand_like(buffer))
 
 
-def _summary(values: Tensor) -> Tensor:
-    """Their mean with rising weights, so that another order shows too."""
-    return (values.flatten() * torch.linspace(0, 1, values.numel())).mean()
+def _of_a_step(module: CaptionerModule, batch: Batch) -> dict[str, Tensor]:
+    module.beta = 0.7  # at 1, a weight that leaves it out would not show
+    loss, terms = module.train().loss(batch, module.term_weights())
+    if type(module).training_step is not CaptionerModule.training_step:
+        loss = module.training_step(batch, 0)
+    loss.backward()
+    norms = [weight.grad.norm() for weight in module.parameters() if weight.grad is not None]
+    values = {f"loss term {name}": term for name, term in terms.items()}
+    return values | {"loss": loss, "gradient": torch.stack(norms).norm()}
+
+
+@torch.no_grad()
+def _of_reading(module: CaptionerModule, batch: Batch) -> dict[str, Tensor]:
+    network, real = module.network.eval(), batch.sentences.mask
+    log_likelihood, alignments = network.read(network.encode(batch.regions), batch.sentences)
+    values = {f"alignment {name}": log_p[real].exp().T for name, log_p in alignments.items()}
+    values["word probabilities"] = log_likelihood[real]
+    # With rising weights, so that another order shows too.
+    return {n: (v.flatten() * torch.linspace(0, 1, v.numel())).mean() for n, v in values.items()}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from groundtell.errors import InputError, examples
 from groundtell.provenance import rules
 from groundtell.provenance.record import UNKNOWN_PRECISION, Record
-from groundtell.storage.migrations.code import changed_since
+from groundtell.storage.migrations.digests import changed_since, with_todays_digests
 from groundtell.storage.outputs import Output, claim
 from groundtell.storage.run_folder import write_config
 from groundtell.storage.run_state import has_scores
@@ -50,6 +50,11 @@ class StoredRun:
     record: Record
     data: "CorpusModule | None" = None
 
+    def __post_init__(self) -> None:
+        if (then := self.stored.record).code.weights is None:
+            inputs = with_todays_digests(then.inputs, self.record.inputs, self.settings.config)
+            self.stored = self.stored._replace(record=then.model_copy(update={"inputs": inputs}))
+
     @classmethod
     def of(cls, settings: Settings, data: "CorpusModule | None" = None) -> "StoredRun | None":
         from groundtell.tasks.training.recording import full_record  # brings in torch
@@ -75,7 +80,8 @@ class StoredRun:
         """Of an earlier release's run, only a user's own can be compared."""
         then = self.stored.record.code
         if then.weights is None:
-            return changed_since(then.earlier_weights or {})
+            changed = changed_since(then.earlier_weights or {})
+            return [module for module in changed if module in (self.record.code.weights or ())]
         return rules.differing(then.weights, self.record.code.weights or {})
 
     @cached_property
@@ -252,11 +258,3 @@ def set_aside(output: Output, files: Sequence[str]) -> None:
             (moved := place / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
             path.rename(moved)
     log.info("The stale run is kept in %s.", place)
-
-
-def refuse_other_run(stored: Stored, settings: Settings, record: Record) -> None:  # TEMP
-    require_current([StoredRun(settings.folder, stored, settings, record)])
-
-
-def take_as_same_code(folder: Path, stored: Stored, record: Record) -> None:  # TEMP
-    pass

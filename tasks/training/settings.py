@@ -1,5 +1,6 @@
 """The settings of task=train. They import no torch, so that a typo is refused at once."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from groundtell.settings import (
     Count,
     Decides,
     Extendable,
+    IdleWhen,
     Incidental,
     Node,
     PathText,
@@ -22,7 +24,7 @@ from groundtell.settings import (
     Seed,
     Whole,
 )
-from groundtell.settings.dotted import get
+from groundtell.settings.dotted import get, leaves
 from groundtell.settings.identity import Identity
 from groundtell.settings.parts import locate
 from groundtell.settings.ranges import Range
@@ -30,11 +32,41 @@ from groundtell.settings.schema import Key, Schema
 from groundtell.settings.training import Training, monitors_in
 from groundtell.tasks.cli.interpolations import changed, referrers
 from groundtell.tasks.settings import EvaluationSettings, Logger
-from groundtell.tasks.training.plan import Stage, planned
 
 _NOT_OF_TEST = Range(
     "a validation or training metric, such as val/cider", lambda v: not v.startswith("test/")
 )
+_LEFT_OUT = IdleWhen(lambda s: s["epochs"] == 0, "the stage has no epochs")
+_NAME = Range("letters, digits, - and _", lambda v: bool(re.fullmatch(r"[\w-]+", v)))
+
+
+class Stage(Section):
+    """One of the fits that make up a run."""
+
+    name: Annotated[str, _NAME, _LEFT_OUT] = ""
+    epochs: Whole | None = None  # None takes trainer.max_epochs
+    validates: Annotated[bool, _LEFT_OUT] = True  # else its last weights go on, not its best
+    skipped_by_start_from: Annotated[bool, _LEFT_OUT] = False  # unless it is the last
+    # Built from the model's module and the training sentences, and trained in its place.
+    module: Annotated[Node | None, _LEFT_OUT] = None
+    changes: Annotated[Node, _LEFT_OUT] = {}
+
+    @property
+    def dotted_changes(self) -> Node:
+        epochs = {"trainer.max_epochs": self.epochs} if self.epochs else {}
+        return dict(leaves(self.changes)) | epochs
+
+
+def _planned(listed: Sequence[Stage], has_start: bool) -> dict[int, Stage]:
+    """The stages that train, by their places in the list."""
+    stages = {place: stage for place, stage in enumerate(listed) if stage.epochs != 0}
+    if len({stage.name for stage in stages.values()} - {""}) < max(1, len(stages)):
+        raise InputError("stages needs at least one stage with epochs, and another name for each.")
+    return {
+        place: stage
+        for place, stage in stages.items()
+        if place == max(stages) or not (has_start and stage.skipped_by_start_from)
+    }
 
 
 class _FirstStage(Section):
@@ -91,7 +123,7 @@ class Settings(EvaluationSettings, Training):
         precision = identity.weights.pop("trainer.precision", None)
         identity.settings[Decides.NOTHING]["trainer.precision"] = precision
         # Only the last stage can grow: it has built on the others.
-        stages = planned([*map(Stage.of, config["stages"])], bool(config.get("start_from")))
+        stages = _planned([*map(Stage.of, config["stages"])], bool(config.get("start_from")))
         *earlier, last = stages
         if any(stages[place].epochs is None for place in earlier):
             identity.extendable &= {"self_critical.epochs"}
@@ -137,7 +169,7 @@ class Settings(EvaluationSettings, Training):
 
     @cached_property
     def planned_stages(self) -> list[Stage]:
-        return [*planned(self.stages, bool(self.start_from)).values()]
+        return [*_planned(self.stages, bool(self.start_from)).values()]
 
     def in_stage(self, stage: Stage) -> Self:
         config = changed(self.config, stage.dotted_changes) if stage.dotted_changes else self.config

@@ -9,19 +9,19 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from groundtell.datamodules.corpus_module import CorpusModule
+from groundtell.errors import InputError
 from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.networks.agreement import require_agreement
 from groundtell.networks.captioner import Captioner
-from groundtell.provenance.record import UNKNOWN_PRECISION, Record
+from groundtell.provenance.record import UNKNOWN_PRECISION, Record, record_in
 from groundtell.settings import Node
 from groundtell.settings.parts import build, locate
-from groundtell.storage.checkpoint import read_checkpoint, require_fit
+from groundtell.storage.checkpoint import KEY, read_checkpoint, require_fit
 from groundtell.storage.files import existing, read_json
 from groundtell.storage.transfer import start_from
 from groundtell.tasks.training.lineage import Lineage
 from groundtell.tasks.training.loggers import stage_loggers
-from groundtell.tasks.training.plan import Stage
-from groundtell.tasks.training.settings import Settings
+from groundtell.tasks.training.settings import Settings, Stage
 from groundtell.tasks.training.trainers import make_trainer, refusals_of_lightning
 
 log = logging.getLogger(__name__)
@@ -143,6 +143,19 @@ class Stages:
             config["data"] = settings.data | {"path": str(Path(given).expanduser().resolve())}
         return config
 
+    def _resumed_checkpoint(self, resumed: Path) -> Node:
+        """Refuses if it, or the best.ckpt beside it, was copied there from another run."""
+        fit = self._fits[0]
+        for path in filter(Path.exists, dict.fromkeys([fit.file("best.ckpt"), resumed])):
+            config = (stored := read_checkpoint(path))[KEY]["config"]
+            corpora = {record.inputs.get("corpus") for record in (record_in(config), self.record)}
+            if config.get("seed") != fit.settings.seed or len(corpora) > 1:
+                raise InputError(
+                    f"{path}: is of another run, with another seed or corpus than its config.yaml. "
+                    "Restore it, or start from it with start_from= and another out=."
+                )
+        return stored
+
     def first_module(self) -> CaptionerModule:
         """With the weights that a run which has not begun starts from."""
         settings, data = self._fits[0].settings, self._fits[0].data
@@ -150,7 +163,7 @@ class Stages:
         module = build_module(settings, data, self._recorded(settings))
         module.attach(view := copy.copy(data))
         if self._resumed:
-            module.on_load_checkpoint(read_checkpoint(self._resumed))
+            module.on_load_checkpoint(self._resumed_checkpoint(self._resumed))
         else:
             module.initialise(view)
             if given := settings.start_from:

@@ -8,6 +8,10 @@ import pytest
 
 import groundtell
 from groundtell.errors import InputError
+from groundtell.provenance.record import digest
+from groundtell.storage.migrations.digests import with_todays_digests
+from groundtell.tasks.training.recording import content_digest
+from tests.support import on
 
 
 def zero_the_middle(file):
@@ -41,3 +45,20 @@ def test_each_file_of_an_export_is_checked_by_its_content(cli, quick_run):
             zero_the_middle(file)
         with pytest.raises(InputError, match=f"{name}: is damaged or edited"):
             groundtell.load(file.parent)
+
+
+def test_another_runs_checkpoint_is_not_scored_as_this_ones(cli, corpus):
+    run = (*on(corpus), "model=butd", "evaluate_on=[]")
+    for seed in (1, 2):
+        cli(*run, f"seed={seed}", f"out=run{seed}")
+    shutil.copy("run2/best.ckpt", "run1")
+    assert "best.ckpt: is of another run" in cli.refuses(*run, "out=run1")
+
+
+def test_a_large_folder_is_known_by_its_content_and_still_fits_an_older_record(tmp_path):
+    (tmp_path / "weights").write_text("1")
+    before = content_digest(tmp_path)
+    (tmp_path / "weights").write_text("2")
+    now, config = {"folder": content_digest(tmp_path)}, {"folder": str(tmp_path)}
+    assert with_todays_digests({"folder": before}, now, config) != now
+    assert with_todays_digests({"folder": digest([{"weights": 1}, None])}, now, config) == now

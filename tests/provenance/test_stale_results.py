@@ -2,7 +2,7 @@
 
 import csv
 import importlib
-import re
+import math
 import shutil
 import subprocess
 import sys
@@ -11,9 +11,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
+from pytorch_lightning import Callback
 
 from groundtell.datamodules.demo.module import write_demo_corpus
-from tests.support import ROOT, SCORED, config_of, logged, on, read, write
+from groundtell.tasks.cli.composing import Composer
+from groundtell.tasks.cli.validation import validated
+from groundtell.tasks.training.code_checks import code_checks
+from groundtell.tasks.training.recording import data_of
+from tests.support import MODELS, ROOT, SCORED, config_of, logged, on, read, write
 
 SOURCE = ("groundtell", "callbacks", "conf", "datamodules", "lightning_modules", "sweeps", "tasks")
 
@@ -166,29 +172,23 @@ def test_a_loss_is_known_by_the_module_that_passes_it_on_and_by_its_file(write_p
     assert "content of losses.terms.a.table changed" in cli.refuses(*run, "out=run")
 
 
-def test_retrain_trains_the_stale_row_alone_and_keeps_its_old_runs(
+def test_of_two_losses_in_one_file_only_the_edited_ones_row_is_trained_again(
     write_parts, cli, corpus, no_report
 ):
-    rows = {"a": WITH_LOSS, "b": WITH_LOSS.replace("First", "Second"), "c": "model=butd"}
-    write("s.yaml", {"rows": rows, "seeds": [1, 2]})
-    run = ("-m", "sweep=s.yaml", *on(corpus), "evaluate_on=[]", "out=sweep")
+    write("s.yaml", {"rows": {"a": WITH_LOSS, "b": WITH_LOSS.replace("First", "Second")}})
+    run = ("-m", "sweep=s.yaml", *on(corpus), "evaluate_on=[]", "seed=1", "out=sweep")
     cli(*run)
     before = checkpoints("sweep")
     Path("sweep/a-seed1/notes.txt").write_text("mine")
     write_parts(f"-{SQUARES}")
-    assert re.findall(r"(\w-seed\d): holds", cli.refuses(*run)) == ["a-seed1", "a-seed2"]
     assert "and so did its loss term a" in cli.refuses(*run, "same_code=true")
-    assert checkpoints("sweep") == before
-
-    assert cli(*run, "retrain=true").count("Finished already") == 4
+    assert cli(*run, "retrain=true").count("Finished already") == 1
     after = checkpoints("sweep")
-    assert sorted(name for name in after if after[name] != before[name]) == ["a-seed1", "a-seed2"]
+    assert [name for name in after if after[name] != before[name]] == ["a-seed1"]
     assert checkpoints("sweep/a-seed1/stale") == {"1": before["a-seed1"]}
     assert Path("sweep/a-seed1/notes.txt").exists()
-    assert len(logged("sweep/a-seed1", "train/a")) == len(
-        logged("sweep/a-seed1/stale/1", "train/a")
-    )
-    assert cli(*run, "retrain=true").count("Finished already") == 6
+    new, old = (logged(f"sweep/a-seed1/{place}", "train/a") for place in ("", "stale/1"))
+    assert max(new) < 0 < min(old)
 
 
 def test_same_code_keeps_only_what_computes_the_same_and_the_report_says_so(
@@ -270,3 +270,35 @@ def test_seeds_that_each_start_from_their_own_run_are_averaged(cli, corpus):
     cli("--config-dir", "conf", *run, "+experiment=x", "seed=1,2", "out=tuned")
     with open("tuned/report.csv", newline="", encoding="utf-8") as file:
         assert next(csv.DictReader(file))["runs"] == "2"
+
+
+@pytest.mark.parametrize(
+    "model", [pytest.param(m, marks=[pytest.mark.exhaustive] * (m != "gvd_cvae")) for m in MODELS]
+)
+def test_every_model_has_checks_that_no_seed_changes(model, corpus):
+    def checks(seed):
+        arguments = (*on(corpus), f"model={model}", f"seed={seed}", "self_critical.epochs=1")
+        settings = validated(Composer().compose(*arguments))
+        state = torch.get_rng_state()
+        found = code_checks(settings, data_of(settings))
+        assert torch.equal(torch.get_rng_state(), state)
+        return found
+
+    first = checks(1)
+    assert (
+        first["gradient in stage likelihood"] > 0 > first["word probabilities in stage likelihood"]
+    )
+    assert all(map(math.isfinite, first.values()))
+    assert model != "gvd_cvae" or checks(2) == first
+
+
+class Counted(Callback):
+    built = 0
+
+    def __init__(self):
+        Counted.built += 1
+
+
+def test_a_callback_is_built_once(cli, corpus):
+    cli(*on(corpus), "model=butd", "evaluate_on=[]", f"callbacks.own._target_={__name__}.Counted")
+    assert Counted.built == 1

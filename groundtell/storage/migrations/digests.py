@@ -1,12 +1,27 @@
-"""Compares a user's code with the digests of run folders before format 4, which hashed whole
-modules in a way that depends on the Python."""
+"""Compares today's files with the digests that records held before format 4. Those hashed whole
+modules in a way that depends on the Python, and knew a folder of over 1 GB by its files' sizes."""
 
 import ast
 import hashlib
 import importlib.metadata
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from groundtell.provenance.code import is_users, source_file
+from groundtell.provenance.record import Digests, digest
+from groundtell.settings.dotted import get
+
+
+def with_todays_digests(then: Digests, now: Digests, config: Mapping[str, Any]) -> Digests:
+    """A run's inputs, in which each large folder that still has its sizes is known by content."""
+    inputs = dict(then)
+    for key in then.keys() & now.keys():
+        if get(config, key) and (folder := Path(str(get(config, key))).expanduser()).is_dir():
+            files = filter(Path.is_file, folder.rglob("*"))
+            sizes = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
+            inputs[key] = now[key] if then[key] == digest([sizes, None]) else then[key]
+    return inputs
 
 
 def changed_since(digests: Mapping[str, str]) -> list[str]:
