@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from groundtell.acceleration import Kernel, compile_kernels
+from groundtell.acceleration.devices import training_step
+from groundtell.acceleration.kernels import Kernel, compilations, tuned
 from groundtell.data.batch import Regions, Sentences
 from groundtell.networks import gvd_cvae
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.latent_transformer import LatentTransformer
-from groundtell.networks.layers import attention
 from groundtell.networks.literal.recurrent import gvd_cvae_terms, updown_terms
 from groundtell.networks.literal.transformer import latent_transformer_terms, transformer_terms
 from groundtell.networks.transformer import Transformer
@@ -206,15 +206,12 @@ def test_bfloat16_stays_close_to_float32(name):
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["exact", "updown"])
-def test_compiled_kernels_equal_literal(name):
+def test_compiled_kernels_equal_literal(name, monkeypatch):
     model, regions, batch = network(name), random_regions((4, 2, 3)), sentences()
-    compile_kernels(True)
-    try:
+    monkeypatch.setattr("torch._functorch.config.donated_buffer", False)
+    with tuned(compile=True), training_step():
         ours = sum(fast_terms(model, regions, batch, None).values())
-        assert Kernel.compiling
-        assert attention.attention_logits.compiled is not None
-    finally:
-        compile_kernels(False)
+        assert Kernel.compiling and compilations()
     expected = sum(literal_terms(model, regions, batch, None).values())
     assert_same_with_gradients(ours, expected, list(model.parameters()))
 
