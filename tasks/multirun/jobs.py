@@ -25,7 +25,6 @@ from groundtell.tasks.cli.arguments import quoted
 from groundtell.tasks.cli.console import is_out_of_memory, plain_message
 from groundtell.tasks.multirun import worker
 from groundtell.tasks.multirun.folder import forget_failure, note_failure
-from groundtell.tasks.multirun.launchers import claimed_gpus, gpus_per_run, present_gpus
 from groundtell.tasks.training.reuse import is_finished
 from groundtell.tasks.training.settings import Settings
 
@@ -38,14 +37,14 @@ _GPU_IS_TAKEN = ("busy or unavailable", "_STATUS_NOT_INITIALIZED")
 def attempt(folder: Path, work: Callable[[], bool]) -> bool:
     """Does the work of the run in `folder`, and records its failure instead of raising it.
     Returns whether there was work to do, and it succeeded."""
-    forget_failure(folder)
-    with _as_submitted(folder) as stopping:
+    with worker.turn_at(folder), _as_submitted(folder) as stopping:
+        forget_failure(folder)
         try:
             return work()
         except Exception as error:
             if stopping:  # without a result, so that the launcher waits for the requeued job
                 sys.exit(128 + stopping[0])
-            if worker.SHARES_MEMORY in os.environ and _was_crowded_out(error):
+            if worker.has_neighbours() and _was_crowded_out(error):
                 sys.exit(worker.NO_MEMORY)
             message = plain_message(error)
             log.error("%s failed: %s", folder.name, message or traceback.format_exc())
@@ -63,9 +62,9 @@ def _was_crowded_out(error: BaseException | None) -> bool:
     return is_refused or is_out_of_memory(error) or _was_crowded_out(error.__context__)
 
 
-def run_in_multirun(job: Settings, launcher: str) -> bool:
+def run_in_multirun(job: Settings) -> bool:
     """Returns whether it trained, and did not fail."""
-    return attempt(job.folder, partial(_train_unless_finished, job, launcher))
+    return attempt(job.folder, partial(_train_unless_finished, job))
 
 
 def finished_already(job: Settings) -> bool:
@@ -75,16 +74,11 @@ def finished_already(job: Settings) -> bool:
     return finished
 
 
-def _train_unless_finished(job: Settings, launcher: str) -> bool:
+def _train_unless_finished(job: Settings) -> bool:
     if finished_already(job):
         return False
     began = time.monotonic()
-    if launcher == "JoblibLauncher" and (count := gpus_per_run([job.trainer])):
-        with claimed_gpus(job.folder.parent, count, present_gpus()) as devices:
-            own = {"trainer": job.trainer | {"devices": devices}}
-            _train(job.model_copy(update=own | {"config": job.config | own}))
-    else:
-        _train(job)
+    _train(job)
     scores = read_json(job.folder / "metrics.json") if has_scores(job.folder) else {}
     log.info(
         "Finished %s in %s%s.",

@@ -1,18 +1,15 @@
 """What Hydra's launchers are told, unless the user says otherwise."""
 
-import itertools
 import os
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 
 from groundtell.errors import InputError
 from groundtell.settings import Count, Node, Positive, Section, Whole
-from groundtell.storage.outputs import LISTS
-from groundtell.tasks.multirun.pool import GB
+from groundtell.tasks.multirun.pool import GB, Pool
 
 _GPU_GB_BESIDE_CORPUS = 5  # CUDA's own needs, and a model of the papers' size with its batches
 _A_DAY, _REQUEUES = 1440, 20  # submitit's own: an hour, and no requeue
@@ -27,34 +24,7 @@ def present_gpus() -> int:
     return torch.cuda.device_count()
 
 
-def gpus_per_run(trainers: Sequence[Node]) -> int:
-    """How many GPUs a launcher gives each of these runs. With 0 it gives none: there are none, or
-    the runs want none, or they choose their own."""
-    counts = {_count(trainer.get("devices", 1)) for trainer in trainers}
-    kinds = {trainer.get("accelerator", "auto") for trainer in trainers}
-    if 0 in counts or not kinds & {"auto", "gpu", "cuda"} or not present_gpus():
-        return 0
-    return max(counts)
-
-
-@contextmanager
-def claimed_gpus(root: Path, count: int, present: int) -> Iterator[list[int]]:
-    """For joblib: `count` GPUs that no other job has. More jobs than GPUs share them evenly."""
-    for slot in itertools.count():
-        lock = FileLock(root / LISTS / "gpus" / str(slot))
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            continue
-        first = slot % max(1, present // count) * count
-        try:
-            yield list(range(first, first + count))
-        finally:
-            lock.release()
-        return
-
-
-def launcher_class(launcher: DictConfig) -> str:
+def _class_name(launcher: DictConfig) -> str:
     return str(launcher._target_).rpartition(".")[2]
 
 
@@ -65,7 +35,7 @@ class _PoolSettings(Section):
 
 
 def complete(
-    launcher: DictConfig,
+    hydra: DictConfig,
     given: Collection[str],
     trainers: Sequence[Node],
     corpora: Collection[object] = (),
@@ -73,30 +43,40 @@ def complete(
     """Sets the keys of `hydra.launcher` that are not `given`, for jobs with these trainers and
     these values of `data.path`."""
     devices, nodes = ({_count(t.get(key, 1)) for t in trainers} for key in ("devices", "num_nodes"))
+    if _class_name(hydra.launcher) == "JoblibLauncher" and _gpus_per_run(trainers, devices, nodes):
+        # It knows nothing of GPUs, and would put every run on the first.
+        n_jobs = hydra.launcher.n_jobs if hydra.launcher.n_jobs > 0 else None
+        hydra.launcher = {"_target_": f"{Pool.__module__}.Pool", "n_jobs": n_jobs}
     wanted: Node = {}
-    match launcher_class(launcher):
+    match _class_name(launcher := hydra.launcher):
         case "Pool":
-            # Ranks that SLURM or the user has started on their own must take the jobs in step.
-            tasks = int(os.environ.get("SLURM_NTASKS", 1))
-            in_step = nodes != {1} or (devices != {1} and tasks > 1)
-            wanted["gpus_per_run"] = 0 if in_step else gpus_per_run(trainers)
             files = [Path(str(path)).expanduser() for path in corpora if path]
             largest = max((file.stat().st_size for file in files if file.is_file()), default=0)
             wanted["gb_per_run"] = round(_GPU_GB_BESIDE_CORPUS + largest / GB, 1)
+            wanted["gpus_per_run"] = _gpus_per_run(trainers, devices, nodes)
         case "JoblibLauncher":
-            wanted["batch_size"] = "1"  # else one worker may get several long jobs
-            if "hydra.launcher.n_jobs" not in given:
-                wanted["n_jobs"] = 1 if 0 in devices else max(1, present_gpus() // max(devices))
+            wanted = {"n_jobs": 1, "batch_size": "1"}  # else one worker may get several long jobs
         case "LocalLauncher":
             wanted["timeout_min"] = _A_DAY
         case "SlurmLauncher":
             wanted = _for_slurm(launcher, devices, nodes)
-    launcher.merge_with({k: v for k, v in wanted.items() if f"hydra.launcher.{k}" not in given})
-    if launcher_class(launcher) == "Pool":
+    with open_dict(launcher):
+        launcher.merge_with({k: v for k, v in wanted.items() if f"hydra.launcher.{k}" not in given})
+    if _class_name(launcher) == "Pool":
         try:
             _PoolSettings.of({str(key): value for key, value in launcher.items()})
         except InputError as error:
             raise InputError(f"hydra.launcher.{error}") from None
+
+
+def _gpus_per_run(trainers: Sequence[Node], devices: set[int], nodes: set[int]) -> int:
+    """0 where there are no GPUs to give out, or the runs want none or choose their own."""
+    may_use_gpus = any(t.get("accelerator", "auto") in ("auto", "gpu", "cuda") for t in trainers)
+    # Ranks that SLURM or the user has started must take the jobs in step.
+    in_step = nodes != {1} or (devices != {1} and int(os.environ.get("SLURM_NTASKS", 1)) > 1)
+    if 0 in devices or in_step or not (may_use_gpus and present_gpus()):
+        return 0
+    return max(devices)
 
 
 def _count(devices: object) -> int:
@@ -118,7 +98,7 @@ def _for_slurm(launcher: DictConfig, devices: set[int], nodes: set[int]) -> Node
 
 def outliving_failed_jobs(launcher: DictConfig, root: Path) -> AbstractContextManager[None]:
     """Within it, SLURM's launcher waits for all jobs even if some of them are killed."""
-    if launcher_class(launcher) != "SlurmLauncher":
+    if _class_name(launcher) != "SlurmLauncher":
         return nullcontext()
     from groundtell.tasks.multirun.slurm import waiting_for_all_jobs  # needs the cluster extra
 

@@ -63,8 +63,7 @@ def run(composed: Composed) -> None:
                 typed = [composer.normalised(Argument.of(text)) for text in own.overrides.task]
                 in_job = Composed(composer, config, typed, own.runtime.choices)
                 settings = placed(train_settings(in_job), in_job, swept)
-            train = partial(run_in_multirun, settings, launchers.launcher_class(own.launcher))
-            tally.run(own.job.num, train, settings.folder)
+            tally.run(own.job.num, partial(run_in_multirun, settings), settings.folder)
             return searching.score_of(settings) if searches else None
 
         corpora = _values(composed, "data", "path", None)
@@ -135,7 +134,7 @@ def launching(
     vars(plugins)["is_in_toplevel_plugins_module"] = plugins.class_name_to_class.__contains__
     config, hydra = composed.config, composed.config.hydra
     hydra.mode = RunMode.MULTIRUN
-    launchers.complete(hydra.launcher, composed.given, trainers, corpora)
+    launchers.complete(hydra, composed.given, trainers, corpora)
     if "hydra.sweep.dir" not in composed.given:
         hydra.sweep.dir = escaped(str(root))
     hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(hydra.sweep.dir)}")  # for the jobs

@@ -175,7 +175,7 @@ class _Job:
         limits = ("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT", "TORCHINDUCTOR_COMPILE_THREADS")
         environment = dict.fromkeys(limits, str(cores)) | worker.child_environment()
         environment |= {"CUDA_VISIBLE_DEVICES": gpus} if gpus else {}
-        environment |= {worker.SHARES_MEMORY: "1"} if is_shared else {}
+        environment |= {worker.SHARED_FOLDER: str(self._output.parent)} if is_shared else {}
         with self._output.open("wb") as output:
             self.process = subprocess.Popen(
                 [sys.executable, "-Pc", f"from {worker.__name__} import main; main()"],

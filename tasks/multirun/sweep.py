@@ -12,7 +12,6 @@ from groundtell.tasks.multirun import launching
 from groundtell.tasks.multirun.evaluations import EvaluationPlanner, checkpoint_of, evaluates
 from groundtell.tasks.multirun.folder import claimed, failed_jobs_reported
 from groundtell.tasks.multirun.jobs import run_in_multirun
-from groundtell.tasks.multirun.launchers import launcher_class
 from groundtell.tasks.multirun.sweep_plan import (
     OWN_KEYS,
     ExtraScores,
@@ -61,7 +60,7 @@ def run(composed: Composed) -> None:
         raise InputError("No chosen row runs on these corpora. Give other rows= or corpora.")
     rows = [row for table in planned.values() for row in table]
     jobs = jobs_to_train(rows)
-    kind, scoring = launcher_class(composed.config.hydra.launcher), evaluations.jobs
+    scoring = evaluations.jobs
     settings = jobs or [job.settings for job in scoring.values()]
     trainers = [own.trainer for own in settings] or [{}]
     corpora = [own.data.get("path") for own in settings]
@@ -71,7 +70,7 @@ def run(composed: Composed) -> None:
             _record(root, started)
             try:
                 if jobs:
-                    training = {job.folder: partial(run_in_multirun, job, kind) for job in jobs}
+                    training = {job.folder: partial(run_in_multirun, job) for job in jobs}
                     launching.launch(composed, context, training)
                 if scoring:
                     launching.launch(composed, context, scoring)

@@ -12,10 +12,11 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 import cloudpickle
+from filelock import FileLock
 from hydra.core.singleton import Singleton
 from hydra.core.utils import setup_globals
 
@@ -24,8 +25,8 @@ from groundtell.storage.files import write_bytes
 from groundtell.tasks.cli import set_up_process
 from groundtell.tasks.cli.console import plain_errors
 
-SHARES_MEMORY = "GROUNDTELL_SHARES_MEMORY"  # set for a job that would be tried again alone
-NO_MEMORY = 75  # the exit status that asks for that
+SHARED_FOLDER = "GROUNDTELL_POOL"  # set for workers that run side by side, to a folder of theirs
+NO_MEMORY = 75  # the exit status with which such a worker asks to be tried again alone
 LINE_START = b"groundtell: "
 SECONDS_BETWEEN_EPOCH_LINES = 60
 
@@ -34,6 +35,17 @@ def child_environment() -> dict[str, str]:
     """This process's variables, with which another finds groundtell even in a checkout."""
     paths = [str(Path(groundtell.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def has_neighbours() -> bool:
+    return SHARED_FOLDER in os.environ
+
+
+def turn_at(run: Path) -> AbstractContextManager[object]:
+    """Two jobs may be one run, as when a search draws the same values twice. The second waits."""
+    if not has_neighbours():
+        return nullcontext()
+    return FileLock(Path(os.environ[SHARED_FOLDER], f"{run.name}.lock"))
 
 
 class _ToLauncher(logging.Handler):

@@ -59,7 +59,7 @@ def test_a_search_against_its_score_or_on_the_test_split_is_refused(text, messag
 
 def test_a_sweep_is_planned_from_its_experiment_file(cli, monkeypatch, no_report):
     jobs = []
-    monkeypatch.setattr(sweep, "run_in_multirun", lambda job, launcher: jobs.append(job))
+    monkeypatch.setattr(sweep, "run_in_multirun", lambda job: jobs.append(job))
     text = "sweep: cvae_estimators\nrows: [soft_attention, exact]\nseed: 1\nout: here\n"
     text += "data: {train_images: 2, val_images: 2, test_images: 2}\n"
     chosen = (*experiment(text + "beta_clip: 0.3"), "logger=csv")

@@ -2,7 +2,6 @@
 
 import os
 
-import pytest
 import torch
 
 from groundtell.acceleration.cpus import keep_to_share, usable_cpus
@@ -13,7 +12,7 @@ from groundtell.tasks.multirun import launchers
 
 def completed(launcher, *arguments, trainers):
     composed = Composer().compose(f"hydra/launcher={launcher}", *arguments)
-    launchers.complete(composed.config.hydra.launcher, composed.given, trainers)
+    launchers.complete(composed.config.hydra, composed.given, trainers)
     return dict(composed.config.hydra.launcher)
 
 
@@ -26,10 +25,12 @@ def test_a_slurm_job_asks_for_a_task_with_cpus_and_memory_for_each_device():
     assert (own["mem_gb"], own["cpus_per_task"]) == (None, 9)
 
 
-@pytest.mark.parametrize(("devices", "jobs"), [([1], 4), ([2], 2), ([1, 2], 2), ([[0, 1]], 1)])
-def test_joblib_starts_as_many_jobs_as_have_their_devices(devices, jobs, monkeypatch):
+def test_on_gpus_the_default_launcher_does_joblibs_work(monkeypatch):
+    assert completed("joblib", trainers=[{"accelerator": "cpu"}])["n_jobs"] == 1
     monkeypatch.setattr(launchers, "present_gpus", lambda: 4)
-    assert completed("joblib", trainers=[{"devices": own} for own in devices])["n_jobs"] == jobs
+    assert completed("joblib", trainers=[{}]) == completed("pool", trainers=[{}])
+    own = completed("joblib", "hydra.launcher.n_jobs=3", trainers=[{"devices": 2}])
+    assert (own["n_jobs"], own["gpus_per_run"]) == (3, 2)
 
 
 def test_a_job_keeps_to_its_share_of_the_machine(monkeypatch):

@@ -56,8 +56,8 @@ def test_the_default_launcher_gives_gpus_to_runs_that_leave_it_the_choice(
     trainer, gpus, monkeypatch
 ):
     monkeypatch.setattr(launchers, "present_gpus", lambda: 4)
-    launchers.complete(launcher := Composer().compose().config.hydra.launcher, (), [trainer])
-    assert launcher.gpus_per_run == gpus
+    launchers.complete(hydra := Composer().compose().config.hydra, (), [trainer])
+    assert hydra.launcher.gpus_per_run == gpus
 
 
 @pytest.fixture
@@ -176,8 +176,9 @@ def test_a_count_of_runs_that_makes_no_sense_is_refused(cli):
 
 def test_runs_side_by_side_reach_the_weights_of_runs_in_turn(cli, corpus):
     run = (*on(corpus), "model=butd", "evaluate_on=[val]", "data.resident=false", "data.workers=1")
-    output = cli("-m", *run, "seed=1,2", "hydra.launcher.n_jobs=2")
-    assert output.count("with val/cider") == 2 and len(output.splitlines()) == 5, output
+    output = cli("-m", *run, "seed=2,2,1", "hydra.launcher.n_jobs=2")
+    assert output.count("with val/cider") == 2 and len(output.splitlines()) == 7, output
+    assert output.count("Finished already") == 1
     (folder,) = Path("runs").glob("*-seed2-*")
     assert "Scores" in (folder / "logs/console.txt").read_text()
     cli(*run, "seed=2", "out=alone")

@@ -26,7 +26,7 @@ def planned(monkeypatch):
     configs = {}
     monkeypatch.setattr(launchers, "present_gpus", lambda: 0)  # so they stay in this process
 
-    def note(job, launcher):
+    def note(job):
         configs[job.folder.name] = job.config
 
     monkeypatch.setattr(sweep, "run_in_multirun", note)

@@ -11,7 +11,6 @@ import pytest
 import torch
 
 from groundtell.datamodules.corpus_module import CorpusModule
-from groundtell.tasks.multirun.launchers import claimed_gpus
 from tests.modules import MODULES, trained
 from tests.support import NO_JAVA, ROOT, assert_same_weights, logged, on, read, weights
 
@@ -135,11 +134,3 @@ def test_a_multirun_of_two_process_jobs_stops_and_scores_as_one_process_does(
     assert read("alone/metrics.json") == pytest.approx(together, abs=1e-9)
     assert read("alone/captions_val.json") == read(two / "captions_val.json")
     assert Path("alone/figures/tsne.png").stat().st_size
-
-
-def test_jobs_side_by_side_claim_different_gpus(tmp_path):
-    with claimed_gpus(tmp_path, 2, 4) as first:
-        with claimed_gpus(tmp_path, 2, 4) as second, claimed_gpus(tmp_path, 2, 4) as third:
-            assert [first, second, third] == [[0, 1], [2, 3], [0, 1]]
-        with claimed_gpus(tmp_path, 2, 4) as freed:
-            assert freed == [2, 3]
