@@ -179,8 +179,6 @@ class Corpus:
             self._hashes[images.tobytes()] = migrations.hashes_of(self._file, images.tolist())
         return self._hashes[images.tobytes()]
 
-    image_marks = image_hashes  # TEMP
-
     def regions(self, image: int) -> ImageRegions:
         read, rows = self.dataset, slice(*self.region_offsets[image : image + 2])
         return ImageRegions(

@@ -20,12 +20,11 @@ class HashedPicture(NamedTuple):
     """What tells a picture's exact copies, and what tells its near ones."""
 
     pixel_hash: int
-    signature: "Signature"
+    signature: "Signature | None"  # None for a blank picture, which resembles every other
 
 
 def hashed_picture(file: PictureFile | bytes | None) -> HashedPicture | None:
-    """Opens and hashes a picture. None for a blank one, which stands for a missing one, and for a
-    file that cannot be read: whatever needs its pixels reports that fault."""
+    """Opens and hashes a picture. None if it cannot be read: what needs its pixels reports that."""
     if not isinstance(file, PictureFile):
         return None
     from groundtell.data.near_copies import Signature
@@ -34,9 +33,8 @@ def hashed_picture(file: PictureFile | bytes | None) -> HashedPicture | None:
         picture = open_picture(file)
     except InputError:
         return None
-    if picture.getcolors(1):
-        return None
-    return HashedPicture(picture_hash(picture), Signature.of(picture))
+    is_blank = picture.getcolors(1) is not None
+    return HashedPicture(picture_hash(picture), None if is_blank else Signature.of(picture))
 
 
 class Copies(NamedTuple):
@@ -59,24 +57,25 @@ def find_copies(
         [(image.id, files.get(key, "")) for key, image in zip(keys, images, strict=True)],
         [[caption.text for caption in image.captions] for image in images],
     )
-    # Features that all images have are a placeholder, as in a corpus that serves only to score.
-    by_features = feature_hashes if len(keys) == 1 or len({*feature_hashes}) > 1 else ()
     by_pixels = [picture.pixel_hash if picture else None for picture in pictures]
-    for content in (by_features, by_pixels):
-        for image, value in enumerate(content):
-            hashes[image] += [value] if value else []
     groups = _near_copy_groups(pictures)
+    # Features, or a blank picture, that all images have are a placeholder for missing ones.
+    for content, may_be_placeholder in ((feature_hashes, True), (by_pixels, not groups)):
+        if not (may_be_placeholder and len(keys) > 1 and len({*content}) == 1):
+            for image, value in enumerate(content):
+                hashes[image] += [value] if value else []
     labels = (
-        [*values, ("near", groups[pixels])] if pixels else values
+        [*values, ("near", groups[pixels])] if pixels in groups else values
         for values, pixels in zip(hashes, by_pixels, strict=True)
     )
     firsts = (keys[image] for image in _first_copies(labels))
     return Copies(dict(zip(keys, hashes, strict=True)), dict(zip(keys, firsts, strict=True)))
 
 
-def _near_copy_groups(pictures: Iterable[HashedPicture | None]) -> dict[int, int]:
+def _near_copy_groups(pictures: Iterable[HashedPicture | None]) -> dict[int | None, int]:
     """Each pixel hash's group. They are taken in order, so that no name changes the result."""
-    if not (distinct := dict(sorted(dict(filter(None, pictures)).items()))):
+    signatures = {pixels: signature for pixels, signature in filter(None, pictures) if signature}
+    if not (distinct := dict(sorted(signatures.items()))):
         return {}
     from groundtell.data.near_copies import near_copies
 

@@ -78,17 +78,23 @@ def test_all_copies_share_a_seeded_split():
     assert [len({*splits[start : start + 15]}) for start in range(0, 60, 15)] == [1] * 4
 
 
-@pytest.mark.parametrize("count", [11, 25])
-def test_any_number_of_identical_files_are_copies(count):
-    corpus = corpus_of([scene(0)] * count + [*map(scene, range(1, 6))], test=[0])
+@pytest.mark.parametrize(
+    ("picture", "count"), [(scene(0), 11), (scene(0), 25), (Image.new("RGB", (64, 48)), 11)]
+)
+def test_any_number_of_identical_files_are_copies(picture, count):
+    corpus = corpus_of([picture] * count + [*map(scene, range(1, 6))], test=[0])
     assert len(corpus.images("train")) == 5
+
+
+def test_a_blank_picture_that_all_images_have_is_a_placeholder():
+    assert len(corpus_of([Image.new("RGB", (64, 48))] * 4, test=[0]).ids) == 4
 
 
 def test_look_alikes_stay_apart():
     changed = scene(0)
     changed.paste(scene(1).resize((30, 30)), (100, 80))
     pictures = [
-        *(bottle(), scene(0), Image.new("RGB", (64, 48))),
+        *(bottle(), scene(0), Image.new("RGB", (64, 48), "grey")),
         *(bottle(colour) for colour in ("red", "firebrick", "navy")),
         *(bottle(label=label) for label in ("MILK", "SOAP")),
         *(bottle(width=width) for width in (47, 53)),

@@ -1,2 +1,0 @@
-# TEMP
-from groundtell.datamodules.prepare.words import default_queries  # noqa: F401
