@@ -159,7 +159,11 @@ def test_predictions_are_joined_by_any_name_that_the_references_know(references,
     score = ("task=score", *NO_JAVA, "predictions=p.json", f"references={references}", "out=s")
     write("p.json", [{"image_id": i, "caption": f"a {word} b"} for i, word in enumerate("wxy")])
     cli(*score)
-    assert read("s/per_image.json")["rouge_l"] == {"1": 100, "2": 100, "3": 100}
+    assert read(next(Path("s/details").glob("per_image_*.json")))["rouge_l"] == {
+        "1": 100,
+        "2": 100,
+        "3": 100,
+    }
     write("p.json", read("p.json")[1:])
     assert "match_by.predictions=imgid" in cli.refuses(*score)
 
