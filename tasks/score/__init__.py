@@ -6,9 +6,11 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from groundtell.datamodules.readers.captions.references import read_references
 from groundtell.errors import InputError
 from groundtell.evaluation.about import About
 from groundtell.evaluation.evaluator import Evaluator
+from groundtell.evaluation.readers.predictions import read_predictions
 from groundtell.evaluation.result import Result
 from groundtell.metrics import built_in
 from groundtell.metrics.text.suite import CaptionSuite
@@ -119,9 +121,11 @@ def _record(evaluator: Evaluator, inputs: Inputs, split: str, settings: Settings
     digests |= clip_conditions(settings.scoring)
     if evaluator.chair:
         digests |= chair_conditions(evaluator.chair[0].classes, evaluator.chair[1])
-    parts = [evaluator_of, *settings.identity.modules[Decides.SCORES]]  # a user's preset too
+    parts = [Inputs, read_predictions, read_references, evaluator_of, Evaluator]
+    scores = code_digests([*parts, *settings.identity.modules[Decides.SCORES]])  # a user's preset
+    code = inputs.origin.get("code", Code()).model_copy(update={"scores": scores})
     return record_in(settings.config).stamped(
-        code=Code(scores=code_digests(parts)),
+        **inputs.origin | {"code": code},
         inputs={"predictions": inputs.predictions.digest, "references": digest(digests)},
         conditions={split: digests},
     )

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from groundtell.data.info import SPLITS
 from groundtell.data.sentence import GroundedSentence
@@ -17,6 +18,7 @@ from groundtell.evaluation.readers.predictions import read_predictions
 from groundtell.evaluation.references import GroundTruth
 from groundtell.metrics.chair import Chair
 from groundtell.metrics.text.suite import Pictures
+from groundtell.provenance.origin import checked_origin
 from groundtell.storage.files import existing
 from groundtell.tasks.score.settings import Settings
 
@@ -54,9 +56,30 @@ class Inputs:
         self.whole = [
             k for k in references.captions if not splits or splits.get(k, "") == self.split
         ]
-        self.predicted = {*self.pairs.values()}
+        self.inside, self.predicted = {*self.whole}, {*self.pairs.values()}
         self._require_some()
         self.missing = [k for k in self.whole if k not in self.predicted and self._is_due(k)]
+        self.origin = self._origin()
+
+    def _origin(self) -> dict[str, Any]:
+        """The record of the model that wrote the predictions, if groundtell did. Its training
+        images are refused as held-out ones."""
+        references = self.references
+        keys = [key for key in self.whole if key in self.predicted]
+        texts = {references.ids[k]: [c.text for c in references.captions[k]] for k in keys}
+        source = Corpus(self.path) if is_corpus(self.path) else texts
+        origin = checked_origin(self.predictions.reader.path, source, texts, self.split)
+        rows = (
+            (self.pairs.get(k), row) for k, rows in self.predictions.rows.items() for row in rows
+        )
+        marked = [row for key, row in rows if row.get("trainedon") is True and key in self.inside]
+        if marked and self.split != "train":  # the file may have been copied without its origin
+            raise InputError(
+                f"{marked[0].place}: its model trained on this image, as on {len(marked):,} of "
+                "those to be scored, so they are not held out. Score other images, or a corpus's "
+                "training images with split=train."
+            )
+        return origin
 
     def _split(self) -> str | None:
         settings, splits = self.settings, self.references.splits
@@ -134,7 +157,7 @@ class Inputs:
 
     def coverage(self, captions: Mapping[str, GroundedSentence]) -> dict[str, list[str]]:
         """The ids that do not pair up one to one, for coverage.json. Each kind is logged."""
-        inside, predictions = {*self.whole}, self.predictions
+        inside, predictions = self.inside, self.predictions
         fate = "are not scored" if self.settings.partial else "count as misses"
         kinds = {
             "missing": (

@@ -11,6 +11,7 @@ from tests import formats
 from tests.containers import packed, parquet
 from tests.datamodules.test_annotations import HAT, LEFT, RIGHT, RIGHT_WORDS, annotated, lines
 from tests.formats import CAPTIONS, prepared
+from tests.support import write
 
 OBJECTS = [("hat", HAT), ("Men", LEFT), ("Men", RIGHT), ("tree", HAT)]
 
@@ -65,6 +66,12 @@ FILES = {
     "objects in an imagefolder": lambda: packed("set", {"train/metadata.csv": hub_table()}),
     "objects in a shard": lambda: packed("0.tar", {"101.jpg": b"", "101.json": hub_row()}),
     "GRIT": grit,
+    "printed objects in a cell": lambda: formats.text(
+        "b.csv", f'image,objects\n101,"{[{"label": n, "box": b} for n, b in OBJECTS]}"'
+    ),
+    "Label Studio's labels": lambda: lines(
+        [{"id": 101, "label": [{"rectanglelabels": [n], "box": b} for n, b in OBJECTS]}]
+    ),
 }
 
 
@@ -90,6 +97,8 @@ def test_numbered_categories_need_names():
         ({"101.xml": voc().replace("xmin", "x")}, "101.xml: its box"),
         ({"all.xml": "<annotations><image/></annotations>"}, "CVAT"),
         ({"101.txt": "0 0.5 0.5 0.1 0.1"}, "YOLO"),
+        ({"train/_annotations.coco.json": "{}"}, "holds train/_annotations.coco.json"),
+        ({"101.jpg": b"", "101.json": {"shapes": []}}, r"no box under any of its keys .*shapes"),
     ],
 )
 def test_doubtful_box_files_are_refused(files, cause):
@@ -101,3 +110,28 @@ def test_voc_files_label_the_regions_as_ground_truth():
     corpus = prepared(detections=packed("set", {"101.xml": voc(objects=[("Dog", LEFT)])}))
     labels = corpus.regions(corpus.positions["101"]).labels
     assert (corpus.info.label_names[labels[1]], corpus.supervision) == ("dog", ["labels"])
+
+
+def instances(name, crowd=0):
+    notes = [
+        {"image_id": 101, "category_id": 1, "bbox": [1, 2, 20, 30]},
+        {"image_id": 202, "category_id": 1, "bbox": [1, 2, 20, 30], "iscrowd": crowd},
+    ]
+    return write("i.json", {"annotations": notes, "categories": [{"id": 1, "name": name}]})
+
+
+@pytest.mark.parametrize("name", ["traffic_light", "traffic-light", "TrafficLight"])
+def test_a_name_whose_words_are_joined_finds_them_apart(name, caplog):
+    rows = "image,caption,split\n101,A bus at a traffic light,train\n202,Two traffic lights,train"
+    captions = formats.text("c.csv", rows)
+    for crowd, positions in ((0, [5, 2]), (1, [5])):
+        corpus = prepared(captions=captions, annotations=instances(name, crowd), out=f"{crowd}.h5")
+        references = (caption for (caption,) in corpus.references("train").values())
+        assert [word.position for c in references for word in c.annotations] == positions
+        assert ("1 of its 2 boxes are marked iscrowd" in caplog.text) == crowd
+
+
+def test_the_key_for_the_images_column_serves_the_boxes_too():
+    rows = [{"study": image, "caption": text} for image in CAPTIONS for text in CAPTIONS[image]]
+    boxes = lines({"id": 7, "study": 101, "label": name, "box": box} for name, box in OBJECTS)
+    assert annotated(boxes, captions=write("c.json", rows), image_column="study") == RIGHT_WORDS

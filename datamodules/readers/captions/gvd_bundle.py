@@ -10,7 +10,7 @@ import numpy as np
 
 from groundtell.data.ids import image_id, image_key
 from groundtell.data.regions import ImageRegions
-from groundtell.datamodules.hdf5_files import open_hdf5
+from groundtell.datamodules.corpus import open_hdf5
 from groundtell.datamodules.readers.arrays import load_array
 from groundtell.datamodules.readers.captions.gvd_annotations import (
     boxed_caption,

@@ -6,6 +6,7 @@ from pathlib import Path
 from groundtell.errors import InputError
 from groundtell.evaluation.readers.base import Options
 from groundtell.evaluation.readers.captions import TEXT_COLUMNS
+from groundtell.provenance.origin import SUFFIX as ORIGIN_SUFFIX
 from groundtell.readers.columns import IMAGE_COLUMNS, Row, column_name, image_names
 from groundtell.readers.problems import Problems
 from groundtell.readers.rows import Content, Wanted, read_rows, unwrapped
@@ -13,7 +14,6 @@ from groundtell.readers.rows import Content, Wanted, read_rows, unwrapped
 _IMAGES = (*IMAGE_COLUMNS, "questionid")
 _ANSWERS = (*TEXT_COLUMNS, "boxes", "bboxes", "result", "raw", "rawoutput")
 _DOCUMENTS_IDS = ("image_id", "img_id", "file_name", "filename", "question_id")
-_ORIGIN = "origin.json"  # TEMP
 
 
 def prediction_content(options: Options) -> Content:
@@ -27,9 +27,9 @@ def prediction_content(options: Options) -> Content:
         image_key="prediction_image_column",
         images=_IMAGES,
     )
-    files = sorted(options.path.glob("[!.]*.[jJ][sS][oO][nN]*")) if options.path.is_dir() else []
-    files = [f for f in files if f.suffix.lower() in (".json", ".jsonl") and f.name != _ORIGIN]
-    if files := [*filter(Path.is_file, files)]:
+    files = sorted(options.path.glob("[!.]*")) if options.path.is_dir() else []
+    files = [file for file in files if file.suffix.lower() in (".json", ".jsonl")]
+    if files := [f for f in files if f.is_file() and not f.name.endswith(ORIGIN_SUFFIX)]:
         return Content("JSON files", (row for file in files for row in _file_rows(file, wanted)))
     return read_rows(options.path, Problems(for_scoring=True), wanted)
 

@@ -47,7 +47,7 @@ class Predictions:
         return self._sentences(rows, truth)
 
     def _sentences(self, rows: RowsByImage, truth: GroundTruth) -> Iterator[GroundedSentence]:
-        captions = {}
+        captions: dict[str, str] = {}
         every_row = [row for image_rows in rows.values() for row in image_rows]
         with _naming_presets(every_row, self.reader.options.preset):
             for image in filter(rows.__contains__, truth.references):

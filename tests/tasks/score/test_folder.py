@@ -55,7 +55,8 @@ def test_another_tasks_scores_stay(cli, captions, quick_run):
 def test_the_record_knows_its_inputs_by_content(cli, captions):
     cli(*SCORE)
     first = record("scored")
-    assert "groundtell.metrics.text.ngrams" in first["code"]["scores"]
+    modules = "metrics.text.ngrams", "evaluation.readers.markers", "readers.tables"
+    assert {f"groundtell.{name}" for name in modules} <= first["code"]["scores"].keys()
     respelled = {f"{image:03}.jpg": f"{text.title()}." for image, text in reversed(TEXTS.items())}
     cli(*SCORE, f"references={write('other.json', respelled)}")
     assert all(record("scored")[part] == first[part] for part in ("inputs", "conditions"))
@@ -86,3 +87,38 @@ def test_scoring_does_not_wait_for_torch(cli):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     subprocess.run([sys.executable, "-c", program, *SCORE, *PIXELS], env=environment, check=True)
     assert {"cider", "box_acc", "f1_all"} <= read("scored/metrics.json").keys()
+
+
+def test_without_out_no_other_systems_scores_are_replaced(cli, captions):
+    command = [key for key in SCORE if not key.startswith("out=")]
+    cli(*command)
+    first = files("runs")
+    cli(*command)
+    assert files("runs").keys() == first.keys()
+    write("p.json", rows(TEXTS))  # another system, saved under the same name
+    cli(*command)
+    scores = [read(path)["rouge_l"] for path in Path("runs").rglob("metrics.json")]
+    assert len(scores) == 2 and min(scores) < max(scores) == 100
+
+
+def test_a_models_training_images_are_not_scored_as_held_out(cli, quick_run):
+    write_demo_corpus(Path("demo.h5"), {"train": 40, "val": 9, "test": 7})
+    for split in ("train", "test"):
+        cli(
+            "task=caption",
+            f"checkpoint={quick_run}",
+            f"split={split}",
+            "draw=false",
+            f"out={split}",
+        )
+    trained = {row["image_id"]: "a red ball" for row in read("train/captions.json")}
+    for predictions in ("train/captions.json", "train"):
+        keys = f"predictions={predictions}", f"references={write('r.json', trained)}"
+        assert "trained on 40 of the 40 images" in cli.refuses(*SCORE, *keys)
+    shutil.copy("train/captions.json", "p.json")
+    assert "not held out" in cli.refuses(*SCORE)
+    cli(*SCORE, "predictions=train/captions.json", "references=demo.h5")
+    assert read("scored/details/about.json")["scored_split"] == "train"
+    cli(*SCORE, "predictions=test/captions.json", "references=demo.h5")
+    carried, run = record("scored"), record(quick_run)
+    assert carried["trained_on"] == 40 and carried["code"]["weights"] == run["code"]["weights"]

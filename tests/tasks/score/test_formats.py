@@ -8,6 +8,7 @@ import pytest
 from tests.support import read, write
 from tests.tasks.score.support import SCORE, TEXTS
 
+POSTERIOR = ("alignment=posterior", "draw=false", "out=g")  # as the run scores given sentences
 COCO = {"annotations": [{"image_id": i, "caption": text} for i, text in TEXTS.items()]}
 
 
@@ -82,7 +83,7 @@ def test_predictions_in_any_container(content, cli):
 
 def test_given_sentences_score_as_groundings_and_never_as_captions(cli, quick_run):
     references = quick_run / "details/references_test.json"
-    cli("task=ground", f"checkpoint={quick_run}", f"sentences={references}", "draw=false", "out=g")
+    cli("task=ground", f"checkpoint={quick_run}", f"sentences={references}", *POSTERIOR)
     cli(*SCORE, "predictions=g/groundings.json", f"references={references}")
     assert read("scored/metrics.json") == pytest.approx(
         {"box_acc": read(quick_run / "metrics.json")["test/box_acc"]}
@@ -116,7 +117,7 @@ def test_grounded_sentences_lose_their_markers_and_are_still_scored(cli, quick_r
         caption["tokens"] = ["<start>", *caption["tokens"], "<end>"]
         caption["process_idx"] = [at + 1 for at in caption["process_idx"]]
     write("r.json", document)
-    cli("task=ground", f"checkpoint={quick_run}", "sentences=r.json", "draw=false", "out=g")
+    cli("task=ground", f"checkpoint={quick_run}", "sentences=r.json", *POSTERIOR)
     assert "<" not in read("g/groundings.json")[0]["caption"]
     cli(*SCORE, "predictions=g/groundings.json")
     right = read(quick_run / "metrics.json")["test/box_acc"]

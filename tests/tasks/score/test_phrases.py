@@ -119,13 +119,15 @@ def test_a_runs_answers_score_the_same_in_the_plain_format(cli, quick_run, tmp_p
     corpus, model, rows = Corpus("demo.h5"), groundtell.load(quick_run), []
     for name, captions in corpus.references("test").items():
         image = corpus.regions(corpus.positions[name])
-        written = model.caption(image)
+        written = model.caption(image, alignment="prior")
         boxed = [{"phrase": w.word, "box": w.box} for w in written.words]
         rows.append({"image_id": name, "caption": written.text, "phrases": boxed})
         for k, caption in enumerate(captions):
             own = [p for p in corpus.phrases()[name] if p.caption == k]
             texts = [" ".join(caption.tokens[p.start : p.stop]) for p in own]
-            found = [p._asdict() for p in model.ground_phrases(image, texts, caption.text)]
+            found = [
+                p._asdict() for p in model.ground_phrases(image, texts, caption.text, "posterior")
+            ]
             rows.append(
                 {"image_id": name, "caption": caption.text, "given": True, "phrases": found}
             )
