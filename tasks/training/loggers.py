@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -85,18 +86,25 @@ def wandb_identity(folder: Path, mode: str, group: str | None) -> Node:
     return {"group": group or f"{folder.name}-{own}", **same_run}
 
 
-def _stage_in(folder: Path) -> None:
+def _keep_out_of_home(folder: Path) -> None:
     """W&B stages tables and pictures under HOME, which a cluster's nodes may be unable to write.
     They go beside its other files instead, unless the user has chosen a place."""
+    from wandb.env import get_cache_dir
+
     global _staging
     if os.environ.get("WANDB_DATA_DIR") in (None, _staging):
         os.environ["WANDB_DATA_DIR"] = _staging = str(folder.absolute() / "wandb")
+    try:
+        (logs := get_cache_dir() / "logs").mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=logs).close()
+    except OSError:  # its service would log to the console
+        os.environ["WANDB_CACHE_DIR"] = str(folder.absolute() / "wandb")
 
 
 def start_wandb(config: Node, folder: Path, resumes: bool = True) -> Any:
     import wandb  # slow to import, and logger=csv does without it
 
-    _stage_in(folder)
+    _keep_out_of_home(folder)
     options = dict(config["logger"])
     mode = wandb_mode(options.pop("mode"))
     settings = wandb.Settings(
