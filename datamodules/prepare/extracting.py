@@ -42,12 +42,13 @@ class Extraction:
     batch_images: int | None = None  # by default as suits the device
 
     def __post_init__(self) -> None:
-        recipe, device = self.extractor.recipe(), self.extractor.device
-        self.batch_images = self.batch_images or (8 if device.type == "cpu" else 32)
-        recipe["precision"] = precision_on(device, recipe.get("precision", "float32"))
-        models = [model_state(name, PURPOSE) for name in self.extractor.models()]
-        state = _CACHE_VERSION, recipe, models
-        self._recipe = hashlib.sha256(json.dumps(state, sort_keys=True).encode())
+        self.batch_images = self.batch_images or (8 if self.extractor.device.type == "cpu" else 32)
+        if self.cache is not None:
+            recipe, device = self.extractor.recipe(), self.extractor.device
+            recipe["precision"] = precision_on(device, recipe.get("precision", "float32"))
+            models = [model_state(name, PURPOSE) for name in self.extractor.models()]
+            state = _CACHE_VERSION, recipe, models
+            self._recipe = hashlib.sha256(json.dumps(state, sort_keys=True).encode())
 
     def rows(
         self, pictures: Mapping[str, PictureFile], problems: Problems | None = None

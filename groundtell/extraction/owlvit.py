@@ -195,13 +195,12 @@ class OwlVitExtractor(Extractor):
         boxes, scores = (corners * (sizes - 1)).round(), logits.gather(1, kept).sigmoid()
         parts = embeddings, boxes, labels.gather(1, kept), scores, terms
         arrays = [part.cpu().numpy() for part in parts]
+        arrays[0] = self.project(arrays[0].reshape(kept.numel(), -1)).reshape(*kept.shape, -1)
         images = []
         for b, count in enumerate(counts.tolist()):
-            features, *rest, logit_terms = (array[b, :count] for array in arrays)
+            *main, logit_terms = (array[b, :count] for array in arrays)
             whole = pictures[b].size, global_features[b]
-            images.append(
-                ImageRegions(self.project(features), *rest, *whole, logit_terms=logit_terms)
-            )
+            images.append(ImageRegions(*main, *whole, logit_terms=logit_terms))
         return images
 
     @torch.no_grad()

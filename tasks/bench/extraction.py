@@ -87,7 +87,9 @@ def _by_regions(extractor: OwlVitExtractor) -> _Finder:
             ):
                 assert regions.boxes is not None and regions.logit_terms is not None
                 shifts, scales = regions.logit_terms.T[..., None]
-                logits = (regions.features @ vector.numpy().T + offset.numpy() + shifts) * scales
+                # Too small a product to wake the threads of BLAS for.
+                products = np.einsum("mf,nf->mn", regions.features, vector.numpy())
+                logits = (products + offset.numpy() + shifts) * scales
                 yield np.asarray(regions.boxes[logits.argmax(0)])
 
     return find
