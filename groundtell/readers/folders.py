@@ -40,7 +40,7 @@ def read_collection(
     after."""
     if is_parquet(path):
         return "Parquet", _parquet_rows([path])
-    own = _Files(path, PurePosixPath(), None, problems, read_rows)
+    loose = _Files(path, PurePosixPath(), None, problems, read_rows)
     shards = visible_files(path, (*ARCHIVE_SUFFIXES, ".parquet")) if path.is_dir() else []
     tables = [shard for shard in shards if shard.suffix.lower() == ".parquet"]
     archives = (
@@ -48,13 +48,13 @@ def read_collection(
         for shard, split in _shard_splits([s for s in shards if s not in tables]).items()
     )
     layouts = {
-        "Hugging Face's imagefolder": own.metadata_rows(),
-        "a file beside each picture": own.picture_rows(),
+        "Hugging Face's imagefolder": loose.metadata_rows(),
+        "a file beside each picture": loose.picture_rows(),
         "shards": chain.from_iterable(
             files.metadata_rows() if files.metadata else files.picture_rows() for files in archives
         ),
         "Parquet": _parquet_rows(tables),
-        "a text file for each image": own.text_rows(),
+        "a text file for each image": loose.text_rows(),
     }
     for name, rows in layouts.items():
         if (first := next(rows, None)) is not None:
@@ -164,14 +164,14 @@ class _Files:
         """A row for each picture that has a text or JSON file of its name."""
         samples = defaultdict[PurePosixPath, list[PurePosixPath]](list)
         strays = []
-        for name, found in _owners(self.texts, self.pictures, not self.path.is_dir()):
-            if len(found) == 1:
-                samples[found[0]].append(name)
-            elif found:
+        for name, owners in _owners(self.texts, self.pictures, not self.path.is_dir()):
+            if len(owners) == 1:
+                samples[owners[0]].append(name)
+            elif owners:
                 self.problems.report(
                     f"{self.path}/{name}",
-                    f"could belong to {examples(found)}. Put it beside its picture, and name it "
-                    f"{found[0].name}{name.suffix}.",
+                    f"could belong to {examples(owners)}. Put it beside its picture, and name it "
+                    f"{owners[0].name}{name.suffix}.",
                 )
             elif _is_text(name):
                 strays.append(name)
@@ -244,10 +244,12 @@ def _owners(
             table, ties = beside, _close_ties(text, _stem(text), in_archive)
         else:
             table, ties = elsewhere, _loose_ties(text, _stem(text))
-        found = next((table[tie] for tie in ties if tie in table), [])
+        candidates = next((table[tie] for tie in ties if tie in table), [])
         if is_picture_name(text.stem):
-            found = [picture for picture in found if _folded(picture.name) == _folded(text.stem)]
-        yield text, [picture for picture in found if picture.stem == text.stem] or found
+            candidates = [
+                picture for picture in candidates if _folded(picture.name) == _folded(text.stem)
+            ]
+        yield text, [picture for picture in candidates if picture.stem == text.stem] or candidates
 
 
 def _ending_of(text: PurePosixPath, picture: PurePosixPath) -> str:

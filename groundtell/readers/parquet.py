@@ -86,9 +86,9 @@ def shard_rows(shards: Sequence[Path], names_only: bool = False) -> Iterator[tup
     """The rows of the files of one data set, in which each picture has a name of its own."""
     new_names = _new_names(tuple(shards), tuple(map(file_state, shards)))
     for shard in shards:
-        own = new_names.get(shard, {})
+        shard_names = new_names.get(shard, {})
         for at, row in enumerate(parquet_rows(shard, names_only=names_only)):
-            yield shard, row.of_image(own[at], keep_ids=False) if at in own else row
+            yield shard, row.of_image(shard_names[at], keep_ids=False) if at in shard_names else row
 
 
 def shard_pictures(shards: Sequence[Path]) -> Iterator[tuple[Row, PackedFile]]:
@@ -113,16 +113,18 @@ def _places(shard: Path) -> Iterator[tuple[int, int, str]]:
 def _new_names(shards: tuple[Path, ...], states: object) -> dict[Path, dict[int, str]]:
     """By file and row. The Hub keeps only the last part of a picture's path, if that, and repeats
     a picture for each of its captions. So where a name is missing or repeated, the bytes decide."""
-    columns = {shard: own[0] for shard in shards if (own := _columns(shard).pictures)}
+    columns = {
+        shard: shard_names[0] for shard in shards if (shard_names := _columns(shard).pictures)
+    }
     names = {shard: _names(shard) for shard in columns}
-    counts = Counter(name for own in names.values() for name in own)
+    counts = Counter(name for shard_names in names.values() for name in shard_names)
     digests: dict[Path, list[bytes | None]] = {}
     contents = defaultdict[str, set[bytes]](set)
-    for shard, own in progress(names.items(), "Telling pictures apart"):
-        if any(not name or counts[name] > 1 for name in own):
+    for shard, shard_names in progress(names.items(), "Telling pictures apart"):
+        if any(not name or counts[name] > 1 for name in shard_names):
             pictures = column_pictures(shard, columns[shard])
             digests[shard] = [hashlib.sha256(p).digest()[:16] if p else None for p in pictures]
-            for name, digest in zip(own, digests[shard], strict=True):
+            for name, digest in zip(shard_names, digests[shard], strict=True):
                 contents[name].update(filter(None, [digest]))
     shared = {name for name, own_digests in contents.items() if name and len(own_digests) > 1}
     if shared:
@@ -131,13 +133,13 @@ def _new_names(shards: tuple[Path, ...], states: object) -> dict[Path, dict[int,
             examples(digests, 1),
             examples(sorted(shared)),
         )
-    stems, found = _stems(shards), defaultdict[Path, dict[int, str]](dict)
+    stems, new_names = _stems(shards), defaultdict[Path, dict[int, str]](dict)
     for shard, own_digests in digests.items():
         first_rows: dict[object, int] = {}
         for at, (name, digest) in enumerate(zip(names[shard], own_digests, strict=True)):
             if not name or name in shared:
-                found[shard][at] = f"{stems[shard]}_{first_rows.setdefault(digest or at, at)}"
-    return dict(found)
+                new_names[shard][at] = f"{stems[shard]}_{first_rows.setdefault(digest or at, at)}"
+    return dict(new_names)
 
 
 def _names(shard: Path) -> list[str]:

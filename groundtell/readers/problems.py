@@ -42,10 +42,10 @@ class Problems:
         wholes: Iterable[Collection[str]] = (),
     ) -> Join:
         """Pairs the images of `source`, which the user gave as `option`, with ours."""
-        found = join(ours, theirs, source, f"match_by.{option}", self.match_by.get(option), wholes)
-        for line in found.unclear:
+        joined = join(ours, theirs, source, f"match_by.{option}", self.match_by.get(option), wholes)
+        for line in joined.unclear:
             self.report(str(source), line)
-        return found
+        return joined
 
     def report(self, place: str, problem: str) -> None:
         if not self.skip_bad:

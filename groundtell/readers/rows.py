@@ -84,9 +84,9 @@ def read_rows(path: Path, problems: Problems, wanted: Wanted) -> Content:
         def in_metadata(text: str, file: Path) -> Iterable[Row]:
             return _in_text(text, file, problems, wanted).rows if text.strip() else ()
 
-        if (found := read_collection(path, problems, in_metadata)) is None:
+        if (collection := read_collection(path, problems, in_metadata)) is None:
             raise InputError(f"{path}: {why_no_rows(path, wanted.what)}")
-        content = Content(*found)
+        content = Content(*collection)
     elif is_workbook(path):
         content = Content("a workbook", _sheet_rows(path, problems, wanted))
     else:

@@ -91,7 +91,7 @@ def read_table(text: str, path: Path, *wanted: tuple[str, ...]) -> Table:
         return _under_header(table, _rows(text, path, table.delimiter))
     head = _head(text)
     # An id comes first and holds no separator, so the first one in a line is the table's.
-    firsts = Counter(found[0] for line in head if (found := re.search(f"[{DELIMITERS}]", line)))
+    firsts = Counter(match[0] for line in head if (match := re.search(f"[{DELIMITERS}]", line)))
     delimiter = firsts.most_common(1)[0][0] if firsts else ","
     return Table(delimiter, None, _rows(text, path, delimiter))
 

@@ -8,7 +8,7 @@ from typing import Any
 from groundtell.data.info import SPLITS
 from groundtell.data.sentence import GroundedSentence
 from groundtell.datamodules.corpus import Corpus, is_corpus
-from groundtell.datamodules.readers.boxes.instances import read_instance_classes
+from groundtell.datamodules.readers.boxes.detections import read_instance_classes
 from groundtell.datamodules.readers.captions.references import read_references
 from groundtell.datamodules.readers.captions.rows import CaptionOptions
 from groundtell.datamodules.readers.pictures import named_pictures

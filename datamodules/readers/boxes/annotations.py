@@ -68,9 +68,9 @@ def read_annotations(
     chosen = column_name(captions.image_column or "")
     id_index, content = IdIndex(), _content(path, problems, chosen)
     if isinstance(content, Detections):
-        id_index, found = content.id_index, _category_boxes(content, path)
+        id_index, keyed_boxes = content.id_index, _category_boxes(content, path)
     elif is_mdetr(content.document):
-        found = list(mdetr_boxes(content.document, path, problems, id_index))
+        keyed_boxes = list(mdetr_boxes(content.document, path, problems, id_index))
     else:
         rows = []
         for row in content.rows:
@@ -78,14 +78,14 @@ def read_annotations(
                 row = row.of_image(row.get(chosen), keep_ids=False)
             with problems.at(row.place):
                 rows += box_rows(row, label_names)
-        found = _row_boxes(rows, path, problems, id_index, box_format)
+        keyed_boxes = _row_boxes(rows, path, problems, id_index, box_format)
 
     pairs = problems.join(captions.id_index.names, id_index.names, path, "annotations").pairs
     boxes = defaultdict(list)
-    for key, box in found:
+    for key, box in keyed_boxes:
         if key in pairs:
             boxes[pairs[key]].append(box)
-    strangers = [id_index.id(key) for key in dict(found) if key not in pairs]
+    strangers = [id_index.id(key) for key in dict(keyed_boxes) if key not in pairs]
     if not boxes:
         raise InputError(
             f"{path}: has boxes for none of the captioned images (it names "
@@ -119,12 +119,12 @@ def _content(path: Path, problems: Problems, image_column: str) -> Detections | 
     return content
 
 
-def _category_boxes(found: Detections, path: Path) -> list[tuple[str, GroundTruthBox]]:
+def _category_boxes(detections: Detections, path: Path) -> list[tuple[str, GroundTruthBox]]:
     boxes = []
-    for key, own in found.images.items():
-        place, size = f"{path}, image {found.id_index.id(key)}", found.sizes.get(key)
-        for box, label, _ in own:
-            name = found.label_names[label]
+    for key, objects in detections.images.items():
+        place, size = f"{path}, image {detections.id_index.id(key)}", detections.sizes.get(key)
+        for box, label, _ in objects:
+            name = detections.label_names[label]
             boxes.append((key, GroundTruthBox(place, box, name, label=name, size=size)))
     return boxes
 
@@ -141,7 +141,7 @@ def _listed_boxes(value: Any) -> list[Any]:
 def _row_boxes(
     rows: list[Row], path: Path, problems: Problems, id_index: IdIndex, box_format: str | None
 ) -> list[tuple[str, GroundTruthBox]]:
-    found: list[tuple[str, GroundTruthBox, str | None]] = []
+    written: list[tuple[str, GroundTruthBox, str | None]] = []
     unboxed = []
     for row in progress(rows, "Boxes"):
         with problems.at(row.place):
@@ -154,14 +154,14 @@ def _row_boxes(
                 size = _stated_size(row, numbers)
                 if size and _is_label_studio(row):
                     numbers = _from_per_cent(row, numbers, size)
-                found.append((key, box._replace(box=numbers, size=size), form))
+                written.append((key, box._replace(box=numbers, size=size), form))
     if unboxed:
         log.warning(
             "%d rows have no box, and are left out: %s.", len(unboxed), examples(unboxed, 1)
         )
-    unstated = box_format or _bbox_format([box for _, box, form in found if form is None], path)
+    unstated = box_format or _bbox_format([box for _, box, form in written if form is None], path)
     converted = []
-    for key, box, form in found:
+    for key, box, form in written:
         with problems.at(box.place):
             form = box_format or form or unstated
             if form == "xyxy" and _is_inverted(box):
@@ -185,13 +185,13 @@ def _numbers(row: Row) -> list[tuple[Any, str | None]]:
             f"has no box under any of its keys ({row.listed_keys}). Give x1, y1, x2, y2, or a list "
             "of those four as box."
         )
-    found: list[tuple[Any, str | None]] = []
+    boxes: list[tuple[Any, str | None]] = []
     for values in [] if row.get(column) is None else _listed_boxes(row.get(column)):
         if isinstance(values, dict):
-            found += _numbers(Row.of(values, row.place))
+            boxes += _numbers(Row.of(values, row.place))
         else:  # COCO's bbox is x, y, width, height, and GVD's is two corners
-            found.append((values, "xyxy" if column.startswith("box") else None))
-    return found
+            boxes.append((values, "xyxy" if column.startswith("box") else None))
+    return boxes
 
 
 def _stated_size(row: Row, numbers: Box) -> Size | None:
@@ -207,8 +207,8 @@ def _stated_size(row: Row, numbers: Box) -> Size | None:
         if None not in pair:
             sides = four_numbers([0, 0, *pair])[2:]
             if not any(
-                np.allclose(sides, own, atol=1.5)
-                for own in ((third, fourth), (third - x, fourth - y))
+                np.allclose(sides, box_sides, atol=1.5)
+                for box_sides in ((third, fourth), (third - x, fourth - y))
             ):
                 pairs.append(pair)
     for width, height in pairs:
@@ -218,8 +218,8 @@ def _stated_size(row: Row, numbers: Box) -> Size | None:
 
 
 def _is_label_studio(row: Row) -> bool:
-    own = ("x", "y", "width", "height", "rotation", "originalwidth", "originalheight")
-    return all(name in row.columns for name in own)
+    columns = ("x", "y", "width", "height", "rotation", "originalwidth", "originalheight")
+    return all(name in row.columns for name in columns)
 
 
 def _from_per_cent(row: Row, numbers: Box, size: Size) -> Box:
@@ -276,13 +276,13 @@ def _meanings(row: Row, count: int) -> list[GroundTruthBox]:
         GroundTruthBox(
             row.place,
             (0, 0, 0, 0),
-            str(own or "").strip(),
+            str(words or "").strip(),
             caption,
             end,
             position,
             name and str(name).strip(),
         )
-        for own, name in zip(each(phrase), each(label), strict=True)
+        for words, name in zip(each(phrase), each(label), strict=True)
     ]
 
 

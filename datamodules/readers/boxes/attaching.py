@@ -40,24 +40,27 @@ class Annotations:
         self._require_counting_from_zero(boxes)
         classes = ClassMatcher(self.captions.classes) if self.captions.classes else None
         attached, absent, ambiguous = 0, [], []
-        for key, own in progress(boxes.items(), "Annotations"):
+        for key, image_boxes in progress(boxes.items(), "Annotations"):
             captions = self.captions.images[key].captions
             texts = [caption.text for caption in captions]
-            found = locate(own, texts, classes, self.unite_ambiguous)
-            if spellings := _spellings({box.phrase for box in found.absent}, texts):
-                own = [box._replace(phrase=spellings.get(box.phrase, box.phrase)) for box in own]
-                found = locate(own, texts, classes, self.unite_ambiguous)
-            for word in found.words:
+            located = locate(image_boxes, texts, classes, self.unite_ambiguous)
+            if spellings := _spellings({box.phrase for box in located.absent}, texts):
+                image_boxes = [
+                    box._replace(phrase=spellings.get(box.phrase, box.phrase))
+                    for box in image_boxes
+                ]
+                located = locate(image_boxes, texts, classes, self.unite_ambiguous)
+            for word in located.words:
                 caption, mention = captions[word.caption], mention_of(word)._replace(is_class=True)
                 others = [m for m in caption.mentions if m.position != word.position]
                 caption.mentions = sorted([*others, mention], key=lambda m: m.position)
-            for missed in found.absent:
+            for missed in located.absent:
                 if missed.caption is None or not captions:
                     absent.append(missed)
                 else:
                     self.problems.report(missed.place, _not_there(missed, len(captions)))
-            attached += len(found.words)
-            ambiguous += found.ambiguous
+            attached += len(located.words)
+            ambiguous += located.ambiguous
         _tell(absent, "name a word that none of their image's captions has", "")
         remedy = "" if self.categories else "give their rows a caption and a word_index, or "
         _tell(
@@ -76,7 +79,7 @@ class Annotations:
         self, key: str, sizes: dict[str, Size | None], extent: Size
     ) -> list[GroundTruthBox]:
         """The image's boxes that lie in it. The first stated size fills a gap in `sizes`."""
-        kept = []
+        fitting = []
         for box in self.boxes[key]:
             with self.problems.at(box.place):
                 require_same_size(box.size, sizes[key], "in the picture or the other files")
@@ -84,14 +87,19 @@ class Annotations:
                     require_same_size(box.size, extent, "or more by its regions' boxes")
                 sizes[key] = sizes[key] or box.size
                 check_boxes(np.array([box.box]), sizes[key])
-                kept.append(box)
-        return kept
+                fitting.append(box)
+        return fitting
 
     def _require_pixels(
         self, boxes: Mapping[str, list[GroundTruthBox]], sizes: Mapping[str, Size | None]
     ) -> None:
         """Faults that no single row shows."""
-        sized = [(box, size) for key, own in boxes.items() if (size := sizes[key]) for box in own]
+        sized = [
+            (box, size)
+            for key, image_boxes in boxes.items()
+            if (size := sizes[key])
+            for box in image_boxes
+        ]
         beyond = [(box, size) for box, size in sized if reaches_past(box.box[2:], size)]
         if len(beyond) > max(1, len(sized) / 3):
             box, (width, height) = beyond[0]
@@ -115,17 +123,17 @@ class Annotations:
     def _require_counting_from_zero(self, boxes: Mapping[str, list[GroundTruthBox]]) -> None:
         """Where no row means caption 0, the rows must fit better than if they counted from 1."""
         numbered = {
-            key: [(box, box.caption) for box in own if isinstance(box.caption, int)]
-            for key, own in boxes.items()
+            key: [(box, box.caption) for box in image_boxes if isinstance(box.caption, int)]
+            for key, image_boxes in boxes.items()
         }
-        numbers = {number for own in numbered.values() for _, number in own}
+        numbers = {number for image_boxes in numbered.values() for _, number in image_boxes}
         if len(numbers) < 2 or 0 in numbers:
             return
         misses = [0, 0]
-        for key, own in numbered.items():
+        for key, image_boxes in numbered.items():
             texts = [caption.text for caption in self.captions.images[key].captions]
             for first in (0, 1):
-                shifted = [box._replace(caption=number - first) for box, number in own]
+                shifted = [box._replace(caption=number - first) for box, number in image_boxes]
                 misses[first] += len(locate(shifted, texts).absent)
         if misses[1] <= misses[0]:
             raise InputError(

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from groundtell.data.identity import IdIndex
+from groundtell.data.identity import IdIndex, Names
 from groundtell.data.info import NO_LABEL, Box
 from groundtell.data.regions import check_boxes
-from groundtell.datamodules.readers.boxes.entities_xml import parse_chains
-from groundtell.datamodules.readers.boxes.voc import parse_voc
+from groundtell.datamodules.readers.boxes.xml_files import parse_chains, parse_voc
 from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError
 from groundtell.readers.archives import holds_files, members
-from groundtell.readers.cells import field, is_box, size_of, whole_number
+from groundtell.readers.cells import field, is_box, optional_list, size_of, whole_number
 from groundtell.readers.problems import Problems, progress
 from groundtell.storage.files import read_json, reading
 from groundtell.text.lemmas import lemma
@@ -55,17 +54,17 @@ class Detections:
     @property
     def is_ground_truth(self) -> bool:
         """A detector scores every box, and is not sure of them all."""
-        return self.unscored or all(d.score == 1 for own in self.images.values() for d in own)
+        return self.unscored or all(d.score == 1 for boxes in self.images.values() for d in boxes)
 
     def arrays(
         self, key: str
     ) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.float32]]:
         """An image's boxes, labels and scores, the most confident first."""
-        found = sorted(self.images.get(key, []), key=lambda detection: -detection.score)
+        ranked = sorted(self.images.get(key, []), key=lambda detection: -detection.score)
         return (
-            np.array([d.box for d in found], np.float32).reshape(-1, 4),
-            np.array([d.label for d in found], np.int64),
-            np.array([d.score for d in found], np.float32),
+            np.array([d.box for d in ranked], np.float32).reshape(-1, 4),
+            np.array([d.label for d in ranked], np.int64),
+            np.array([d.score for d in ranked], np.float32),
         )
 
 
@@ -81,28 +80,28 @@ def read_detections(
     if not (files := xml_files(path)):
         if holds_files(path):
             raise InputError(f"{path}: holds no XML file. Give VOC's or Entities', or a COCO file.")
-        found = coco_detections(read_json(path), path, problems, label_names)
+        detected = coco_detections(read_json(path), path, problems, label_names)
     elif are_chains(files):
         return _read_entities(files, path, problems, captions, option)
     else:
-        found = voc_detections(files, path, problems)
-    return _rekeyed(found, _keys(found.id_index, captions, path, problems, option))
+        detected = voc_detections(files, path, problems)
+    return _rekeyed(detected, _keys(detected.id_index, captions, path, problems, option))
 
 
 def _keys(
     id_index: IdIndex, captions: CaptionSet, path: Path, problems: Problems, option: str
 ) -> dict[str, str]:
     if not captions.id_index.names:
-        return {key: key for own in id_index.names.values() for key in own}
+        return {key: key for names in id_index.names.values() for key in names}
     return problems.join(captions.id_index.names, id_index.names, path, option).pairs
 
 
-def _rekeyed(found: Detections, keys: dict[str, str]) -> Detections:
+def _rekeyed(detected: Detections, keys: dict[str, str]) -> Detections:
     return Detections(
-        found.label_names,
-        {keys[key]: own for key, own in found.images.items() if key in keys},
-        {keys[key]: size for key, size in found.sizes.items() if key in keys},
-        unscored=found.unscored,
+        detected.label_names,
+        {keys[key]: boxes for key, boxes in detected.images.items() if key in keys},
+        {keys[key]: size for key, size in detected.sizes.items() if key in keys},
+        unscored=detected.unscored,
     )
 
 
@@ -110,10 +109,10 @@ def coco_detections(
     document: Any, path: Path, problems: Problems, label_names: list[str] | None = None
 ) -> Detections:
     """Instances or detection results, by the keys of their own `id_index`."""
-    found = Detections([])
+    detected = Detections([])
     if isinstance(document, list):
         names = {i: name for i, name in enumerate(label_names or COCO_NAMES) if name}
-        return _read_coco(document, names, found, path, problems)
+        return _read_coco(document, names, detected, path, problems)
     with Problems(for_scoring=True).at(str(path)):
         records, categories = (
             field(document, "annotations", list),
@@ -123,20 +122,20 @@ def coco_detections(
             whole_number(field(c, "id"), "id"): str(field(c, "name")).lower() for c in categories
         }
         for image in field(document, "images", list) if document.get("images") else []:
-            key = found.id_index.add(field(image, "id"), file_name=image.get("file_name"))
+            key = detected.id_index.add(field(image, "id"), file_name=image.get("file_name"))
             if size := size_of(image):
-                found.sizes[key] = size
-    return _read_coco(records, names, found, path, problems)
+                detected.sizes[key] = size
+    return _read_coco(records, names, detected, path, problems)
 
 
 def _read_coco(
-    records: list[Any], names: dict[int, str], found: Detections, path: Path, problems: Problems
+    records: list[Any], names: dict[int, str], detected: Detections, path: Path, problems: Problems
 ) -> Detections:
     labels = {category: label for label, category in enumerate(sorted(names))}
-    found.label_names = [names[category] for category in labels]
+    detected.label_names = [names[category] for category in labels]
     for number, record in enumerate(progress(records, "Boxes"), 1):
         with problems.at(f"{path}, entry {number}"):
-            box, key = field(record, "bbox"), found.id_index.add(field(record, "image_id"))
+            box, key = field(record, "bbox"), detected.id_index.add(field(record, "image_id"))
             if not is_box(box) or min(box[2:]) < 0:
                 raise InputError(f"its bbox is {str(box)[:60]}. Give x, y, width, height.")
             category = whole_number(field(record, "category_id"), "category_id")
@@ -145,11 +144,11 @@ def _read_coco(
             score = field(record, "score", (int, float)) if "score" in record else 1.0
             if not abs(score) <= 1e30:  # it is stored in 32 bits
                 raise InputError(f"its score is {str(score)[:40]}. Give the detector's confidence.")
-            found.unscored |= "score" not in record
+            detected.unscored |= "score" not in record
             x, y, width, height = box
             if not record.get("iscrowd"):  # a crowd is no one object
                 detection = Detection((x, y, x + width, y + height), labels[category], score)
-                found.images.setdefault(key, []).append(detection)
+                detected.images.setdefault(key, []).append(detection)
     if crowds := sum(isinstance(r, dict) and bool(r.get("iscrowd")) for r in records):
         log.warning(
             "%s: %d of its %d boxes are marked iscrowd, and are left out. If each is one thing, "
@@ -158,12 +157,12 @@ def _read_coco(
             crowds,
             len(records),
         )
-    for key in list(found.images):
-        detections = found.images.pop(key)
+    for key in list(detected.images):
+        detections = detected.images.pop(key)
         with problems.at(f"{path}, image {key}"):
-            check_boxes(np.array([d.box for d in detections]), found.sizes.get(key))
-            found.images[key] = detections
-    return found
+            check_boxes(np.array([d.box for d in detections]), detected.sizes.get(key))
+            detected.images[key] = detections
+    return detected
 
 
 def xml_files(path: Path) -> XmlFiles:
@@ -189,23 +188,23 @@ def are_chains(files: XmlFiles) -> bool:
 def voc_detections(files: XmlFiles, path: Path, problems: Problems) -> Detections:
     """By the keys of their own `id_index`, whose `id` is the XML file's name and whose
     `file_name` is the one inside."""
-    found, objects = Detections([], unscored=True), dict[str, list[tuple[str, Box]]]()
+    detected, objects = Detections([], unscored=True), dict[str, list[tuple[str, Box]]]()
     for name, content in progress(files, "Boxes"):
         with problems.at(str(path / name if path.name != str(name) else path)):
             voc = parse_voc(content)
             check_boxes(np.array([box for _, box in voc.objects]).reshape(-1, 4), voc.size)
-            key = found.id_index.add(voc.own_name(name), file_name=voc.picture)
+            key = detected.id_index.add(voc.own_name(name), file_name=voc.picture)
             if key in objects:
                 raise InputError("is the second XML file of its picture. Keep one.")
             objects[key] = [(label.lower(), box) for label, box in voc.objects]
             if voc.size:
-                found.sizes[key] = voc.size
-    found.label_names = sorted({label for own in objects.values() for label, _ in own})
-    labels = {label: number for number, label in enumerate(found.label_names)}
-    for key, own in objects.items():
-        if own:
-            found.images[key] = [Detection(box, labels[label], 1.0) for label, box in own]
-    return found
+                detected.sizes[key] = voc.size
+    detected.label_names = sorted({label for boxes in objects.values() for label, _ in boxes})
+    labels = {label: number for number, label in enumerate(detected.label_names)}
+    for key, boxes in objects.items():
+        if boxes:
+            detected.images[key] = [Detection(box, labels[label], 1.0) for label, box in boxes]
+    return detected
 
 
 def _read_entities(
@@ -240,3 +239,24 @@ def _read_entities(
         for key, boxes in named.items()
     }
     return Detections(names, images, sizes)
+
+
+def read_instance_classes(path: Path, problems: Problems, names: Names) -> dict[str, set[str]]:
+    """The classes that each image of COCO's instances shows, crowds included, by the keys of
+    `names`."""
+    document, index, shown = read_json(path), IdIndex(), dict[str, set[str]]()
+    with problems.at(str(path)):
+        records, listed = (field(document, key, list) for key in ("annotations", "categories"))
+        classes = {
+            whole_number(field(c, "id"), "id"): str(field(c, "name")).lower() for c in listed
+        }
+    for number, image in enumerate(optional_list(document, "images", path), 1):
+        with problems.at(f"{path}, image {number}"):
+            shown[index.add(field(image, "id"), file_name=image.get("file_name"))] = set()
+    for number, record in enumerate(records, 1):
+        with problems.at(f"{path}, annotation {number}"):
+            if (kind := whole_number(field(record, "category_id"), "category_id")) not in classes:
+                raise InputError(f"category {kind} has no name. Add it to categories.")
+            shown.setdefault(index.add(field(record, "image_id")), set()).add(classes[kind])
+    pairs = problems.join(names, index.names, path, "instances").pairs
+    return {pairs[key]: image_classes for key, image_classes in shown.items() if key in pairs}

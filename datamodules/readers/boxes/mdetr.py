@@ -41,7 +41,7 @@ def _boxes(
 ) -> dict[str, list[GroundTruthBox]]:
     """By the id of their entry."""
     texts = {str(e.get("id")): e.get("caption") for e in document["images"] if isinstance(e, dict)}
-    found = defaultdict(list)
+    by_image = defaultdict(list)
     for number, record in enumerate(optional_list(document, "annotations", path), 1):
         with problems.at(place := f"{path}, annotation {number}"):
             entry = str(field(record, "image_id"))
@@ -51,10 +51,10 @@ def _boxes(
                 )
             box = corners(field(record, "bbox"), "xywh")
             for start, end in _phrases(field(record, "tokens_positive", list), text):
-                found[entry].append(
+                by_image[entry].append(
                     GroundTruthBox(place, box, text[start:end], caption=text, end=end)
                 )
-    return found
+    return by_image
 
 
 def _phrases(spans: list[Any], text: str) -> list[list[int]]:
@@ -75,7 +75,7 @@ def _phrases(spans: list[Any], text: str) -> list[list[int]]:
 
 
 def read_mdetr_captions(document: dict[str, Any], path: Path, problems: Problems) -> CaptionSet:
-    found, boxes = CaptionSet("MDETR's JSON"), _boxes(document, path, problems)
+    caption_set, boxes = CaptionSet("MDETR's JSON"), _boxes(document, path, problems)
 
     def order(numbered: tuple[int, Any]) -> int:
         place = numbered[1].get("sentence_id") if isinstance(numbered[1], dict) else None
@@ -86,10 +86,10 @@ def read_mdetr_captions(document: dict[str, Any], path: Path, problems: Problems
             caption = Caption.of(field(entry, "caption"), problems.for_scoring, problems.tokenizer)
             located = locate(boxes.get(str(entry.get("id")), []), [caption.text])
             caption.mentions = list(map(mention_of, located.words))
-            image = found.image(**_names(entry))
+            image = caption_set.image(**_names(entry))
             image.size = size_of(entry)
             image.captions.append(caption)
-    return found
+    return caption_set
 
 
 def mdetr_boxes(

@@ -49,8 +49,8 @@ def _parts(row: Row, cell: Any, objects: list[Any], unshared: Sequence[str] = ()
     rows = []
     for number, item in enumerate(objects, 1):
         part = Row.of(item, f"{row.place}, box {number}")
-        own = [(c, v) for c, v in zip(part.columns, part.values, strict=True) if c != "id"]
-        columns, values = zip(*own, *shared, strict=True)
+        cells = [(c, v) for c, v in zip(part.columns, part.values, strict=True) if c != "id"]
+        columns, values = zip(*cells, *shared, strict=True)
         rows.append(Row(part.place, columns, values))
     return rows
 
@@ -59,12 +59,12 @@ def _transposed(value: Any) -> list[dict[str, Any]] | None:
     """The objects of `{"bbox": [...], "category": [...]}`."""
     if not isinstance(value, dict):
         return None
-    lists = {key: own for key, own in value.items() if isinstance(own, list)}
+    lists = {key: items for key, items in value.items() if isinstance(items, list)}
     if len(lists) < 2 or not _has_box(Row.of(lists)):
         return None
     if len(set(map(len, lists.values()))) > 1:
         raise InputError(f"its lists {', '.join(lists)} differ in length. Give one item per box.")
-    return [dict(zip(lists, own, strict=True)) for own in zip(*lists.values(), strict=True)]
+    return [dict(zip(lists, items, strict=True)) for items in zip(*lists.values(), strict=True)]
 
 
 def _with_named_category(part: Row, names: Sequence[str] | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from groundtell.readers.split_names import SPLIT_NAMES
 def read_coco_captions(
     document: dict[str, Any], path: Path, problems: Problems, options: CaptionOptions = BY_CONTENT
 ) -> CaptionSet:
-    found, described = CaptionSet("COCO captions"), set[str]()
+    caption_set, described = CaptionSet("COCO captions"), set[str]()
     for number, record in enumerate(progress(optional_list(document, "images", path), "Images"), 1):
         with problems.at(f"{path}, image {number}"):
             name = field(record, "id")
@@ -24,7 +24,7 @@ def read_coco_captions(
             size, split = size_of(record), SPLIT_NAMES.get(str(record.get("split")).casefold())
             # Converters often repeat an entry for each caption, which pycocotools takes as one.
             if (entry := repr((name, file, size, split))) not in described:
-                image = found.new_image(name, file_name=file)
+                image = caption_set.new_image(name, file_name=file)
                 image.size, image.split = size, split
                 described.add(entry)
     notes = document["annotations"]
@@ -32,12 +32,12 @@ def read_coco_captions(
     if not (options.columns or options.image) and all(map(_is_plain, notes)):
         for number, note in enumerate(progress(notes, "Captions"), 1):
             try:
-                found.add_caption(note["image_id"], note["caption"], problems)
+                caption_set.add_caption(note["image_id"], note["caption"], problems)
             except InputError as error:
                 problems.report(f"{path}, annotation {number}", str(error))
-        return found
+        return caption_set
     rows = map(_without_own_id, options.wanted.named(listed(notes, path, "annotation"), problems))
-    return add_rows(found, rows, problems, options)
+    return add_rows(caption_set, rows, problems, options)
 
 
 def _is_plain(note: Any) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from groundtell.data.ids import image_key
 from groundtell.data.phrases import union
-from groundtell.datamodules.readers.boxes.entities_xml import Chains, parse_chains
+from groundtell.datamodules.readers.boxes.xml_files import Chains, parse_chains
 from groundtell.datamodules.records import Caption, CaptionSet, Mention
 from groundtell.errors import InputError, examples
 from groundtell.readers.archives import MAX_MEMBER_BYTES, entries, holds_files, members
@@ -47,7 +47,7 @@ def read_entities(path: Path, problems: Problems, boxes: Path | None = None) -> 
         if name.suffix.lower() == ".xml"
     }
 
-    found, unboxed = CaptionSet("Flickr30k Entities", first_pixel=1), []
+    caption_set, unboxed = CaptionSet("Flickr30k Entities", first_pixel=1), []
     for name, data in progress(sorted(sentences), "Captions"):
         chains, image, text = None, None, ""
         if image_key(name.stem) in annotations:
@@ -57,7 +57,7 @@ def read_entities(path: Path, problems: Problems, boxes: Path | None = None) -> 
         else:
             unboxed.append(name.stem)
         with problems.at(f"{path}/{name}"):
-            text, image = decode(data, "the file"), found.new_image(name.stem)
+            text, image = decode(data, "the file"), caption_set.new_image(name.stem)
             image.size = chains.size if chains else None
         for number, line in enumerate(text.split("\n"), 1):
             if image is not None and line.strip():
@@ -65,7 +65,7 @@ def read_entities(path: Path, problems: Problems, boxes: Path | None = None) -> 
                     image.captions.append(_parse_sentence(line, chains, problems.tokenizer))
     if unboxed:
         log.warning("%d images have no XML file, so no boxes: %s.", len(unboxed), examples(unboxed))
-    return found
+    return caption_set
 
 
 def _is_marked(data: bytes) -> bool:

@@ -37,22 +37,26 @@ def is_text_file(path: Path) -> bool:
 def read_captions(
     path: Path, problems: Problems, boxes: Path | None = None, options: CaptionOptions = BY_CONTENT
 ) -> CaptionSet:
-    found = _read(path, problems, boxes, options)
-    found.settle()
-    found.image_column = options.image
-    texts = [caption.text for image in found.images.values() for caption in image.captions]
+    caption_set = _read(path, problems, boxes, options)
+    caption_set.settle()
+    caption_set.image_column = options.image
+    texts = [caption.text for image in caption_set.images.values() for caption in image.captions]
     require_spaced(texts, path)
     require_no_bare_markers(texts, path)
-    notes = [*found.notes]
-    tokenizer = found.tokenizer if problems.tokenizer == "ptb" else problems.tokenizer
+    notes = [*caption_set.notes]
+    tokenizer = caption_set.tokenizer if problems.tokenizer == "ptb" else problems.tokenizer
     if not problems.for_scoring and (note := dropped_symbols(texts, tokenizer)):
         notes.append(note)
-    notes += [f"{n:,} captions {reason}, and are left out." for reason, n in found.left_out.items()]
-    if twins := sorted(found.id_index.twins, key=lambda name: name.rpartition("/")[2].casefold()):
+    notes += [
+        f"{n:,} captions {reason}, and are left out." for reason, n in caption_set.left_out.items()
+    ]
+    if twins := sorted(
+        caption_set.id_index.twins, key=lambda name: name.rpartition("/")[2].casefold()
+    ):
         notes.append(f"{examples(twins, 4)} are read as different pictures, with these ids.")
     for note in notes:
         log.warning("%s: %s", path, note)
-    return found
+    return caption_set
 
 
 def _read(

@@ -14,7 +14,7 @@ from groundtell.text.words import composed
 
 
 def read_gvd_annotations(document: dict[str, Any], path: Path, problems: Problems) -> CaptionSet:
-    found = CaptionSet("grounding references", tokenizer="given")
+    caption_set = CaptionSet("grounding references", tokenizer="given")
     for number, record in enumerate(document["annotations"], 1):
         with problems.at(f"{path}, annotation {number}"):
             captions = [
@@ -23,15 +23,15 @@ def read_gvd_annotations(document: dict[str, Any], path: Path, problems: Problem
             ]
             size = record.get("image_size")
             size = [size.get("width"), size.get("height")] if isinstance(size, dict) else size
-            image = found.new_image(field(record, "image_id"))
+            image = caption_set.new_image(field(record, "image_id"))
             image.captions = captions
             if isinstance(size, list) and len(size) == 2:
                 image.size = image_size(*size)
             else:
                 image.size = size_of(record)
     if document.get("vocab"):
-        found.classes = [str(name) for name in document["vocab"]]
-    return found
+        caption_set.classes = [str(name) for name in document["vocab"]]
+    return caption_set
 
 
 def boxed_caption(

@@ -96,7 +96,7 @@ def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
         )
     originals = _originals(folder, problems)
 
-    found = CaptionSet("GVD's bundle", tokenizer="given")
+    caption_set = CaptionSet("GVD's bundle", tokenizer="given")
     for number, (record, row) in enumerate(zip(dictionary["images"], rows, strict=True), 1):
         with problems.at(f"{path}, image {number}"):
             if not isinstance(row, list):
@@ -106,7 +106,7 @@ def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
             ]
             split = None if record["split"] == "rest" else split_name(record["split"])
             image, original = (
-                found.new_image(record["id"], file_name=record.get("file_path")),
+                caption_set.new_image(record["id"], file_name=record.get("file_path")),
                 originals.images.get(image_key(record["id"])),
             )
             image.captions, image.split = captions, split
@@ -119,13 +119,15 @@ def read_bundle_captions(folder: Path, problems: Problems) -> CaptionSet:
                         caption.words, caption.text = words, written.text
 
     by_id = sorted(dictionary["ix_to_word"].items(), key=lambda item: (len(item[0]), item[0]))
-    found.words = [word for _, word in by_id if word != "UNK"]
-    found.classes = classes = sorted(dictionary["wtod"], key=dictionary["wtod"].get)
+    caption_set.words = [word for _, word in by_id if word != "UNK"]
+    caption_set.classes = classes = sorted(dictionary["wtod"], key=dictionary["wtod"].get)
     # As in GVD: a word names the class that has its lemma, and the later class wins a tie.
     lemmas = dictionary["wtol"]
     by_lemma = {lemmas[name]: i for i, name in enumerate(classes) if name in lemmas}
-    found.word_classes = {w: by_lemma[lemmas[w]] for w in found.words if lemmas.get(w) in by_lemma}
-    return found
+    caption_set.word_classes = {
+        w: by_lemma[lemmas[w]] for w in caption_set.words if lemmas.get(w) in by_lemma
+    }
+    return caption_set
 
 
 def read_bundle_features(folder: Path) -> FeatureSet:

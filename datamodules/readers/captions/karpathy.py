@@ -29,7 +29,7 @@ def karpathy_names(record: Any) -> ImageNames:
 
 def read_karpathy(document: dict[str, Any], path: Path, problems: Problems) -> CaptionSet:
     """`restval` joins the training split."""
-    found = CaptionSet("Karpathy's JSON")
+    caption_set = CaptionSet("Karpathy's JSON")
     for number, record in enumerate(progress(document["images"], "Captions"), 1):
         place, sentences = f"{path}, image {number}", list[Any]()
         with problems.at(place):
@@ -37,7 +37,7 @@ def read_karpathy(document: dict[str, Any], path: Path, problems: Problems) -> C
             split = split_name(record["split"]) if "split" in record else None
             uncaptioned = split == "test" and not record.get("sentences")
             listed = [] if uncaptioned else field(record, "sentences", list)
-            image = found.new_image(name, kind, **others)
+            image = caption_set.new_image(name, kind, **others)
             image.split, sentences = split, listed
         for k, sentence in enumerate(sentences, 1):
             with problems.at(f"{place}, sentence {k}"):
@@ -52,4 +52,4 @@ def read_karpathy(document: dict[str, Any], path: Path, problems: Problems) -> C
                 caption = Caption.of(text, problems.for_scoring, problems.tokenizer)
                 caption.words = words
                 image.captions.append(caption)
-    return found
+    return caption_set

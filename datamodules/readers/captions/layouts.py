@@ -17,7 +17,7 @@ _MOST_LINES = 100
 
 
 def by_line(
-    row: Row, found: CaptionSet, problems: Problems, named: tuple[str, ...]
+    row: Row, caption_set: CaptionSet, problems: Problems, named: tuple[str, ...]
 ) -> Iterator[Row]:
     """A row for each line of the picture's text file, if that is where its captions are."""
     if TextFile not in map(type, row.values):
@@ -34,14 +34,14 @@ def by_line(
         return
     if not named and (others := [column for column in files if column not in chosen]):
         note = f"Of a picture's text files, the {chosen[0]} one is read. For another, add "
-        found.notes[note + f"caption_columns=[{others[0]}]."] = None
+        caption_set.notes[note + f"caption_columns=[{others[0]}]."] = None
     names = [(c, v) for c, v in cells if c in NAMING_COLUMNS or c in SPLIT_COLUMNS]
     for column in chosen:
         file, lines = files[column], list[tuple[int, str]]()
         with problems.at(file.place):
             lines = _lines(decode(file.content, "the file"), row.get("caption"))
         if len(lines) > 1:
-            found.notes["Each line of a picture's text file is read as a caption."] = None
+            caption_set.notes["Each line of a picture's text file is read as a caption."] = None
         columns = (*(name for name, _ in names), column if named else "caption")
         for number, line in lines:
             values = [*(value for _, value in names), line]
@@ -68,8 +68,8 @@ def as_caption_row(row: Row, notes: dict[str, None]) -> Row:
     if isinstance(
         inside := unpacked(row.get("json")), dict
     ):  # WebDataset, as the Hub turns it into Parquet
-        own = Row.of(inside)
-        cells = zip(own.columns, own.values, strict=True)
+        inner = Row.of(inside)
+        cells = zip(inner.columns, inner.values, strict=True)
         return _with(row, **{name: value for name, value in cells if name not in NAMING_COLUMNS})
     if isinstance(turns := unpacked(row.get("conversations", "messages")), list):
         notes["The answer of each LLaVA conversation is read as its image's caption."] = None
@@ -102,5 +102,5 @@ def _answer(turns: list[Row]) -> object:
 
 
 def _with(row: Row, /, **values: object) -> Row:
-    own = dict(zip(row.columns, row.values, strict=False)) | values
-    return row._replace(columns=tuple(own), values=list(own.values()), written=())
+    fields = dict(zip(row.columns, row.values, strict=False)) | values
+    return row._replace(columns=tuple(fields), values=list(fields.values()), written=())

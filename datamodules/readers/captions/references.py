@@ -48,37 +48,47 @@ class References:
 def read_references(path: Path, options: CaptionOptions = BY_CONTENT) -> References:
     if is_corpus(path):
         corpus = Corpus(path)
-        keys, found = corpus.keys, References({}, {}, {}, corpus.image_names())
+        keys, references = corpus.keys, References({}, {}, {}, corpus.image_names())
         for split in SPLITS:
             for name, captions in corpus.references(split).items():
-                found.splits[key := keys[corpus.positions[name]]] = split
+                references.splits[key := keys[corpus.positions[name]]] = split
                 if captions:
-                    found.captions[key], found.ids[key] = captions, name
+                    references.captions[key], references.ids[key] = captions, name
             for name, texts in corpus.scoring_references(split).items():
-                found.scored_against[key := keys[corpus.positions[name]]] = texts
-                found.ids[key] = name
-                found.captions.setdefault(key, [])
+                references.scored_against[key := keys[corpus.positions[name]]] = texts
+                references.ids[key] = name
+                references.captions.setdefault(key, [])
         if (stored := corpus.phrases()) is not None:
-            found.phrases, found.first_pixel = stored, stored.first_pixel
-        sizes = ((name, corpus.known_size(corpus.positions[name])) for name in found.ids.values())
-        found.sizes = {name: size for name, size in sizes if size}
-        found.classes = corpus.classes
-        return found
+            references.phrases, references.first_pixel = stored, stored.first_pixel
+        sizes = (
+            (name, corpus.known_size(corpus.positions[name])) for name in references.ids.values()
+        )
+        references.sizes = {name: size for name, size in sizes if size}
+        references.classes = corpus.classes
+        return references
     written = read_captions(path, Problems(for_scoring=True), options=options)
-    found = References({}, {}, {}, written.id_index.names)
+    references = References({}, {}, {}, written.id_index.names)
     for key, image in written.images.items():
         if image.split:
-            found.splits[key] = image.split
+            references.splits[key] = image.split
         for caption in image.captions:
             boxed = [(m.position, m.name, m.box) for m in caption.mentions if m.box and m.name]
             annotations = [Annotation(at, at, name, box) for at, name, box in boxed]
-            found.captions.setdefault(key, []).append(Reference(caption.text, annotations))
-            found.ids[key] = image.id
-    if not found.captions:
+            references.captions.setdefault(key, []).append(Reference(caption.text, annotations))
+            references.ids[key] = image.id
+    if not references.captions:
         raise InputError(f"{path}: holds no captions. Give the references' own file.")
-    names = {w.name for own in found.captions.values() for c in own for w in c.annotations}
-    found.classes, found.first_pixel = written.classes or sorted(names), written.first_pixel
-    found.lists_classes = bool(written.classes)
-    found.phrases = {image.id: image.phrases() for image in written.images.values()}
-    found.sizes = {image.id: image.size for image in written.images.values() if image.size}
-    return found
+    names = {
+        w.name
+        for sentences in references.captions.values()
+        for c in sentences
+        for w in c.annotations
+    }
+    references.classes, references.first_pixel = (
+        written.classes or sorted(names),
+        written.first_pixel,
+    )
+    references.lists_classes = bool(written.classes)
+    references.phrases = {image.id: image.phrases() for image in written.images.values()}
+    references.sizes = {image.id: image.size for image in written.images.values() if image.size}
+    return references

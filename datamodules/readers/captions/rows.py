@@ -90,14 +90,14 @@ def _layout(columns: tuple[str, ...], chosen: tuple[str, ...]) -> _Layout:
         wanted = set(map(column_name, chosen))
         return _Layout([i for i, c in enumerate(columns) if c in wanted], [], has_boxes(columns))
     stem = next((name for name in CAPTION_COLUMNS if name in stems), None)
-    read = [i for i, own in enumerate(stems) if own == stem]
+    read = [i for i, base in enumerate(stems) if base == stem]
     read.sort(key=lambda i: int(columns[i].removeprefix(stems[i]) or -1))
     unread = [
         i
-        for i, own in enumerate(stems)
+        for i, base in enumerate(stems)
         if i not in read
-        and (own in CAPTION_COLUMNS or _LIKE_A_CAPTION.fullmatch(own))
-        and not _RESTATING.fullmatch(own)
+        and (base in CAPTION_COLUMNS or _LIKE_A_CAPTION.fullmatch(base))
+        and not _RESTATING.fullmatch(base)
     ]
     return _Layout(read, unread, has_boxes(columns))
 
@@ -106,23 +106,23 @@ def caption_places(columns: Sequence[str], options: CaptionOptions) -> list[int]
     return _layout(tuple(columns), options.columns).captions
 
 
-def is_flagged(row: Row, found: CaptionSet) -> bool:
+def is_flagged(row: Row, caption_set: CaptionSet) -> bool:
     """VizWiz's own API leaves out stock answers and spam."""
     for column, flag in _FLAGS.items():
         if column in row.columns and str(row.get(column)).strip().lower() in ("true", "1", "1.0"):
-            found.left_out[f"are flagged {flag}"] += 1
+            caption_set.left_out[f"are flagged {flag}"] += 1
             return True
     return False
 
 
 def add_rows(
-    found: CaptionSet,
+    caption_set: CaptionSet,
     rows: Iterable[Row],
     problems: Problems,
     options: CaptionOptions = BY_CONTENT,
 ) -> CaptionSet:
     """Adds each row's captions to `found`."""
-    rows = (line for row in rows for line in by_line(row, found, problems, options.columns))
+    rows = (line for row in rows for line in by_line(row, caption_set, problems, options.columns))
     sample = list(islice(rows, _SAMPLED_ROWS))
     seen = {column for row in sample for column in row.columns}
     if absent := [name for name in options.columns if sample and column_name(name) not in seen]:
@@ -137,7 +137,7 @@ def add_rows(
             return options.lists == "tokens"
         if joined := len(texts) >= fewest and are_words(texts):
             note = "A list of words is read as one caption's tokens. If each word is a caption, "
-            found.notes[note + "add caption_lists=captions."] = None
+            caption_set.notes[note + "add caption_lists=captions."] = None
         return joined
 
     separator = _separator(sample, options)
@@ -146,16 +146,16 @@ def add_rows(
         named.add(row.split)
         stated = stated or row.get(*SPLIT_COLUMNS) is not None
         with problems.at(row.place):
-            _add_row(found, row, problems, options, tokens, separator)
+            _add_row(caption_set, row, problems, options, tokens, separator)
     # One name, such as the train that the Hub gives to any undivided data, is no division.
     if any(named) and not stated and (len(named) == 1 or named == {None, "train"}):
-        for image in found.images.values():
+        for image in caption_set.images.values():
             image.split = None
-    return found
+    return caption_set
 
 
 def _add_row(
-    found: CaptionSet,
+    caption_set: CaptionSet,
     row: Row,
     problems: Problems,
     options: CaptionOptions,
@@ -165,7 +165,7 @@ def _add_row(
     if "refid" in row.columns:
         row = without_object_number(row)
     if not (options.columns or caption_places(row.columns, options)):
-        row = as_caption_row(row, found.notes)
+        row = as_caption_row(row, caption_set.notes)
     layout, split = _layout(row.columns, options.columns), row.split
     if any(column in row.columns for column in SPLIT_COLUMNS):
         given = next(row.values[row.columns.index(c)] for c in SPLIT_COLUMNS if c in row.columns)
@@ -178,7 +178,7 @@ def _add_row(
             f"needs a caption, and none of its keys ({row.listed_keys}) is known to hold one. "
             "Name it with caption_columns=[KEY]."
         )
-    if is_flagged(row, found):
+    if is_flagged(row, caption_set):
         return
     if len(cells) > 1 or split == "test":
         cells = [cell for cell in cells if not _is_gap(cell)]
@@ -189,13 +189,13 @@ def _add_row(
         parts = (part.strip() for text in texts for part in separator.split(str(text)))
         texts = [*filter(None, parts)] or texts
     name, kind, others = image_of(row)
-    image = found.image(name, kind, **others)
+    image = caption_set.image(name, kind, **others)
     if split is not None:
         image.put_in(split)
     for text in texts:
         with problems.at(row.place) if problems.skip_bad else nullcontext():  # keeps its others
-            _add_text(found, image, text, layout, problems)
-    _note_the_rest(found, row, layout, options)
+            _add_text(caption_set, image, text, layout, problems)
+    _note_the_rest(caption_set, row, layout, options)
 
 
 def _is_gap(cell: Any) -> bool:
@@ -203,24 +203,30 @@ def _is_gap(cell: Any) -> bool:
 
 
 def _add_text(
-    found: CaptionSet, image: CaptionedImage, text: object, layout: _Layout, problems: Problems
+    caption_set: CaptionSet,
+    image: CaptionedImage,
+    text: object,
+    layout: _Layout,
+    problems: Problems,
 ) -> None:
     caption = Caption.of(text, problems.for_scoring, problems.tokenizer)
     if layout.has_boxes and any(caption.text == other.text for other in image.captions):
-        found.left_out["repeat another row's, for a further box"] += 1
+        caption_set.left_out["repeat another row's, for a further box"] += 1
     else:
         image.captions.append(caption)
 
 
-def _note_the_rest(found: CaptionSet, row: Row, layout: _Layout, options: CaptionOptions) -> None:
+def _note_the_rest(
+    caption_set: CaptionSet, row: Row, layout: _Layout, options: CaptionOptions
+) -> None:
     if layout.has_boxes and not options.boxes_read:
         note = "Its boxes are not read from captions=. To score grounding against them, give the "
-        found.notes[note + "file as annotations= too."] = None
+        caption_set.notes[note + "file as annotations= too."] = None
     for at in layout.unread:
         if isinstance(row.values[at], str | list) and row.values[at]:
             names = [(row.written or row.columns)[i] for i in (*layout.captions, at)]
             note = f"Its column {names[-1]} is not read. If it holds captions, add "
-            found.notes[note + f"caption_columns=[{','.join(names)}]."] = None
+            caption_set.notes[note + f"caption_columns=[{','.join(names)}]."] = None
 
 
 def _separator(rows: list[Row], options: CaptionOptions) -> re.Pattern[str] | None:

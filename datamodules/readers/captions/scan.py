@@ -36,11 +36,11 @@ def scan_files(path: Path, captions: bool) -> list[Path]:
     if not path.is_dir():
         named = path.is_file() and path.name.lower().endswith(ending)
         return [path] if named and (_beside(path, _ARRAY) or _beside(path, _IDS)) else []
-    found = [p for p in sorted(path.iterdir()) if p.name.lower().endswith(ending)]
-    found = [p for p in found if not p.name.startswith(".")]
+    files = [p for p in sorted(path.iterdir()) if p.name.lower().endswith(ending)]
+    files = [p for p in files if not p.name.startswith(".")]
     # COCO's `testall` holds its `test` and 4,000 more.
-    parts = {_part(p).lower() for p in found}
-    return [p for p in found if not (_part(p).lower() == "test" and "testall" in parts)]
+    parts = {_part(p).lower() for p in files}
+    return [p for p in files if not (_part(p).lower() == "test" and "testall" in parts)]
 
 
 def _lines(path: Path) -> list[str]:
@@ -81,7 +81,7 @@ def _owners(count: int, ids: list[str], path: Path, things: str) -> list[str]:
 
 
 def read_scan_captions(paths: list[Path], problems: Problems) -> CaptionSet:
-    found = CaptionSet("SCAN's precomp files")
+    caption_set = CaptionSet("SCAN's precomp files")
     for path in paths:
         ids, lines = _ids(path), list(enumerate(_lines(path), 1))
         images = len(set(ids))
@@ -90,15 +90,15 @@ def read_scan_captions(paths: list[Path], problems: Problems) -> CaptionSet:
         owners = _owners(len(lines), ids, path, "captions")
         if len(lines) != len(ids) and len(lines) != _USUAL_CAPTIONS * images:
             note = f"{path.name} is read as {len(lines) // images} captions for each image, where "
-            found.notes[note + "SCAN has five. Check that it is whole."] = None
+            caption_set.notes[note + "SCAN has five. Check that it is whole."] = None
         split = SPLIT_NAMES.get(_part(path).lower().removesuffix("all")) if len(paths) > 1 else None
         for (number, line), name in zip(progress(lines, "Captions"), owners, strict=True):
             with problems.at(f"{path}, line {number}"):
                 caption = Caption.of(line, problems.for_scoring, problems.tokenizer)
                 if split is not None:
-                    found.image(name).put_in(split)
-                found.image(name).captions.append(caption)
-    return found
+                    caption_set.image(name).put_in(split)
+                caption_set.image(name).captions.append(caption)
+    return caption_set
 
 
 def read_scan_features(paths: list[Path], boxes: Path | None = None) -> FeatureSet:
@@ -108,14 +108,14 @@ def read_scan_features(paths: list[Path], boxes: Path | None = None) -> FeatureS
         array, corners = map_array(path), map_array(boxes) if boxes else None
         if array.ndim < 2 or (corners is not None and corners.shape[:1] != array.shape[:1]):
             raise InputError(f"{boxes or path}: needs a row for each image. Use one extraction.")
-        own: dict[str, list[int]] = {}
+        positions: dict[str, list[int]] = {}
         for row, name in enumerate(_owners(len(array), _ids(path), path, "rows")):
-            own.setdefault(name, []).append(row)
+            positions.setdefault(name, []).append(row)
         rows += [
             FeatureRow(
                 name, f"{path}, row {at[0]} (image {name})", partial(_load, array, corners, at)
             )
-            for name, at in own.items()
+            for name, at in positions.items()
         ]
     return FeatureSet("SCAN's arrays", rows, len(rows))
 

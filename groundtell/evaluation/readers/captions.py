@@ -105,7 +105,11 @@ def other_columns(rows: Sequence[Row], chosen: str) -> dict[str, str]:
 
 def _written(rows: Sequence[Row]) -> dict[str, str]:
     layouts = dict.fromkeys((row.columns, row.written) for row in rows)
-    return {c: name for own, names in layouts for c, name in zip(own, names or own, strict=True)}
+    return {
+        c: name
+        for columns, names in layouts
+        for c, name in zip(columns, names or columns, strict=True)
+    }
 
 
 def _has_sentences(rows: Sequence[Row], column: str) -> bool:
@@ -145,9 +149,9 @@ def written_text(row: Row, column: str) -> str:
 def checked_caption(text: str, row: Row) -> str:
     """A caption as it is scored, without the row's prompt."""
     text = without_prompt(text, row.get("prompt", "question", "instruction", "input"))
-    if found := BOX_MARKUP.search(text) or _MARKUP.search(text):
+    if markup := BOX_MARKUP.search(text) or _MARKUP.search(text):
         raise InputError(
-            f"its caption holds markup or coordinates ({found[0]}), which would be scored as "
+            f"its caption holds markup or coordinates ({markup[0]}), which would be scored as "
             "words. Name their model with preset=, or take them out and give any boxes in the "
             "plain format of docs/comparing.md."
         )

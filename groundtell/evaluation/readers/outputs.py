@@ -65,24 +65,27 @@ class ModelOutputs(BoxedPhrases):
     ) -> None:
         super().__init__(rows, options)
         self.preset, self.other_columns = preset, [*other_columns(rows, "").values()]
-        named, columns = options.column, [*dict.fromkeys(c for found in answers for c in found)]
+        named, columns = (
+            options.column,
+            [*dict.fromkeys(c for by_column in answers for c in by_column)],
+        )
         rest = [row.without(columns) for row in rows]
         if _WHOLE_ROW not in columns:
             require_no_boxes(rest, [column_name(named or ""), *TEXT_COLUMNS])
         if named and column_name(named) in columns:
             columns, named = [column_name(named)], None
         self.answer_columns, self.is_sentence_named = columns, bool(named)
-        chosen = [{c: found[c] for c in columns if c in found} for found in answers]
+        chosen = [{c: by_column[c] for c in columns if c in by_column} for by_column in answers]
         # Whether the answers are captions with boxes inside, and not only lists of boxes.
-        self.inline = any(a.caption is not None for found in chosen for a in found.values())
+        self.inline = any(a.caption is not None for by_column in chosen for a in by_column.values())
         self.sentence_column = None
         if named or any(row.get(*TEXT_COLUMNS) is not None for row in rest):
             texts = [_without_labels(row, named) for row in rest]
             self.sentence_column = caption_column(texts, replace(options, column=named))
         self._answers: dict[int, Answer | None] = {}  # by the row's identity
-        for row, found in zip(rows, chosen, strict=True):
+        for row, by_column in zip(rows, chosen, strict=True):
             with at(row.place):
-                self._answers[id(row)] = _the_one(found)
+                self._answers[id(row)] = _the_one(by_column)
         self.boxes = self.labels = self.without_sentence = 0
         self.unplaced: list[str] = []  # labels
         self.impossible: list[str] = []  # the row of each such box
@@ -116,13 +119,13 @@ class ModelOutputs(BoxedPhrases):
         sentences, placed = [], set[str]()
         for sentence in self._references(text, row, image) if given else [text or ""]:
             spans = [*assigned_spans(labelled, sentence, inside or beside or "", text is not None)]
-            placed |= {found.label for _, found in spans}
+            placed |= {phrase.label for _, phrase in spans}
             phrases = phrases_at(spans, sentence, self.preset.several_boxes == "merged")
             words = split_words(sentence)
             sentences.append(
                 GroundedSentence.of_phrases(words, phrases, written=sentence, given=given)
             )
-        self.labels += len(labels := dict.fromkeys(found.label for found in labelled))
+        self.labels += len(labels := dict.fromkeys(phrase.label for phrase in labelled))
         self.unplaced += [label for label in labels if label not in placed]
         return sentences
 
@@ -229,9 +232,9 @@ def _decoded(cell: Any) -> Any:
 def _answers(preset: Preset, saved: Row, named: str | None = None) -> dict[str, Answer]:
     """By the column that holds each."""
     row = _fields(saved)
-    found = dict(_answers_under(preset, saved.fields(), row, 0, column_name(named or "")))
+    by_column = dict(_answers_under(preset, saved.fields(), row, 0, column_name(named or "")))
     whole = preset.parse(row, row)
-    return {_WHOLE_ROW: whole} | found if whole else found
+    return {_WHOLE_ROW: whole} | by_column if whole else by_column
 
 
 def _answers_under(

@@ -18,7 +18,7 @@ _TAG = re.compile(r"<[^<>]*>")
 
 
 def assigned_spans(
-    found: Sequence[Found], text: str, source: str, is_in_row: bool
+    labelled: Sequence[Found], text: str, source: str, is_in_row: bool
 ) -> Iterator[tuple[Span, Found]]:
     """The characters of `text` that each label stands for. Their starts count those of `source`.
     Unless the sentence `is_in_row`, the model never saw it.
@@ -27,7 +27,7 @@ def assigned_spans(
     as often. Otherwise nothing tells them apart, and each gets all of its boxes.
     """
     runs, spans = defaultdict[str, list[list[Found]]](list), dict[str, list[Span]]()
-    for label, run in groupby(found, lambda one: letters(one.label)):
+    for label, run in groupby(labelled, lambda one: letters(one.label)):
         runs[label].append([*run])
     for label, ((first, *_), *_) in runs.items():
         spans[label] = spans_of(first.label, text)
@@ -65,13 +65,15 @@ def phrases_at(
 ) -> list[GroundedPhrase]:
     """Labels that end at the same word are one phrase, whose boxes are ranked or `merged`."""
     by_end, words = defaultdict[int, list[tuple[Span, Found]]](list), len(split_words(text))
-    for span, found in assigned:
-        by_end[min(words, len(split_words(text[: span[1]])))].append((span, found))
+    for span, labelled in assigned:
+        by_end[min(words, len(split_words(text[: span[1]])))].append((span, labelled))
     phrases = []
     for stop in sorted(by_end.keys() - {0}):
         label = text[slice(*min(span for span, _ in by_end[stop]))]
-        best_first = sorted((found for _, found in by_end[stop]), key=lambda f: -(f.score or 0))
-        written = [box for found in best_first for box in found.boxes]
+        best_first = sorted(
+            (labelled for _, labelled in by_end[stop]), key=lambda f: -(f.score or 0)
+        )
+        written = [box for labelled in best_first for box in labelled.boxes]
         things = [four_numbers(box) for box in written if box is not MISS]
         boxes = (
             [union(things)] if merged and things else [*map(four_numbers, written[: max(DEPTHS)])]

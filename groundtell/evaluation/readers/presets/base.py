@@ -82,7 +82,7 @@ class Markup(Preset):
         if not phrases:
             return None
         caption, between = caption + value[end:], f"{between} {value[end:]}"
-        is_cut = bool(BOX_MARKUP.search(between)) or not all(own.boxes for own in phrases)
+        is_cut = bool(BOX_MARKUP.search(between)) or not all(phrase.boxes for phrase in phrases)
         if not re.search(r"[^\W\d]", re.sub(self.tokens, "", between)):
             return Answer([p._replace(start=None) for p in phrases], self.convention, None, is_cut)
         return Answer(phrases, self.convention, caption, is_cut)
@@ -92,7 +92,7 @@ def side_by_side(labels: Any, boxes: Any, scores: Any = None) -> list[Found]:
     """From lists that have an item for each box."""
     scores = [None] * len(boxes) if scores is None and isinstance(boxes, list) else scores
     lists: Sequence[Any] = labels, boxes, scores
-    if not all(isinstance(own, list) for own in lists) or len({*map(len, lists)}) > 1:
+    if not all(isinstance(items, list) for items in lists) or len({*map(len, lists)}) > 1:
         raise InputError("needs a list of boxes, with a label for each. Save the lists whole.")
     for label, box, score in zip(*lists, strict=True):
         if not (isinstance(label, str) and is_box(box) and isinstance(score, int | float | None)):

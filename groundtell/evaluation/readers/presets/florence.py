@@ -25,7 +25,7 @@ class Florence2(Markup):
     def parse(self, value: Any, row: Fields) -> Answer | None:
         if isinstance(value, str):  # never a caption, although its last phrase may be cut off
             answer = super().parse(value, row)
-            phrases = [own._replace(start=None) for own in answer.phrases] if answer else []
+            phrases = [phrase._replace(start=None) for phrase in answer.phrases] if answer else []
             return answer and answer._replace(phrases=phrases, caption=None)
         if not isinstance(value, dict):
             return None

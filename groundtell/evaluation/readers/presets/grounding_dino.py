@@ -27,11 +27,11 @@ class GroundingDino(Preset):
                 corners = [box.get(name) for name in _CORNERS]
                 return Answer(side_by_side([label], [corners], [score]), Convention())
             case {"boxes": boxes, "phrases": [] | [str(), *_] as phrases}:  # its own `predict`
-                found = side_by_side(phrases, boxes, value.get("logits", value.get("scores")))
-                return Answer(found, _shares("cxcywh", boxes) or _Unknown())
+                labelled = side_by_side(phrases, boxes, value.get("logits", value.get("scores")))
+                return Answer(labelled, _shares("cxcywh", boxes) or _Unknown())
             case {"boxes": boxes, "text_labels": labels} | {"boxes": boxes, "labels": labels}:
-                found = side_by_side(labels, boxes, value.get("scores"))
-                return Answer(found, _shares("xyxy", boxes) or Convention())
+                labelled = side_by_side(labels, boxes, value.get("scores"))
+                return Answer(labelled, _shares("xyxy", boxes) or Convention())
         return None
 
 

@@ -23,8 +23,8 @@ class JsonBoxes(Preset):
 
     def parse(self, value: Any, row: Fields) -> Answer | None:
         if isinstance(value, dict) and self.key in value:
-            found = self._found(value)
-            return Answer([found], self.convention_of(row), is_cut=not found.boxes)
+            labelled = self._found(value)
+            return Answer([labelled], self.convention_of(row), is_cut=not labelled.boxes)
         if not (isinstance(value, str) and (quoted := f'"{self.key}"') in value):
             return None
         # It stands after some prose, or is cut short by the limit on tokens.
@@ -32,7 +32,7 @@ class JsonBoxes(Preset):
         for text in _OBJECT.findall(value):
             with suppress(ValueError, RecursionError):
                 phrases.append(self._found(json.loads(text)))
-        phrases = [found for found in phrases if found.boxes]
+        phrases = [labelled for labelled in phrases if labelled.boxes]
         prose = _FROM_FIRST_BRACKET.sub("", value).strip()
         caption = prose if prose and not prose.endswith(":") else None
         is_cut = len(phrases) < value.count(quoted)
@@ -41,7 +41,9 @@ class JsonBoxes(Preset):
     def _found(self, item: dict[str, Any]) -> Found:
         box = item.get(self.key)
         boxes: list[Any] = [box] if is_box(box) or not isinstance(box, list) else box
-        return Found(str(item.get("label") or ""), [own for own in boxes if is_box(own)])
+        return Found(
+            str(item.get("label") or ""), [corners for corners in boxes if is_box(corners)]
+        )
 
 
 class Gemini(JsonBoxes):

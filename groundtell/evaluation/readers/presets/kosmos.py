@@ -40,13 +40,13 @@ class Kosmos2(Markup):
 
     def boxes(self, text: str) -> list[list[float]]:
         """Two cells give a box: their centres, or their outer edges if that would have no area."""
-        found = []
+        boxes = []
         for pair in re.findall(r"_(\d{1,4})>\s*<patch_index_(\d{1,4})>", text):
             (top, left), (bottom, right) = (divmod(int(cell), _CELLS) for cell in pair)
             inset = 0 if left == right or top == bottom else 0.5
             box = left + inset, top + inset, right + 1 - inset, bottom + 1 - inset
-            found.append([value / _CELLS for value in box])
-        return found
+            boxes.append([value / _CELLS for value in box])
+        return boxes
 
     def parse(self, value: Any, row: Fields) -> Answer | None:
         match value:

@@ -1,14 +1,16 @@
-"""Pascal VOC's XML files, one for each picture, as labelling tools save them."""
+"""The XML file of one picture: Pascal VOC's, as labelling tools save it, or Entities'."""
 
 from pathlib import PurePosixPath
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+import numpy as np
 from defusedxml import ElementTree
 
 from groundtell.data.ids import is_picture_name
 from groundtell.data.info import Box
-from groundtell.data.sizes import Size
+from groundtell.data.regions import check_boxes
+from groundtell.data.sizes import MAX_COORDINATE, Size
 from groundtell.errors import InputError
 from groundtell.readers.boxes import four_numbers
 from groundtell.readers.cells import size_of
@@ -32,7 +34,14 @@ class VocFile(NamedTuple):
         return file.stem
 
 
-def parse_xml(content: bytes) -> Element:
+class Chains(NamedTuple):
+    """An Entities file. A chain is all the phrases that mean one thing."""
+
+    size: tuple[int, int]
+    boxes: dict[str, list[Box]]  # by the name of a chain
+
+
+def _parse_xml(content: bytes) -> Element:
     try:
         return ElementTree.fromstring(content.removeprefix(b"\xef\xbb\xbf").lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -42,7 +51,7 @@ def parse_xml(content: bytes) -> Element:
 def parse_voc(content: bytes) -> VocFile:
     """Boxes are taken as written, since the tools differ on whether pixels count from 0 or 1.
     An object's parts are left out."""
-    root = parse_xml(content)
+    root = _parse_xml(content)
     if root.tag.rpartition("}")[2].lower() != "annotation":
         kind = "CVAT's XML" if root.tag == "annotations" else f"a <{root.tag[:40]}>"
         raise InputError(f"is {kind}, and no VOC <annotation>. Export as Pascal VOC or COCO.")
@@ -60,3 +69,29 @@ def parse_voc(content: bytes) -> VocFile:
 def _text(parent: Element, *tags: str) -> str:
     text = parent.findtext("/".join(f"{{*}}{tag}" for tag in tags), "")
     return composed(" ".join(text.split()))
+
+
+def parse_chains(data: bytes) -> Chains:
+    root = _parse_xml(data)
+
+    def number(parent: Element, tag: str) -> float:
+        text = parent.findtext(tag, "")
+        try:
+            if abs(value := float(text)) <= MAX_COORDINATE:
+                return value
+        except ValueError:
+            pass
+        raise InputError(f"<{tag}> is {text[:40]!r}, not a number of pixels. Repair the file.")
+
+    size = (int(number(root, "size/width")), int(number(root, "size/height")))
+    boxes: dict[str, list[Box]] = {}
+    every_box = []
+    for element in root.iterfind("object"):
+        if (corners := element.find("bndbox")) is not None:
+            # The files count pixels from 1.
+            x1, y1, x2, y2 = (number(corners, t) - 1 for t in _CORNERS)
+            every_box.append((x1, y1, x2, y2))
+            for name in element.iterfind("name"):
+                boxes.setdefault((name.text or "").strip(), []).append((x1, y1, x2, y2))
+    check_boxes(np.array(every_box).reshape(-1, 4), size)
+    return Chains(size, boxes)

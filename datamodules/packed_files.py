@@ -1,2 +1,0 @@
-# TEMP
-from groundtell.readers.packed_files import *  # noqa: F403

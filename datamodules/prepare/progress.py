@@ -1,2 +1,0 @@
-# TEMP
-from groundtell.readers.problems import progress  # noqa: F401
