@@ -19,6 +19,7 @@ from groundtell.objectives.additive import RegionLogits
 from groundtell.storage.checkpoint import load_trained
 from tests import second_device
 from tests.conftest import call_main
+from tests.extraction import test_devices as extraction
 from tests.helpers import SABOTAGE
 from tests.modules import MODULES, trained
 from tests.second_device import DEVICE, TRAINER, StepWaits
@@ -191,3 +192,12 @@ def test_the_check_passes_a_sound_device_and_fails_a_faulty_one(cli, monkeypatch
     monkeypatch.setattr(second_device, "compute", faulty)
     assert "soft_attention: a gradient differs" in cli.refuses(*check)
     assert read("runs/check/check.json")["safe_settings"] is None
+
+
+def test_extraction_queues_all_of_its_work_before_it_reads_a_result(cli):
+    extractor, pictures = extraction.stand_in_extractor(), extraction.pictures()
+    expected = extractor(pictures)
+    extraction.assert_same_regions(extractor.to(DEVICE)(pictures), expected)
+    second_device.waits.clear()
+    extractor(pictures)
+    assert len(second_device.waits) == 7  # a copy for each part of the whole batch's results

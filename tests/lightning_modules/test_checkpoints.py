@@ -24,7 +24,7 @@ def fitted(module, data, path):
 
 
 def marks(data):
-    return set(data.corpus.image_marks("train")[1].view("int64").tolist())
+    return set(data.corpus.image_hashes("train")[1].view("int64").tolist())
 
 
 @pytest.mark.parametrize("as_loader", [False, True])
