@@ -119,11 +119,11 @@ def test_users_are_shown_the_alignment_that_was_best_on_validation_data(cli, qui
 def test_captions_come_with_a_page_and_their_boxes_in_cocos_format(cli, quick_run):
     Path("s.csv").write_text("image,caption\ntest0,a man and another man\n")
     cli("task=ground", f"checkpoint={quick_run}", "sentences=s.csv", "out=grounded")
-    (entry,), coco = read("grounded/groundings.json"), COCO("grounded/boxes_coco.json")
+    (entry,), coco = read("grounded/groundings.json"), COCO("grounded/groundings_coco.json")
     boxes = [box for phrase in entry["phrases"] for box in phrase["instances"]]
     annotations = coco.loadAnns(coco.getAnnIds(imgIds=[1]))
     corners = [[x, y, x + w, y + h] for x, y, w, h in (each["bbox"] for each in annotations)]
     np.testing.assert_allclose(corners, boxes, atol=0.01)
     assert [coco.cats[each["category_id"]]["name"] for each in annotations] == ["man", "man"]
     assert boxes[0] != boxes[1]
-    assert "another" in Path("grounded/report.html").read_text()
+    assert "another" in Path("grounded/groundings.html").read_text()

@@ -14,7 +14,6 @@ BASELINES = {
     "evidence": "Training-free: most word evidence",
     "ceiling": "Oracle: best proposal",
 }
-RULES = BASELINES  # TEMP
 # How the scores under each set of options begin, and how a reader is told of them.
 OPTIONS = {
     "": "",

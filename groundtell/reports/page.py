@@ -75,7 +75,7 @@ def _explorer_link(**view: str) -> str:
     return f"#explorer?{urlencode(view)}"
 
 
-def write_page(folder: Path, template: str, **values: object) -> None:
+def write_page(folder: Path, template: str, name: str = PAGE, **values: object) -> None:
     """Fills a template piece by piece, as the explorer's data may be large."""
     loader = jinja2.PackageLoader("groundtell.reports", "pages")
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
@@ -89,7 +89,7 @@ def write_page(folder: Path, template: str, **values: object) -> None:
         "number": number,
     }
     with (
-        replacing(folder / PAGE) as partial,
+        replacing(folder / name) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace") as file,
     ):
         file.writelines(pages.get_template(template).generate(**values))

@@ -28,11 +28,11 @@ class PicturePage:
             self._images[name] = sentence.size or (picture.size if picture else None), url, []
         self._images[name][2].append([sentence.text, [*map(mention_record, mentions_of(sentence))]])
 
-    def write(self, folder: Path) -> None:
-        """Writes report.html."""
+    def write(self, path: Path) -> None:
         write_page(
-            folder,
+            path.parent,
             "pictures.html",
+            path.name,
             title=self._title,
             synthetic=False,
             explorer=None,

@@ -19,7 +19,6 @@ from groundtell.tasks.inference.coco_boxes import CocoBoxes
 from groundtell.tasks.inference.images import Source
 
 log = logging.getLogger(__name__)
-_COCO, _PAGE = "boxes_coco.json", "report.html"
 
 
 class SentenceFiles:
@@ -32,6 +31,8 @@ class SentenceFiles:
         did not write, so that none is scored as its own."""
         self.source, self.given = source, given
         self.path = Path(source.settings.out).expanduser() / name
+        self._coco_file = self.path.with_stem(f"{self.path.stem}_coco")
+        self._page_file = self.path.with_suffix(".html")
         self._entries: list[dict[str, Any]] = []
         self._coco, self._page = CocoBoxes(), PicturePage(self.path.resolve().parent.name)
         self._pictures = _picture_names(source.ids, counts) if source.settings.draw else {}
@@ -39,7 +40,8 @@ class SentenceFiles:
     def claimed(self, task: str, more: Sequence[str] = ()) -> AbstractContextManager[Output]:
         """Holds out=, and on success removes what the task's last command there left over."""
         pictures = (name for own in self._pictures.values() for name in own)
-        names = [self.path.name, _COCO, *more, *([_PAGE, *pictures] if self._pictures else [])]
+        names = [self.path.name, self._coco_file.name, *more]
+        names += [self._page_file.name, *pictures] if self._pictures else []
         return claim(self.path.parent, task, names, replaces=True)
 
     def add(self, key: str, sentence: GroundedSentence) -> None:
@@ -62,7 +64,7 @@ class SentenceFiles:
         if not self._entries:
             raise InputError("No image could be used. Put right what was skipped.")
         write_json(self.path, self._entries, indent=1)
-        write_json(self.path.with_name(_COCO), self._coco.to_json())
+        write_json(self._coco_file, self._coco.to_json())
         for entry in self._entries[:10]:
             print(f"{entry['image_id']}: {entry['caption']}")
         phrases = [phrase for entry in self._entries for phrase in entry["phrases"]]
@@ -79,8 +81,8 @@ class SentenceFiles:
         drawn = f", and drew them in {self.path.with_name('drawn')}" if self._pictures else ""
         print(f"Saved {len(self._entries):,} to {self.path}{drawn}")
         if self._pictures:
-            self._page.write(self.path.parent)
-            print(f"Page: {self.path.with_name(_PAGE)}")
+            self._page.write(self._page_file)
+            print(f"Page: {self._page_file}")
 
 
 def _picture_names(ids: Mapping[str, str], counts: Mapping[str, int]) -> dict[str, list[str]]:

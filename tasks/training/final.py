@@ -25,7 +25,6 @@ from groundtell.provenance.record import Record
 from groundtell.reports.figures import figure_files
 from groundtell.reports.remarks import remarks
 from groundtell.reports.run_report import write_run_report
-from groundtell.reports.runs import Run
 from groundtell.reports.scores import summary
 from groundtell.reports.sources import Pictures, Sources
 from groundtell.tasks.sources import training_captions
@@ -95,7 +94,7 @@ def save_and_report(
     curves, synthetic = all(gallery.curves for gallery in galleries), data.info.synthetic
     maps = next((c.png for c in callbacks if isinstance(c, StructureEvaluation)), None)
     shown = splits[-1] if splits else "val"
-    write_run_report(Run.of(result), shown, result.notes, sources, synthetic, curves, maps)
+    write_run_report(result, shown, result.notes, sources, synthetic, curves, maps)
     print("\nScores on the synthetic demo set" if synthetic else "\nScores")
     print(summary(result.scores, result.described))
     print("", *remarks(result.record, result.about), *result.notes, sep="\n")

@@ -77,6 +77,8 @@ def test_options_are_marked_and_leave_the_plain_scores_alone(cli, quick_run):
     for name in ("box_acc", "cider", "f1_all"):
         assert ours[f"test/plain/{name}"] == stored[f"test/{name}"]
     lines = output.partition("\nmetric")[2].partition("\n\n")[0].splitlines()[1:]
-    assert len(lines) < 10
-    assert lines[0].endswith("plain/box_acc")
-    assert all(("with" in line) == ("plain/" not in line) for line in lines)
+    marked = {line.split()[-1]: line for line in lines}
+    assert "with this run's options" in marked["box_acc"]
+    assert "without options" in marked["plain/box_acc"]
+    starts = {name.split("/")[1] for name in ours}
+    assert "plain" in starts and not starts & {"refined", "favoured", "box_prior", "mnno"}

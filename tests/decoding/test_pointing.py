@@ -47,7 +47,7 @@ def test_the_chosen_box_follows_its_definition(options, logit):
 
 
 def test_options_reach_the_scores_the_submission_and_the_api_alike(cli, corpus):
-    cli(*on(corpus), "model=gvd_cvae_plus", "out=run")
+    cli(*on(corpus), "model=gvd_cvae_plus", "extra_scores=[box_prior,refined]", "out=run")
     own = read("run/metrics.json")
     assert own["test/box_acc"] == own["test/refined/box_acc"] != own["test/plain/box_acc"]
 
@@ -60,7 +60,7 @@ def test_options_reach_the_scores_the_submission_and_the_api_alike(cli, corpus):
     data, model = Corpus(corpus), groundtell.load("run", device="cpu")
     submitted = read("run/grounding_test_tempered.json")["results"]
     for image, (reference, *_) in data.references("test").items():
-        words = model.ground(data.regions(data.positions[image]), reference.text).words
+        words = model.ground(data.regions(data.positions[image]), reference.text, "tempered").words
         boxes = [list(words[word.word].box) for word in reference.annotations]
         assert boxes == submitted[image][0]["bbox"]
 

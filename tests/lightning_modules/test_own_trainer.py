@@ -37,7 +37,7 @@ def test_modules_work_in_a_users_own_trainer(kind, settings, as_loaders, corpus,
     assert marked == (["loss"] if kind is GvdSupervisedModule else None)
     first, again = (
         [
-            (image.words, image.nll)
+            (image.words, image.sentence)
             for batch in trainer.predict(own, datamodule=data)
             for image in batch
         ]

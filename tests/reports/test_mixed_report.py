@@ -255,7 +255,7 @@ def test_the_page_of_captioned_pictures(width, opened, tmp_path):
     for name in ("a.jpg", "a.jpg", HOSTILE[0], "left out"):
         sentence = sentence_of("", f"🐕 shirt and a shirt {HOSTILE[0]}", corner)
         pictures.add(name, sentence, Image.new("RGB", (100, 300)))
-    pictures.write(tmp_path)
+    pictures.write(tmp_path / "report.html")
     with opened(tmp_path, width) as page:
         page.evaluate(DRAWN)
         assert page.locator("figure .quiet").all_inner_texts() == ["a.jpg", "a.jpg", HOSTILE[0]]

@@ -5,15 +5,16 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import huggingface_hub.constants
 import pytest
 import torch
 from PIL import Image
 
 import groundtell
+from benchmarks import pretrained as bench
 from groundtell.errors import InputError
 from groundtell.reports.drawing import COLOURS
 from groundtell.systems.captioner import Captioner
-from groundtell.tasks.bench import pretrained as bench
 from tests import stand_ins
 from tests.conftest import call_main
 from tests.stand_ins import BOXES, HELD_OUT
@@ -142,7 +143,7 @@ def test_a_sweep_sets_systems_beside_trained_rows_on_the_same_images(cli):
 
 
 def test_an_export_is_fetched_by_its_hub_name(cli, quick_run, monkeypatch):
-    constants = pytest.importorskip("huggingface_hub.constants")
+    constants = huggingface_hub.constants
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("hub").resolve()))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     for name in ("mine", "other"):

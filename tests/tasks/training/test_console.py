@@ -9,8 +9,7 @@ from statistics import fmean
 import pytest
 
 from groundtell.callbacks import progress
-from groundtell.reports.sentences import CaptionedImage, sentences_file
-from groundtell.storage.streamed import read_records
+from groundtell.evaluation.result import Result
 from tests.helpers import SABOTAGE
 from tests.support import logged, on
 
@@ -27,15 +26,13 @@ def test_redirected_output_is_plain_lines_with_the_loss_scores_and_samples(cli, 
     assert float(loss) == pytest.approx(fmean(logged("run", "train/loss")), abs=1e-3)
     assert float(cider) == pytest.approx(logged("run", "val/cider")[0], abs=0.051)
 
-    scored = {
-        own.image: own for own in read_records(sentences_file(Path("run"), "val"), CaptionedImage)
-    }
+    scored = {s.image: s for s in Result.load(Path("run")).details("val").best_sentences}
     samples = re.findall(r"^  image (\S+): (.*)", output, re.M)
     assert len(samples) == 3
     for image, text in samples:
-        assert re.sub(r" \[.*?\]", "", text) == scored[image].caption
+        assert re.sub(r" \[.*?\]", "", text) == scored[image].text
         boxes = [value for box in re.findall(r"\[.*?\]", text) for value in json.loads(box)]
-        expected = [value for _, (box,) in scored[image].boxed for value in box]
+        expected = [value for phrase in scored[image].phrases for value in phrase.box]
         assert boxes and boxes == pytest.approx(expected, abs=0.55)
 
 
