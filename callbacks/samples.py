@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image, ImageOps
@@ -15,6 +14,7 @@ from groundtell.data.batch import Batch
 from groundtell.data.info import Box
 from groundtell.data.pictures import picture_if_readable
 from groundtell.data.sentence import GroundedSentence
+from groundtell.decoding.predictor import Captions
 from groundtell.settings import Decides, Whole
 
 if TYPE_CHECKING:
@@ -43,26 +43,25 @@ class Samples(Evaluation):
         trainer = self.trainer
         shows = not self.final and not trainer.sanity_checking and trainer.is_global_zero
         self._wanted = self.images if shows else 0
-        self._pictured: dict[str, GroundedSentence] = {}
-        self._others: dict[str, GroundedSentence] = {}
+        # Each image's batch of captions, and its place there.
+        self._pictured: dict[str, tuple[Captions, int]] = {}
+        self._others: dict[str, tuple[Captions, int]] = {}
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
-        best = self.module.predictor.best_protocol(self.module.pointing, self.module.best_alignment)
-
-        @cache
-        def sentences() -> list[list[GroundedSentence]]:
-            with self.trainer.precision_plugin.forward_context():  # as when they were generated
-                return [*outputs["captions"].sentences(best)]
-
         for b, image in enumerate(batch.ids):
             if len(self._pictured) == self._wanted:
                 return
             kept = self._pictured if self.data.has_picture(image) else self._others
             if len(kept) < self._wanted:
-                kept[image] = sentences()[b][0]
+                kept[image] = outputs["captions"], b
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        samples = dict([*(self._pictured | self._others).items()][: self._wanted])
+        """This validation has now chosen the alignment that users are shown."""
+        best = self.module.predictor.best_protocol(self.module.pointing, self.module.best_alignment)
+        chosen = [*(self._pictured | self._others).items()][: self._wanted]
+        with trainer.precision_plugin.forward_context():  # as when they were generated
+            samples = {image: [*of.sentences(best)][b][0] for image, (of, b) in chosen}
+        self._pictured, self._others = {}, {}
         for image, sentence in samples.items():
             log.info("  image %s: %s", image, with_boxes(sentence))
         for logger in trainer.loggers:

@@ -24,7 +24,7 @@ from groundtell.needs import require_needs
 from groundtell.networks.captioner import Captioner
 from groundtell.provenance import rules
 from groundtell.provenance.code import code_digests
-from groundtell.provenance.record import Code, Digests, Record, digest, record_in
+from groundtell.provenance.record import Digests, Record, digest, record_in
 from groundtell.settings import (
     BeamSize,
     Decides,
@@ -153,7 +153,7 @@ class Evaluation:
         if trained:
             networks = (part for part in trained.network.modules() if isinstance(part, Captioner))
             parts += [EvaluatedModule, *map(type, networks)]
-            known |= {"chosen": then.chosen, **self._lineage().recorded()}
+            known |= self._lineage().recorded()
             first, *others = (content_digest(weights_file(member)) for member in self._members)
             known["inputs"] |= {"checkpoint": first} | (
                 {"ensemble": digest(others)} if others else {}
@@ -161,12 +161,11 @@ class Evaluation:
         if self.system:
             parts += [type(self.system), score_system]
             known["inputs"] |= self._inputs_of_system()
-        record = record_in(settings.config).stamped(
-            begun_in=then.begun_in,
-            code=Code(weights=then.code.weights, scores=code_digests(parts)),
-            conditions=conditions(settings, data, [self.split]),
-            **known,
-        )
+        known = then.of_weights(scores=code_digests(parts)) | known
+        if not trained:
+            del known["chosen"]
+        known["conditions"] = conditions(settings, data, [self.split])
+        record = record_in(settings.config).stamped(**known)
         self.record = with_settings(record, settings.identity)
 
     @property
@@ -178,7 +177,7 @@ class Evaluation:
         corpus = self.data.corpus
         lineages = [Lineage.of_checkpoint(member, corpus) for member in self._members]
         for member, lineage in zip(self._members, lineages, strict=True):
-            rules.require_held_out(lineage.marks, corpus, self.split, member)
+            lineage.require_held_out(corpus, self.split, member)
         return reduce(or_, lineages, Lineage.of_corpus(corpus, trains=False))
 
     def _pretrained(self) -> dict[str, str]:

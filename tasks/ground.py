@@ -97,7 +97,7 @@ def run(settings: Settings) -> None:
                 len(unknown),
                 examples(unknown, 10),
             )
-        results.save()
+        results.save([_RANKED] if marked else [])
         if marked:
             write_json(file := results.path.with_name(_RANKED), ranked)
             print(f"Saved their phrases' boxes, in MDETR's format, to {file}")

@@ -1,7 +1,7 @@
 """The images of task=caption and task=ground: pictures, or a corpus's."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -18,7 +18,7 @@ from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError, examples
 from groundtell.readers.problems import Problems
-from groundtell.settings import Count, PathText
+from groundtell.settings import Count, Node, PathText
 from groundtell.storage.files import existing
 from groundtell.systems.model import Model
 from groundtell.systems.system import ImageInput, Joined, System
@@ -31,6 +31,7 @@ from groundtell.tasks.inference.systems import (
     system_for,
 )
 from groundtell.tasks.settings import Data
+from groundtell.tasks.training.lineage import origin_of
 
 log = logging.getLogger(__name__)
 BATCH_IMAGES = 8
@@ -103,6 +104,15 @@ class Source:
         folder = Path(self.settings.images or "").expanduser()
         is_inside = not self.corpus and folder.is_dir() and file.is_relative_to(folder)
         return str(file.absolute()), file.relative_to(folder).as_posix() if is_inside else file.name
+
+    def origin(self, keys: Iterable[str]) -> Node | None:
+        """The checkpoint's record, and which of these images it trained on."""
+        if not (checkpoint := self.settings.checkpoint):
+            return None
+        members = [checkpoint, *(self.settings.ensemble or ())]
+        if self.corpus:
+            return origin_of(members, self.corpus)
+        return origin_of(members, None, ((self.ids[k], open_picture(self._paths[k])) for k in keys))
 
     def names(self) -> Names:
         return self.corpus.image_names() if self.corpus else self._id_index.names

@@ -12,6 +12,7 @@ from typing import Any
 from groundtell.data.ids import json_id
 from groundtell.data.sentence import GroundedSentence
 from groundtell.errors import InputError, examples
+from groundtell.provenance.origin import origin_file, write_origin
 from groundtell.reports.picture_page import PicturePage
 from groundtell.storage.files import replacing, write_json
 from groundtell.storage.outputs import Output, claim
@@ -33,6 +34,7 @@ class SentenceFiles:
         self.path = Path(source.settings.out).expanduser() / name
         self._coco_file = self.path.with_stem(f"{self.path.stem}_coco")
         self._page_file = self.path.with_suffix(".html")
+        self._keys: dict[str, None] = {}
         self._entries: list[dict[str, Any]] = []
         self._coco, self._page = CocoBoxes(), PicturePage(self.path.resolve().parent.name)
         self._pictures = _picture_names(source.ids, counts) if source.settings.draw else {}
@@ -41,6 +43,10 @@ class SentenceFiles:
         """Holds out=, and on success removes what the task's last command there left over."""
         pictures = (name for own in self._pictures.values() for name in own)
         names = [self.path.name, self._coco_file.name, *more]
+        if self.source.model:
+            names += [
+                origin_file(self.path.with_name(name)).name for name in (self.path.name, *more)
+            ]
         names += [self._page_file.name, *pictures] if self._pictures else []
         return claim(self.path.parent, task, names, replaces=True)
 
@@ -57,12 +63,20 @@ class SentenceFiles:
                 sentence.draw("classes" if words is True else words).save(partial, "PNG")
             self._page.add(image, sentence, sentence.picture)
         self._entries.append(entry)
+        self._keys[key] = None
 
-    def save(self) -> None:
+    def save(self, more: Sequence[str] = ()) -> None:
+        """`more` are the names of the task's other files of predictions."""
         for problem in self.source.problems.skipped:
             log.warning("Skipped %s", problem)
         if not self._entries:
             raise InputError("No image could be used. Put right what was skipped.")
+        if origin := self.source.origin(self._keys):
+            seen = {*map(json_id, origin["seen"])}
+            for entry in (entry for entry in self._entries if entry["image_id"] in seen):
+                entry["trained_on"] = True  # which stays when the file is copied alone
+            for name in (self.path.name, *more):
+                write_origin(self.path.with_name(name), origin)
         write_json(self.path, self._entries, indent=1)
         write_json(self._coco_file, self._coco.to_json())
         for entry in self._entries[:10]:

@@ -77,14 +77,19 @@ def test_training_finishes_without_java(cli):
         *QUICK,
         "scoring.meteor=final",
         "scoring.spice=final",
-        "scorer=pycocoevalcap",
         "scoring.java=no such java",
         "out=run",
     )
     assert output.count("METEOR is missing: no Java") == output.count("SPICE is missing") == 1
-    assert "come from scorer=groundtell" in output
     assert "test/cider" in read("run/metrics.json")
     assert "test/meteor" not in read("run/metrics.json")
+
+
+def test_the_official_scorer_without_java_is_refused_before_any_work(cli, quick_run, tmp_path):
+    keys = "scorer=pycocoevalcap", "scoring.java=no such java", "out=refused"
+    for command in (QUICK, ("task=evaluate", f"checkpoint={quick_run}")):
+        assert "scorer=pycocoevalcap gave no scores: no Java" in cli.refuses(*command, *keys)
+        assert not (tmp_path / "refused").exists()
 
 
 @pytest.mark.parametrize(

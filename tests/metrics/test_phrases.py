@@ -11,10 +11,10 @@ from groundtell.data.info import Phrase, Reference
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.errors import InputError
-from groundtell.metrics.boxes.misses import OUTCOMES, Judge, JudgedImage, judged_file
+from groundtell.evaluation.result import Result
+from groundtell.metrics.boxes.misses import OUTCOMES, Judge
 from groundtell.metrics.phrases import TruePhrases, padded_boxes
 from groundtell.reports.drawing import COLOURS
-from groundtell.storage.streamed import read_records
 from tests.support import QUICK, read
 
 
@@ -66,7 +66,7 @@ def test_a_miss_has_the_kind_that_its_box_was_placed_for(phrase, box, reachable,
 
 
 def test_a_runs_kinds_of_miss_sum_to_its_misses(quick_run):
-    images = read_records(judged_file(quick_run, "test"), JudgedImage)
+    images = Result.load(quick_run).details("test").judged
     counts = Counter(phrase.outcome for image in images for phrase in image.phrases)
     missed = sum(counts[kind] for kind in OUTCOMES if kind != "hit")
     recall = read(quick_run / "metrics.json")["test/phrase/merged/recall1"]

@@ -1,7 +1,6 @@
-"""Why a phrase's first box missed its merged ground-truth box, and the file that records it."""
+"""Why a phrase's first box missed its merged ground-truth box."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -94,7 +93,3 @@ class Judge:
                 JudgedPhrase(truth.phrases[n], names[n], box, kinds[first])
             )
         return judged
-
-
-def judged_file(folder: Path, split: str) -> Path:
-    return folder / "details" / f"phrases_{split}.jsonl"

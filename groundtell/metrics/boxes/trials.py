@@ -13,8 +13,6 @@ from groundtell.errors import InputError
 from groundtell.storage.arrays import array_names, load_array
 from groundtell.storage.files import replacing
 
-Trial = tuple[str, str, bool]  # image, class, hit
-
 
 class Trials(NamedTuple):
     images: list[str]
@@ -61,7 +59,3 @@ def read_trials(path: Path) -> Trials:
     except (InputError, KeyError):
         raise InputError(f"{path}: damaged. Delete it, or repeat that run.") from None
     return Trials(images, classes, _StoredArrays(path, metrics))
-
-
-def write_trial_arrays(path, images, classes, by_metric):  # TEMP
-    write_trials(path, Trials(images, classes, dict(by_metric)))
