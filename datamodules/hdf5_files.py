@@ -1,2 +1,0 @@
-# TEMP
-from groundtell.datamodules.corpus import open_hdf5  # noqa: F401
