@@ -1,7 +1,7 @@
 """Watches the approximate posterior q, without any ground-truth box."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from annotated_types import Le
@@ -21,6 +21,7 @@ class PosteriorHealth(Evaluation):
     Args:
         collapse_kl: Warns below so many nats of KL a word.
         code_share: Warns if q keeps more of its gain than this with another image's regions.
+        extra_scores: It watches the validation split, and the others if this has posterior.
     """
 
     describes = built_in.POSTERIOR
@@ -29,17 +30,20 @@ class PosteriorHealth(Evaluation):
         self,
         collapse_kl: Incidental[NotNegative] = 0.02,
         code_share: Incidental[Annotated[float, Le(1)]] = 0.0,
+        extra_scores: Incidental[Sequence[str]] = (),
     ) -> None:
         super().__init__()
         self.collapse_kl, self.code_share = collapse_kl, code_share
-        self._warned = False
+        self._watches_all, self._warned = "posterior" in extra_scores, False
 
     def start(self) -> None:
         self._means = WordAverages().to(self.device)
+        is_watched = self._watches_all or self.split == "val"
+        self._is_due = is_watched and getattr(self.network, "has_inference", False)
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         # An image alone in its batch has no other image's regions to try.
-        if getattr(self.network, "has_inference", False) and len(batch.ids) > 1:
+        if self._is_due and len(batch.ids) > 1:
             diagnose: Any = self.network.posterior_diagnostics
             with self.trainer.precision_plugin.forward_context():  # as when `images` was made
                 sums = diagnose(outputs["images"], batch.sentences)

@@ -89,7 +89,7 @@ class EvaluationSettings(ScorerSettings):
     metrics: Scoring[dict[str, _Part]] = {}
     """Scores of your own, each as metrics.NAME._target_=CLASS."""
     extra_scores: Scoring[list[ExtraScores]] = []
-    """Scores under further options, such as [refined,favoured]; structure is the objects' space."""
+    """Further scores, such as [refined,favoured,structure,posterior]."""
     data: Data
     """The corpus, and how it is loaded."""
 

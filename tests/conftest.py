@@ -111,7 +111,7 @@ def quick_run(tmp_path_factory):
         call_main(
             *QUICK,
             "trainer.max_epochs=2",
-            "extra_scores=[box_prior,refined,structure]",
+            "extra_scores=[box_prior,refined,structure,posterior]",
             "callbacks.gallery.images=2",
             "callbacks.gallery.curves=true",
             f"out={folder}",

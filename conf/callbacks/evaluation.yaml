@@ -8,6 +8,7 @@ posterior:
   _target_: groundtell.callbacks.posterior.PosteriorHealth
   collapse_kl: 0.02
   code_share: 0.0
+  extra_scores: ${extra_scores}
 structure:
   _target_: groundtell.callbacks.structure.StructureEvaluation
   neighbours: 3

@@ -23,7 +23,7 @@ OPTIONS = {
     "refined/": ", with pointing options",
     "favoured/": ", with pointing options and rare classes favoured",
 }
-ExtraScores = Literal["box_prior", "expected_iou", "refined", "favoured", "structure"]
+ExtraScores = Literal["box_prior", "expected_iou", "refined", "favoured", "structure", "posterior"]
 _HEADLINES = [
     *("cider", "f1_all", "f1_loc", "box_acc", "box_acc/prior", "box_acc/evidence"),
     *("phrase/merged/recall1", "unfound_phrases"),
@@ -39,8 +39,9 @@ _SHARE = Score("", scale=100, bounds=(0, 100))
 def extra_scores_for(metrics: Iterable[str]) -> list[str]:
     """The values of `extra_scores` that give these metrics, which may begin with a split."""
     parts = {part for metric in metrics for part in metric.split("/")}
-    if parts & {score.name for score in STRUCTURE}:
-        parts.add("structure")
+    parts.discard("posterior")  # there it is an alignment's name
+    for name, group in (("structure", STRUCTURE), ("posterior", POSTERIOR)):
+        parts |= {name} if parts & {score.name for score in group} else set()
     return [name for name in get_args(ExtraScores) if name in parts]
 
 

@@ -21,7 +21,7 @@ from tests.provenance.test_held_out import reshuffled
 from tests.support import NO_JAVA, ROOT, SCORED, config_of, read, weights
 
 # The releases computed these unasked.
-EXTRA = "extra_scores=[box_prior,expected_iou,refined,favoured,structure]"
+EXTRA = "extra_scores=[box_prior,expected_iou,refined,favoured,structure,posterior]"
 NOTES = ("notes.txt", "captions_mine.json", "figures/mine.png", "details/mine.json")
 
 

@@ -14,7 +14,7 @@ def test_evaluate_repeats_a_runs_scores_and_takes_any_split_and_beam(cli, quick_
         f"checkpoint={quick_run}/best.ckpt",
         "data.eval_batch_images=4",
     )
-    cli(*evaluate, "extra_scores=[box_prior,refined,structure]", "out=again")
+    cli(*evaluate, "extra_scores=[box_prior,refined,structure,posterior]", "out=again")
     run = read(quick_run / "metrics.json")
     assert read("again/metrics.json") == pytest.approx(
         {k: v for k, v in run.items() if k.startswith("test/")}

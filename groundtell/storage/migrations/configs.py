@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from groundtell.metrics import built_in
 from groundtell.metrics.score import find
@@ -65,8 +65,9 @@ def _join_scoring(config: Node) -> None:
     for name, node in [*callbacks.items()]:
         if node and node["_target_"] in _JOINED_CALLBACKS:
             del callbacks[name]
-    config["extra_scores"] = ["box_prior", "expected_iou", "refined", "favoured", "structure"]
-    repeated = {"captions": ("metrics", "extra_scores"), "structure": ("extra_scores",)}
+    config["extra_scores"] = [*get_args(built_in.ExtraScores)]
+    repeated = dict.fromkeys(("structure", "posterior"), ["extra_scores"])
+    repeated["captions"] = ["metrics", "extra_scores"]
     for name, keys in repeated.items():
         for key in (key for key in keys if key in config and callbacks.get(name)):
             callbacks[name][key] = config[key]
