@@ -15,7 +15,7 @@ _RUN_OF_WORDS, _OPENINGS = 3, 3
 _REFERENCES = "References, one for each image"
 NOTE = (
     "Of each row's first finished seed. A caption repeats itself if it has the same three words "
-    "twice, or one or two words twice in a row, with or without 'and'. It is copied if the "
+    "twice, or one or two words twice in a row, with or without “and”. It is copied if the "
     "corpus's training split has it, whatever its case and punctuation. The classes are those "
     "that the references box."
 )

@@ -29,7 +29,7 @@ def latex(rows: Grid, caption: str, label: str, columns: str = "", footer: int =
             r"\begin{table*}",
             r"\centering\small",
             rf"\caption{{{caption}}}",
-            rf"\label{{{label}}}",
+            rf"\label{{{label}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),

@@ -261,7 +261,8 @@ def _run_lines(sweep: SweepResults, folder: Path) -> Iterator[_RunLine]:
                 )
             page = run.folder.resolve() / PAGE
             address = quote(os.path.relpath(page, folder.resolve())) if page.is_file() else None
-            seed = str(run.seed) if run.seed or run.config.get("task") == "train" else ABSENT
+            has_seed = run.seed or len(row.folders) > 1 or run.config.get("task") == "train"
+            seed = str(run.seed) if has_seed else ABSENT
             yield _RunLine(sweep.marked_label(row), seed, scores, run.state, address)
 
 

@@ -10,14 +10,18 @@ from typing import Any, NamedTuple
 
 from groundtell.metrics import built_in
 from groundtell.reports import grids
-from groundtell.reports.results import ABSENT, MINUS, Cell, Difference, ScoreTable
+from groundtell.reports.results import ABSENT, MINUS, Cell, Difference, ScoreTable, TableLine
 
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+_GREEK_NAMES = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho
+sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*`"},  # after a line's end, [ and * would be arguments
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "–": "--",
-    "→": r"$\to$", "†": r"$\dagger$", "λ": r"$\lambda$", "β": r"$\beta$", "ρ": r"$\rho$",
+    "→": r"$\to$", "†": r"$\dagger$", "≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$",
+    **{letter: rf"$\{name}$" for letter, name in zip(_GREEK, _GREEK_NAMES.split(), strict=True)},
     "…": r"\ldots{}", MINUS: "$-$",
 }  # fmt: skip
 _OUR_LABELS = {score.label for score in built_in.ALL}
@@ -69,36 +73,45 @@ class _Style(NamedTuple):
 
     text: Callable[[str], str]
     label: Callable[[str], str]
-    published: str
     places: dict[str, str]
     star: str
+    beneath: str = ""  # for published values and intervals, if they get a row of their own
 
 
 def _grids(table: ScoreTable, style: _Style) -> tuple[list[list[str]], list[list[str]]]:
     """The scores with their footer, and the differences, each with its header."""
     text, label = style.text, style.label
 
-    def score(cell: Cell) -> str:
-        beside = style.published.format(text(cell.published_text)) if cell.published else ""
-        return style.places.get(cell.place, "{}").format(text(cell.text)) + beside
+    def rows(line: TableLine, cells: Sequence[tuple[str, str]]) -> list[list[str]]:
+        """Each cell is a value, and some text that goes with it."""
+        if not (style.beneath and any(aside for _, aside in cells)):
+            return [[label(line.marked), *(f"{v} {text(aside)}".strip() for v, aside in cells)]]
+        asides = (aside and style.beneath.format(text(aside)) for _, aside in cells)
+        return [[label(line.marked), *(value for value, _ in cells)], ["", *asides]]
 
-    def change(cell: Cell) -> str:
+    def score(cell: Cell) -> tuple[str, str]:
+        published = f"(pub. {cell.published_text})" if cell.published else ""
+        return style.places.get(cell.place, "{}").format(text(cell.text)), published
+
+    def change(cell: Cell) -> tuple[str, str]:
         if not (own := cell.difference):
-            return text(ABSENT)
-        return f"{text(own.text)}{style.star * own.beyond_noise} {text(own.span)}".strip()
+            return text(ABSENT), ""
+        return text(own.text) + style.star * own.beyond_noise, own.span
 
     header = ["", *map(label, table.columns)]
-    scores = [[label(n.marked), *map(score, n.cells), text(n.status)] for n in table.lines]
+    scores = [[*header, "Seeds"]]
+    for line in table.lines:
+        scores += rows(line, [*map(score, line.cells), (text(line.status), "")])
     scores += [[*map(text, line), ""] for line in table.footer()]
-    changes = [[label(line.marked), *map(change, line.cells)] for line in table.compared]
-    return [[*header, "Seeds"], *scores], changes and [header, *changes]
+    changes = [row for line in table.compared for row in rows(line, [*map(change, line.cells)])]
+    return scores, changes and [header, *changes]
 
 
 def markdown(
     tables: Sequence[ScoreTable], problems: Sequence[str], others: Sequence[TextTable]
 ) -> str:
     places, blocks = {"best": "**{}**", "runner-up": "*{}*"}, []
-    style = _Style(markdown_text, markdown_text, " (pub. {})", places, r"\*")
+    style = _Style(markdown_text, markdown_text, places, r"\*")
     for table in tables:
         scores, changes = _grids(table, style)
         blocks += [f"## {markdown_text(f'{table.sweep}: {table.title}')}", grids.markdown(scores)]
@@ -138,9 +151,9 @@ def latex(tables: Sequence[ScoreTable], others: Sequence[TextTable]) -> str:
         return f"tab:{name}" if taken[name] == 1 else f"tab:{name}:{taken[name]}"
 
     places = {"best": r"\textbf{{{}}}", "runner-up": r"\textit{{{}}}"}
-    published = r" {{\scriptsize (pub.~{})}}"
+    small = r"{{\scriptsize {}}}"
     for table in tables:
-        style = _Style(latex_text, partial(_latex_label, table), published, places, "$^*$")
+        style = _Style(latex_text, partial(_latex_label, table), places, "$^*$", small)
         (scores, changes), name = _grids(table, style), label(table.sweep, table.title)
         caption = _authors_latex(table, " ".join([f"{table.title}.", *table.caption]))
         blocks.append(grids.latex(scores, caption, name, footer=len([*table.footer()])))

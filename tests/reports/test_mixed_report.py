@@ -87,7 +87,7 @@ def mixed(corpus, tmp_path_factory):
     lines = [
         {"label": r"$\beta$-CVAE", "latex": True, "row": "cvae", "published": published},
         *({"label": name, "row": name} for name in ("once", "outside", "words")),
-        {"label": "Only published", "published": published},
+        {"label": "Only published, α ≥ 1", "published": published},
         {"training_free": "all"},
     ]
     source = {"paper": "Its authors", "data": "Flickr30k", "preset": "flickr30k", "train_images": 9}
@@ -142,6 +142,7 @@ def test_no_number_is_cut_and_the_table_tells_what_it_lacks(page):
     summary(page)
     assert page.evaluate(CUT) == []
     assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+    assert page.locator(".scores.stacked").count() == (page.viewport_size["width"] == 360)
     text = page.inner_text("#summary")
     for part in ("2 of 3 (1 failed)", "The loss is NaN", "(pub. 5.42 ± 0.27)", "seeds (once)"):
         assert part in text

@@ -111,5 +111,5 @@ def test_only_a_declared_label_is_latex_and_a_minus_is_a_minus():
     table = table_of({"a": [0.9], "b": [0.1]}, lines=lines, source=source)
     written = latex([table], [])
     assert r"{$\beta$-VAE} &" in written and r"Difference to {$\beta$-VAE}," in written
-    assert r"\$x\$ & $-$" in written and "pub.~$-$1.5" in written
+    assert r"\$x\$ & $-$" in written and "pub. $-$1.5" in written
     assert "| \N{MINUS SIGN}" in markdown([table], [], [])
