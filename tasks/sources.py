@@ -13,11 +13,12 @@ from groundtell.data.info import SPLITS
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.demo.module import write_demo_corpus
 from groundtell.datamodules.readers.pictures import named_pictures
-from groundtell.datamodules.records import Problems
 from groundtell.evaluation.result import Result
+from groundtell.readers.problems import Problems
 from groundtell.reports.sources import Pictures, Sources
 from groundtell.settings.dotted import get
 from groundtell.storage.files import existing
+from groundtell.tasks.stored import find_corpus
 from groundtell.text.matching import letters
 
 _TEXTS_AT_ONCE = 4096
@@ -46,13 +47,13 @@ def _pictures_in(path: Path) -> Pictures:
 
 @contextmanager
 def sources_of(runs: Sequence[Result], pictures: str | None, most: int) -> Iterator[Sources]:
-    """The corpora that the runs' configs name, as far as they are still there. The demo set is
+    """The corpora that the runs' configs name, where they are now. The demo set is
     drawn again. `pictures` names a folder or a corpus to take the pictures from instead."""
     with TemporaryDirectory(prefix="groundtell-demo-") as scratch:
 
         @cache
-        def stored(name: str) -> Corpus | None:
-            return Corpus(path) if is_corpus(path := Path(name).expanduser()) else None
+        def stored(path: Path) -> Corpus | None:
+            return Corpus(path) if is_corpus(path) else None
 
         @cache
         def demo(seed: int, *sizes: int) -> Corpus:
@@ -64,10 +65,9 @@ def sources_of(runs: Sequence[Result], pictures: str | None, most: int) -> Itera
             if (seed := get(run.config, "data.demo_seed")) is not None:
                 drawn = demo(seed, *(get(run.config, f"data.{s}_images", 0) for s in SPLITS))
                 return drawn if drawn.fingerprint == run.record.inputs.get("corpus") else None
-            name = (
-                run.config.get("references") if run.scored_split else get(run.config, "data.path")
-            )
-            return stored(name) if isinstance(name, str) else None
+            key = "references" if run.scored_split else "data.path"
+            name = find_corpus(run.config, run.folder, key) or get(run.config, key)
+            return stored(Path(name).expanduser()) if isinstance(name, str | Path) else None
 
         corpora, captions_in = {run: corpus_of(run) for run in runs}, cache(training_captions)
 

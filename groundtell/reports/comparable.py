@@ -63,6 +63,8 @@ def other_origins(rows: Mapping[str, Result]) -> list[str]:
     for label, run in rows.items():
         pair = rows[first].record, run.record
         parts = rules.changed_code(*pair, "weights") + rules.changed_code(*pair, "scores")
-        if parts := list(dict.fromkeys(parts + rules.changed_inputs(*pair))):
+        if not (run.scored_split or rows[first].scored_split):  # whose input is its predictions
+            parts += rules.changed_inputs(*pair)
+        if parts := list(dict.fromkeys(parts)):
             labels.setdefault(" and ".join(parts), []).append(label)
     return [f"Unlike {first} in {parts}: {', '.join(own)}." for parts, own in labels.items()]

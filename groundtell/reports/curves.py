@@ -49,11 +49,11 @@ def _history(folder: Path) -> History:
 
 
 def _smoothed(values: Sequence[float]) -> NDArray[np.float64]:
-    """A centred running mean. Its window narrows towards the ends, which keeps a trend true."""
-    places = np.arange(len(values))
-    reach = np.minimum(len(values) // (2 * _WINDOWS), np.minimum(places, places[::-1]))
-    sums = np.concatenate([[0], np.cumsum(values)])
-    return np.asarray((sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1))
+    """A centred running mean. Its window is narrower at the start, where a loss falls steeply."""
+    places, sums = np.arange(len(values)), np.concatenate([[0], np.cumsum(values)])
+    reach = np.minimum(len(values) // (2 * _WINDOWS), places)
+    starts, stops = places - reach, np.minimum(places + reach + 1, len(values))
+    return np.asarray((sums[stops] - sums[starts]) / (stops - starts))
 
 
 def _loss_panels(history: History) -> dict[str, list[str]]:

@@ -106,7 +106,7 @@ def place_labels(
 
 def nested(boxes: Iterable[Box], step: float, size: _Point) -> Iterator[Box]:
     """The boxes within a picture. Equal ones lie inside each other, so that each is seen."""
-    earlier = Counter[Box]()
+    earlier = Counter[tuple[float, ...]]()
     for box in map(tuple, boxes):
         left, top, right, bottom = (
             min(max(v, 0), edge) for v, edge in zip(box, size * 2, strict=True)

@@ -75,7 +75,12 @@ class Explorer:
         """Each block's name, and its text in pieces. They must be read in this order."""
         about: dict[str, object] = {
             "rows": [
-                {"label": label, "seed": self._seeds.get(label), "judged": run in self._judged}
+                {
+                    "label": label,
+                    "seed": self._seeds.get(label),
+                    "judged": run in self._judged,
+                    "hasF1": f"{self._split}/f1_all" in run.scores,
+                }
                 for label, run in self._rows.items()
             ],
             "scores": [*self._scores.items()],

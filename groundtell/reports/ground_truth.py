@@ -31,7 +31,7 @@ class Classes:
 
     def of_words(self, references: Iterable[Reference]) -> Truth:
         words = (word for reference in references for word in reference.annotations)
-        return [*dict.fromkeys((self.of(word.name), tuple(word.box)) for word in words)]  # type: ignore[misc]
+        return [*dict.fromkeys((self.of(word.name), union([word.box])) for word in words)]
 
 
 def truth_of(rows: Collection[Details], images: Collection[str]) -> dict[str, Truth]:

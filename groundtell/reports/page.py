@@ -18,7 +18,8 @@ from groundtell.reports.results import number
 from groundtell.storage.files import replacing
 
 PAGE = "report.html"
-_DOWNLOAD_BYTES = 10_000_000  # in all; with more, the page could not be mailed
+# A page holds every small file, and the others up to a sum with which it can still be mailed.
+_SMALL_BYTES, _LARGE_BYTES_IN_ALL = 300_000, 6_000_000
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -60,14 +61,15 @@ class _Downloads:
     """Gives the address of a file beside the page: its content, or past the limit its name."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._room = folder, _DOWNLOAD_BYTES
+        self._folder, self._room = folder, _LARGE_BYTES_IN_ALL
 
     def __call__(self, name: str) -> str | None:
         if not (path := self._folder / name).is_file():
             return None
-        if (size := path.stat().st_size) > self._room:
-            return quote(name)
-        self._room -= size
+        if (size := path.stat().st_size) > _SMALL_BYTES:
+            if size > self._room:
+                return quote(name)
+            self._room -= size
         return data_url(path.read_bytes(), "application/octet-stream")
 
 

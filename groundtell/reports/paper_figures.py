@@ -149,14 +149,15 @@ def _flowed(pieces: Sequence[_Piece]) -> list[_Word]:
 
 
 def _height(texts: Sequence[list[_Word]]) -> float:
-    return _LINE * max((words[-1][1] + 1 for words in texts if words), default=0)
+    return _LINE * max((line + 1 for words in texts for _, line, _ in words), default=0)
 
 
 def _side_by_side(
     panels: Sequence[_Panel], picture: Image.Image | None, size: tuple[int, int] | None, truth: str
 ) -> Figure:
     """It is laid out in points from its top left corner. `truth` is what the legend calls that."""
-    boxes = [box for panel in panels for box, *_ in (*panel.boxes, *panel.truth)]
+    boxes = [box for panel in panels for box, _, _ in panel.boxes]
+    boxes += [box for panel in panels for box, _ in panel.truth]
     extent = tuple(max([1.0, *(box[side] for box in boxes)]) + 1 for side in (2, 3))
     width, height = size or (picture.size if picture else extent)
     scale = min(_WIDTH / width, _TALLEST / height)
@@ -166,7 +167,7 @@ def _side_by_side(
     step = above + height * scale + 3 + _height(texts) + _GAP
     rows = -(-len(panels) // _COLUMNS)
     columns = -(-len(panels) // rows)
-    keys = {"a phrase's box, as scored": "-"} if any(panel.boxes for panel in panels) else {}
+    keys = {"a phrase's box": "-"} if any(panel.boxes for panel in panels) else {}
     keys |= {truth: "--"} if any(panel.truth for panel in panels) else {}
     legend_lines = len(keys) if columns == 1 else bool(keys)
     whole = columns * (_WIDTH + _GAP) + _GAP, rows * step + _GAP + legend_lines * (_LINE + 2)

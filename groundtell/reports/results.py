@@ -9,6 +9,7 @@ from groundtell.reports.bootstrap import LEVEL, Draws, Interval
 from groundtell.reports.remarks import marked
 
 Kind = Literal["row", "baseline", "published", "training-free", "oracle"]
+Place = Literal["best", "runner-up", ""]
 MINUS, ABSENT = "\N{MINUS SIGN}", "–"
 
 
@@ -58,7 +59,7 @@ class Cell:
     digits: int = 1
     published: str | None = None
     difference: Difference | None = None  # to the baseline
-    place: Literal["best", "runner-up", ""] = ""  # in its column
+    place: Place = ""  # in its column
     lead: Difference | None = None  # of the best, over the runner-up
 
     def minus(self, other: "Cell") -> Difference | None:
@@ -189,7 +190,7 @@ class ScoreTable:
         """The notes, and what the table's own marks mean."""
         if not self.leads:
             return self.notes
-        leads = ([lead and lead.difference for lead in own] for own in self.leads.values())
+        leads = ([lead.difference if lead else None for lead in own] for own in self.leads.values())
         legend = "The best is bold, and the runner-up in italics."
         return [*self.notes, legend, *self._about_intervals([*leads])]
 

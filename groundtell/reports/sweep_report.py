@@ -128,7 +128,8 @@ def _known_ids(names: Sequence[str], runs: Iterable[Result], split: str) -> list
     """The ids of the images that the user named, as the rows spell them."""
     ids: dict[object, str] = {}
     for details in (run.details(split) for run in runs if names):
-        ids |= {image_key(own.image): own.image for own in (*details.sentences, *details.judged)}
+        ids |= {image_key(own.image): own.image for own in details.sentences}
+        ids |= {image_key(own.image): own.image for own in details.judged}
     if lacking := [name for name in names if image_key(name) not in ids]:
         remedy = f"Choose among the split's images, such as {examples(ids.values())}"
         raise InputError(

@@ -13,7 +13,16 @@ from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.comparable import other_origins, require_averageable, require_comparable
 from groundtell.reports.definition import Line, Row, Started, Table
 from groundtell.reports.remarks import SPLIT_NAMES, marked, marks, remarks
-from groundtell.reports.results import Cell, Kind, Lead, ScoreTable, TableLine, cautions, number
+from groundtell.reports.results import (
+    Cell,
+    Kind,
+    Lead,
+    Place,
+    ScoreTable,
+    TableLine,
+    cautions,
+    number,
+)
 
 _DEFAULT_COLUMNS = {
     "BLEU-4": "bleu4",
@@ -163,9 +172,9 @@ class SweepResults:
                 made.append([*self._training_free(table, split, _EVERY_BASELINE, rows)])
             elif not any(line.training_free for line in listed):
                 notes += self._unlisted_baseline(table, split, rows)
-            for line, own in zip(table.lines, made, strict=False):
-                if line.training_free and line.scenario in (None, self._scenario_of(rows[0])):
-                    own += self._training_free(table, split, line, rows)
+            for asked, own in zip(table.lines, made, strict=False):
+                if asked.training_free and asked.scenario in (None, self._scenario_of(rows[0])):
+                    own += self._training_free(table, split, asked, rows)
         lines = [*chain(*made)]
         for line in lines:
             if line.kind != "baseline" and line.scenario in bases:
@@ -211,7 +220,8 @@ class SweepResults:
 
     def _lead(self, rivals: Sequence[TableLine], column: int) -> Lead | None:
         cells = {line: line.cells[column] for line in rivals if line.cells[column].seeds}
-        if len({cell.mean for cell in cells.values()}) < 2:
+        printed = {line: round(cell.mean or 0, cell.digits) for line, cell in cells.items()}
+        if len({*printed.values()}) < 2:
             return None
         if (direction := self.describe(next(iter(cells.values())).metric).direction) is None:
             return None
@@ -219,11 +229,11 @@ class SweepResults:
             cells, key=lambda line: cells[line].mean or 0, reverse=direction == "max"
         )
         best, runner_up = cells[first], cells[second]
-        for cell in cells.values():  # lines may share a score, as two of one run do
-            if cell.mean in (best.mean, runner_up.mean):
-                cell.place = "best" if cell.mean == best.mean else "runner-up"
+        places: dict[float, Place] = {printed[second]: "runner-up", printed[first]: "best"}
+        for line, cell in cells.items():  # lines may share a score, as two of one run do
+            cell.place = places.get(printed[line], "")
         best.lead = best.minus(runner_up) if direction == "max" else runner_up.minus(best)
-        return best.lead and Lead(best.lead, first.has_one_seed or second.has_one_seed)
+        return Lead(best.lead, first.has_one_seed or second.has_one_seed) if best.lead else None
 
     def _scenario_of(self, row: Row | TableLine) -> str | None:
         """The corpus of data= stands beside the first scenario."""

@@ -31,7 +31,8 @@ function captionView(row, image, colours, wantsBest) {
   const mentions = best || caption.mentions;
   const { parts, outlines } = boxedCaption(caption.text, mentions, colours);
   const named = image.truth.filter(([name]) => mentions.some((mention) => mention[5] === name));
-  const kind = best ? "best boxes, not scored" : mentions.length ? "boxes as scored" : "no boxes";
+  const own = row.hasF1 ? "boxes as scored" : "boxes not scored";
+  const kind = !mentions.length ? "no boxes" : best ? "best boxes, not scored" : own;
   return {
     outlines: [...outlines, ...named.map(([, boxes]) => ({ boxes }))],
     said: parts,

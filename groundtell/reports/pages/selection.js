@@ -15,8 +15,8 @@ class Row {
   #best;
   #answers;
 
-  constructor({ label, seed, judged }, number) {
-    Object.assign(this, { label, seed, judged, number });
+  constructor({ label, seed, judged, hasF1 }, number) {
+    Object.assign(this, { label, seed, judged, hasF1, number });
   }
 
   caption(image) {
