@@ -46,7 +46,7 @@ class _Check(Section):
     device: str
     """The first CUDA GPU, or a name such as cuda:1."""
     models: Annotated[list[str], MinLen(1)] | None
-    """The models to try, such as [gvd_cvae,updown]; by default all."""
+    """The models to try, such as [gvd_cvae,updown]; by default all of groundtell's."""
     parts: list[Part]
     """The fast paths to try together, beside plain float32."""
     size: str
@@ -76,7 +76,7 @@ def run(settings: Settings) -> None:
         torch.cuda.set_device(device := torch.device("cuda", device.index or 0))
     sources = HydraConfig.get().runtime.config_sources  # a user's models are in --config-dir
     composer = Composer(next((s.path for s in sources if s.provider == "command-line"), None))
-    names = check.models or composer.options("model")
+    names = check.models or Composer().options("model")
     models = {name: _training(composer, name, check) for name in names}
     parts = [part for part in check.parts if _offers(device, part)]
     with claim(folder, "check", WRITES):
