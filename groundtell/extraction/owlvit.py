@@ -71,6 +71,14 @@ def _rows(values: Tensor, indices: Tensor) -> Tensor:
     return values.gather(1, indices[..., None].expand(-1, -1, values.shape[2]))
 
 
+def unknown_projection(width: int) -> InputError:
+    return InputError(
+        f"The last {width} values of these features are not the detector's, and their projection "
+        "is not known. Give extractor.image_projection= the HDF5 or .npz file with the image "
+        f"encoder's mean and its matrix of {width} columns."
+    )
+
+
 class Resized(NamedTuple):
     """A picture at the sizes that the models read."""
 
@@ -115,11 +123,7 @@ class OwlVitExtractor(Extractor):
         # A file that joins both models' features pads the detector's matrix to their width.
         if self.projection and (unused := unused_columns(self.projection)):
             if not self.image_projection or len(self.image_projection["matrix"][0]) != unused:
-                raise InputError(
-                    f"The last {unused} values of these features are not the detector's, and "
-                    "their projection is not known. Give extractor.image_projection= the HDF5 or "
-                    f".npz file with the image encoder's mean and its matrix of {unused} columns."
-                )
+                raise unknown_projection(unused)
             matrix = [row[:-unused] for row in self.projection["matrix"]]
             self.projection = {"mean": self.projection["mean"], "matrix": matrix}
 

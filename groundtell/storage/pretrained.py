@@ -17,7 +17,6 @@ from typing import Any
 from groundtell.errors import InputError, examples
 
 log = logging.getLogger(__name__)
-SAFELY = {"use_safetensors": True, "trust_remote_code": False}  # TEMP
 _LOCALLY = {"local_files_only": True, "trust_remote_code": False}
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 _WEIGHT_FILES = "model*.safetensors"  # other weight files are pickles
@@ -214,7 +213,7 @@ def _require_vocabulary(model: str, tokenizer: Any) -> None:
 
 
 @contextmanager
-def loading(model: str, purpose: str = "Extracting features") -> Iterator[Any]:
+def loading(model: str, purpose: str) -> Iterator[Any]:
     """Yields the transformers module, and explains what goes wrong while `model` loads."""
     import transformers  # slow to import, and most commands do without it
 

@@ -16,6 +16,7 @@ from groundtell.errors import InputError
 from groundtell.extraction import KINDS, Extractor, OwlVitExtractor, from_recipe
 from groundtell.extraction.extractor import RegionCount, Resolution
 from groundtell.extraction.image_encoder import IMAGE_ENCODER
+from groundtell.extraction.owlvit import unknown_projection
 from groundtell.extraction.towers import Precision
 from groundtell.settings import PathText, Section, Share, Whole
 from groundtell.storage.checkpoint import KEY, read_checkpoint
@@ -145,7 +146,13 @@ class ExtractorSettings(Section, extra="forbid"):
                 f"The checkpoint was trained on the features of {encoder}. Leave out "
                 "extractor.image_encoder, or give a folder with that model."
             )
-        return self._changed(known, info.label_names, given_boxes)
+        extractor = self._changed(known, info.label_names, given_boxes)
+        recipe = extractor.recipe()
+        projection = recipe["projection"]
+        width = len(projection["matrix"][0]) if projection else info.feature_size
+        if encoder and width < info.feature_size and "image_projection" not in recipe:
+            raise unknown_projection(info.feature_size - width)
+        return extractor
 
     def _like(self) -> dict[str, Any]:
         recipe = from_recipe(stored_recipe(str(self.like))).recipe()

@@ -158,6 +158,7 @@ def test_a_model_of_a_file_with_both_encoders_features_reads_pictures(cli):
         for name in ("features", "boxes", "labels", "scores"):
             rows = [getattr(image, name) for image in images]
             file[name] = [np.resize(row, (max(counts), *row.shape[1:])) for row in rows]
+        file["logit_shifts"] = file["logit_scales"] = np.ones(file["scores"].shape)
         file["global_features"] = [image.overview for image in images]
         file["projection/mean"] = recipe["projection"]["mean"]
         file["projection/matrix"] = np.pad(recipe["projection"]["matrix"], ((0, 0), (0, 3)))
@@ -165,7 +166,9 @@ def test_a_model_of_a_file_with_both_encoders_features_reads_pictures(cli):
     named = "extractor.resolution=96", "extractor.projection=joined.h5"
     cli(*stored)
     cli(*TRAIN)
-    assert "extractor.image_projection=" in cli.refuses(*CAPTION, "images=photos", *named)
+    np.savez("first.npz", **recipe["projection"])
+    for keys in (named, ["extractor=owlvit"], ["extractor.projection=first.npz"]):
+        assert "extractor.image_projection=" in cli.refuses(*CAPTION, "images=photos", *keys)
     named += ("extractor.image_projection=second.npz",)
     assert "trained on the features of" in cli.refuses(
         *CAPTION, "images=photos", *named, "extractor.image_encoder=google/another"
