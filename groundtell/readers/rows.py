@@ -142,7 +142,8 @@ def listed(values: list[Any], path: object, entry: str = "entry") -> Iterator[Ro
 
 
 def unwrapped(document: Any, images: tuple[str, ...] = IMAGE_COLUMNS, depth: int = 0) -> Any:
-    """What stands under `data` or the like, or the rows of a table as pandas saves it."""
+    """What stands under `data` or the like, an object's one list of images' rows, or the rows of a
+    table as pandas saves it."""
     if not isinstance(document, dict) or depth > _MOST_WRAPPERS or len(document) > 1000:
         return document
     columns, rows = document.get("columns"), document.get("data")
@@ -158,6 +159,10 @@ def unwrapped(document: Any, images: tuple[str, ...] = IMAGE_COLUMNS, depth: int
             unnamed = isinstance(value, list) and not _names_image(next(iter(value), 0), images)
             if not (is_picture_name(name) or (isinstance(name, str | int) and unnamed)):
                 return unwrapped(value, images, depth + 1)
+    lists = [key for key, value in document.items() if isinstance(value, list)]
+    is_whole = len(lists) != 1 or is_picture_name(name) or isinstance(name, int)
+    if not (is_whole or split_in_name(lists[0])) and _lists_images(document[lists[0]], images):
+        return document[lists[0]]
     shapes = {(type(v), len(v)) if isinstance(v, list | dict) else None for v in document.values()}
     if len(shapes) == 1 and None not in shapes and _names_image(document, images):
         first = next(iter(document.values()))
@@ -165,6 +170,11 @@ def unwrapped(document: Any, images: tuple[str, ...] = IMAGE_COLUMNS, depth: int
         if isinstance(first, list) or all(c.keys() == first.keys() for c in document.values()):
             return [{name: column[at] for name, column in document.items()} for at in places]
     return document
+
+
+def _lists_images(value: Any, images: tuple[str, ...]) -> bool:
+    first = Row.of(value[0] if isinstance(value, list) and value else None)
+    return "imageid" in first.columns or is_picture_name(first.get(*images))
 
 
 def _names_image(value: Any, images: tuple[str, ...]) -> bool:

@@ -3,28 +3,34 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from itertools import islice
 from typing import Any
 
 from groundtell.errors import InputError, examples
 from groundtell.readers.cells import unpacked
 from groundtell.readers.columns import Row, find_columns
-from groundtell.text.words import is_unspaced
+from groundtell.text.words import is_unspaced, without_markers
 
 _OPENED = re.compile(r"""\s*(?:\[[\s\[]*\{?|\{)["']""")
+_PRINTED_OBJECT = re.compile(r"""\[?(?:[\w.]+\([^\s"']*["'].*\)|<[\w.]+ object at \w+>)\]?""", re.S)
+_BRACKETED = re.compile(r"\[[^\[\]]+\]|\{[^{}]+\}")
 _MARKERS = re.compile(r"<(?:/?s|start|end|pad|[bes]os)>|\[(?:cls|sep|pad)\]", re.IGNORECASE)
 _WORD_PIECE = re.compile(r"(?:##|Ġ|▁)\w|\w+(?:@@|</w>)$")
-_BARE_START = re.compile(r"(?:start|begin)_?(?:of)?_?(?:seq|sentence|token)?|[bs]os|cls|ssss")
-_BARE_END = re.compile(r"end_?(?:of)?_?(?:seq|sentence|token)?|eos|sep|pad|eeee")
-# A paragraph may have the last three too.
+_BARE_START = re.compile(r"(?:start|begin)(?:of)?(?:seq|sentence|text|token)?|[bs]os|cls|ssss|caption")
+_BARE_END = re.compile(r"end(?:of)?(?:seq|sentence|text|token)?|eos|sep|pad|eeee")
+# What joins several captions in a cell. One paragraph may have those beyond `BARS` too.
 BARS = (r"\|+", r"(?i:<sep>|\[sep\]|<br ?/?>)", r"\t", r" (?:/+|#+|&&|~+|@@|\*\*+) ")
-SEPARATORS = (*BARS, r"\n", r"\\n", ";")
+SEPARATORS = (*BARS, r"\n", r"\\n", ";", r"(?<=\.) ?, ")
+_SAMPLE = 2000  # captions
 _FEWEST_WORDS = 3  # of each part, for a text to be several captions
 
 
 def cell_value(cell: Any, keys: tuple[str, ...]) -> Any:
     """What a cell of captions holds: a text, or a list of texts, of token lists or of objects. An
     object stands for its value under the earliest of `keys`, or for its only one."""
-    value = unpacked(cell)
+    match value := unpacked(cell):
+        case [[dict() | list(), *_] as inner]:  # a batch of one
+            return cell_value(inner, keys)
     if isinstance(value, dict):
         inside = Row.of(value)
         places = find_columns(inside.columns, keys) or [0] * (len(value) == 1)
@@ -33,6 +39,8 @@ def cell_value(cell: Any, keys: tuple[str, ...]) -> Any:
         return cell_value(inside.values[places[0]], keys)
     if isinstance(value, str) and _OPENED.match(value):
         raise InputError(f"the list {value[:40]} is cut short or malformed. Write it as JSON.")
+    if isinstance(value, str) and _PRINTED_OBJECT.fullmatch(value):
+        raise InputError(f"the caption is a printed object, {value[:40]}. Save its text alone.")
     return value
 
 
@@ -81,15 +89,20 @@ def _are_several(separator: re.Pattern[str], text: str) -> bool:
 
 
 def require_no_bare_markers(texts: Collection[str], source: object) -> None:
-    """Refuses captions whose start and end markers have lost their brackets, as Keras' tokeniser
-    leaves them. They cannot be told from words, and would count in every score."""
+    """Refuses captions that mostly have markers or brackets around them which cannot be told from
+    words, such as the `start` and `end` that Keras' tokeniser leaves."""
+    sample = [without_markers(text)[0].strip(" .").split(" ") for text in islice(texts, _SAMPLE)]
+    most = max(1, len(sample) / 2)
+    if sum(bool(_BRACKETED.fullmatch(" ".join(words))) for words in sample) > most:
+        raise InputError(
+            f"{source}: most of its captions stand in brackets, as a printed list does, and these "
+            "would count as words. Save each caption as plain text, or a list of them as JSON."
+        )
     for pattern, place, verb in ((_BARE_START, 0, "begin"), (_BARE_END, -1, "end")):
-        counts = Counter(text.strip(" .").split(" ")[place].lower() for text in texts)
-        for word, count in counts.most_common(1):
-            is_known = word in ("startseq", "endseq")  # which are taken off
-            if count > max(1, len(texts) / 2) and pattern.fullmatch(word) and not is_known:
+        for word, count in Counter(words[place].lower() for words in sample).most_common(1):
+            if count > most and pattern.fullmatch(re.sub(r"[\W_]", "", word)):
                 raise InputError(
-                    f'{source}: {count:,} of its {len(texts):,} captions {verb} with "{word}", '
-                    "which seems to be a decoder's marker and would count as a word. Take the "
-                    "markers off, or write them as <start> and <end>."
+                    f'{source}: most of its captions {verb} with "{word}", which seems to be a '
+                    "decoder's marker and would count as a word. Take the markers off, or write "
+                    "them as <start> and <end>."
                 )

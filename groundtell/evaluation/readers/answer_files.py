@@ -12,7 +12,7 @@ from groundtell.readers.problems import Problems
 from groundtell.readers.rows import Content, Wanted, read_rows, unwrapped
 
 _IMAGES = (*IMAGE_COLUMNS, "questionid")
-_ANSWERS = (*TEXT_COLUMNS, "boxes", "bboxes", "result", "raw", "rawoutput")
+_ANSWERS = (*TEXT_COLUMNS, "tokens", "boxes", "bboxes", "result", "raw", "rawoutput")
 _DOCUMENTS_IDS = ("image_id", "img_id", "file_name", "filename", "question_id")
 
 
@@ -51,6 +51,11 @@ def _file_rows(path: Path, wanted: Wanted) -> Iterator[Row]:
 def answer_rows(content: Content, options: Options) -> list[Row]:
     """Each row with its image's name and its texts at the top."""
     rows = [_unnested(_from_lmms_eval(row, options)) for row in content.rows]
+    if bare := next((row for row in rows if not row.columns), None):
+        raise InputError(
+            f"{bare.place}: is {str(bare.values[0])[:40]}, without keys. Write each prediction as "
+            '{"image_id": 1, "caption": "…"}.'
+        )
     if options.questions:
         return _with_the_questions_images(rows, options.questions)
     ids = [row.get("questionid") for row in rows]

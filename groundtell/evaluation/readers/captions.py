@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from groundtell.data.ids import is_picture_name
 from groundtell.data.sentence import GroundedSentence
@@ -10,6 +9,7 @@ from groundtell.errors import InputError, examples
 from groundtell.evaluation.readers.base import Options, Reader
 from groundtell.evaluation.readers.markers import answer_text, without_prompt
 from groundtell.evaluation.readers.unread_boxes import BOX_MARKUP, NOT_OUTPUT, require_no_boxes
+from groundtell.readers.cells import unpacked
 from groundtell.readers.columns import IMAGE_COLUMNS, Row, column_name
 from groundtell.readers.texts import (
     BARS,
@@ -25,12 +25,13 @@ _OUTPUT_COLUMNS = (
 )  # fmt: skip
 _GENERAL_COLUMNS = (  # a data set's rows may have these too
     "caption", "captions", "answer", "text", "filteredresps", "response", "output", "outputtext",
-    "modeloutput", "sentence", "detailedcaption", "moredetailedcaption", "txt", "tokens",
+    "modeloutput", "sentence", "detailedcaption", "moredetailedcaption", "txt",
 )  # fmt: skip
 TEXT_COLUMNS = _OUTPUT_COLUMNS + _GENERAL_COLUMNS
 # A lone <unk> or <PERSON> is a word.
 _MARKUP = re.compile(
     r"</\w+>|<\|\w+\|>|\[SEG\]|```|<(?:image|grounding|phrase|think|seg\d+|OD|\w*CAPTION\w*)>"
+    r"|\x1b\[[\d;]*m|[▁Ġ]\w"  # a terminal's colours, and a tokeniser's marks
 )
 _COPIED_SHARE = 0.9  # no captioner repeats a reference so often
 _BEYOND_CHANCE = 20  # images; a few captions may all equal a reference
@@ -76,7 +77,9 @@ def caption_column(rows: Sequence[Row], options: Options) -> str:
     candidates = [column for column in _OUTPUT_COLUMNS if column in written]
     if candidates:
         candidates += ["caption"] if "caption" in written else []
-    elif candidates := [column for column in _GENERAL_COLUMNS if column in written][:1]:
+    elif candidates := [column for column in (*_GENERAL_COLUMNS, "tokens") if column in written][
+        :1
+    ]:
         candidates += [c for c in other_columns(rows, candidates[0]) if _has_sentences(rows, c)]
     else:
         require_no_boxes(rows, [*written])  # which would be the better remedy
@@ -122,9 +125,9 @@ def _has_sentences(rows: Sequence[Row], column: str) -> bool:
 
 def only_text(cell: object) -> str | None:
     """The text of a cell that holds just one, however it is wrapped."""
-    with suppress(InputError, RecursionError):
-        return _one_text(cell)
-    return cell if isinstance(cell, str) else None  # it only begins as a list does
+    while isinstance(cell := unpacked(cell), list | dict) and len(cell) == 1:
+        (cell,) = cell.values() if isinstance(cell, dict) else cell
+    return cell if isinstance(cell, str) else None
 
 
 def _one_text(cell: object) -> str:
@@ -151,7 +154,7 @@ def checked_caption(text: str, row: Row) -> str:
     text = without_prompt(text, row.get("prompt", "question", "instruction", "input"))
     if markup := BOX_MARKUP.search(text) or _MARKUP.search(text):
         raise InputError(
-            f"its caption holds markup or coordinates ({markup[0]}), which would be scored as "
+            f"its caption holds markup or coordinates ({repr(markup[0])[1:-1]}), which would be scored as "
             "words. Name their model with preset=, or take them out and give any boxes in the "
             "plain format of docs/comparing.md."
         )

@@ -48,7 +48,10 @@ def test_other_columns_that_are_no_output_are_no_obstacle(rouge):
     write(
         "p.json",
         [
-            row | others | {"ground_truth": TEXTS[row["image_id"]], "gt_boxes": [BOX]}
+            row
+            | others
+            | {"ground_truth": TEXTS[row["image_id"]], "gt_boxes": [BOX]}
+            | {"tokens": row["caption"].split()}
             for row in rows()
         ],
     )

@@ -31,6 +31,7 @@ def test_groundings_get_the_official_values(kind, cli, shared):
     ("content", "message"),
     [
         ('[{"image_id": 1, "caption": "a"},\n{"image', "p.json, line 2"),
+        ('[[1, "a dog"]]', "entry 1: is [1, 'a dog'], without keys"),
         ("[]", "p.json: holds no predictions"),
         ('[{"image_id": 1, "caption": null}]', "p.json, entry 1"),
         ('[{"image_id": 77, "caption": "a"}]', "none of its images (77)"),

@@ -70,6 +70,7 @@ SHAPES = {
     "Flickr's tokens": lambda: lines("{}.jpg#0\t{}"),
     "a printed object": lambda: table(lambda text: [{"generated_text": text}]),
     "a printed object with a score": lambda: table(lambda t: {"text": t, "p": np.float32(0.5)}),
+    "a printed batch": lambda: table(lambda text: [[{"generated_text": text}]]),
     "an object as JSON": lambda: table(lambda text: json.dumps({"caption": text})),
     "a printed tuple": lambda: table(lambda text: (text,)),
     "printed bytes": lambda: table(str.encode),
@@ -81,6 +82,9 @@ SHAPES = {
     "a text file each": text_files,
     "a list of one picture": lambda: write(
         "t.json", [{"image": [f"{i}.jpg"], "caption": text} for i, text in WRITTEN.items()]
+    ),
+    "under any key": lambda: write(
+        "t.json", {"name": "mine", "outputs": [{"image_id": i, "text": t} for i, t in WRITTEN.items()]}
     ),
     "under a split": lambda: write(
         "t.json", {"val": [{"id": i, "text": text} for i, text in WRITTEN.items()]}
@@ -101,6 +105,10 @@ def test_each_shape_gives_the_plain_captions(shape, captions_in):
         ("{0} | {0}".format, r"joined by '\|'"),
         ("{0} <sep> {0}".format, "joined by '<sep>'"),
         ("start {} end".format, 'begin with "start"'),
+        ("<startofseq> {}".format, 'begin with "<startofseq>"'),
+        ("[{}]".format, "stand in brackets"),
+        ("tf.Tensor(b'{}', shape=())".format, "a printed object"),
+        ("Output(text='{}')".format, "a printed object"),
         ("{} eos".format, 'end with "eos"'),
         ("[{{'generated_text': '{}".format, "cut short"),
         (lambda text: [f"Ġ{word}" for word in text.split()], "pieces of words"),
@@ -112,12 +120,14 @@ def test_what_would_be_scored_as_words_is_refused(spell, cause, captions_in):
         captions_in(table(spell))
 
 
-@pytest.mark.parametrize("separator", [" | ", "\n", "; "])
+@pytest.mark.parametrize("separator", [" | ", "\n", "; ", "., "])
 def test_a_key_says_whether_joined_references_are_several(separator):
     path = table(lambda text: f"{text}{separator}one more caption")
     with pytest.raises(InputError, match="caption_lists=captions"):
         as_references(path)
-    assert as_references(path, lists="captions")[1] == "a dog runs / one more caption"
+    assert (
+        as_references(path, lists="captions")[1].replace(".", "") == "a dog runs / one more caption"
+    )
     assert "/" not in as_references(path, lists="tokens")[1]
 
 
