@@ -16,7 +16,9 @@ _PRINTED_OBJECT = re.compile(r"""\[?(?:[\w.]+\([^\s"']*["'].*\)|<[\w.]+ object a
 _BRACKETED = re.compile(r"\[[^\[\]]+\]|\{[^{}]+\}")
 _MARKERS = re.compile(r"<(?:/?s|start|end|pad|[bes]os)>|\[(?:cls|sep|pad)\]", re.IGNORECASE)
 _WORD_PIECE = re.compile(r"(?:##|Ġ|▁)\w|\w+(?:@@|</w>)$")
-_BARE_START = re.compile(r"(?:start|begin)(?:of)?(?:seq|sentence|text|token)?|[bs]os|cls|ssss|caption")
+_BARE_START = re.compile(
+    r"(?:start|begin)(?:of)?(?:seq|sentence|text|token)?|[bs]os|cls|ssss|caption"
+)
 _BARE_END = re.compile(r"end(?:of)?(?:seq|sentence|text|token)?|eos|sep|pad|eeee")
 # What joins several captions in a cell. One paragraph may have those beyond `BARS` too.
 BARS = (r"\|+", r"(?i:<sep>|\[sep\]|<br ?/?>)", r"\t", r" (?:/+|#+|&&|~+|@@|\*\*+) ")

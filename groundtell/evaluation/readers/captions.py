@@ -154,9 +154,9 @@ def checked_caption(text: str, row: Row) -> str:
     text = without_prompt(text, row.get("prompt", "question", "instruction", "input"))
     if markup := BOX_MARKUP.search(text) or _MARKUP.search(text):
         raise InputError(
-            f"its caption holds markup or coordinates ({repr(markup[0])[1:-1]}), which would be scored as "
-            "words. Name their model with preset=, or take them out and give any boxes in the "
-            "plain format of docs/comparing.md."
+            f"its caption holds markup or coordinates ({repr(markup[0])[1:-1]}), which would be "
+            "scored as words. Name their model with preset=, or take them out and give any boxes "
+            "in the plain format of docs/comparing.md."
         )
     return composed(text)
 

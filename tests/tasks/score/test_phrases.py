@@ -117,11 +117,16 @@ def test_a_phrase_that_stands_twice_needs_its_place(cli, entities):
 def test_a_runs_answers_score_the_same_in_the_plain_format(cli, quick_run, tmp_path):
     write_demo_corpus(tmp_path / "demo.h5", {"train": 40, "val": 9, "test": 7})
     corpus, model, rows = Corpus("demo.h5"), groundtell.load(quick_run), []
+    texts_of = {row["image_id"]: row["caption"] for row in read(quick_run / "captions_test.json")}
+    entries = read(quick_run / "grounding_test_generated.json")["results"]
     for name, captions in corpus.references("test").items():
         image = corpus.regions(corpus.positions[name])
-        written = model.caption(image, alignment="prior")
-        boxed = [{"phrase": w.word, "box": w.box} for w in written.words]
-        rows.append({"image_id": name, "caption": written.text, "phrases": boxed})
+        (entry,), words = entries[name], texts_of[name].split()
+        boxed = [
+            {"phrase": words[at], "start": len(" ".join([*words[:at], ""])), "box": box}
+            for at, box in zip(entry["idx_in_sent"], entry["bbox"], strict=True)
+        ]
+        rows.append({"image_id": name, "caption": texts_of[name], "phrases": boxed})
         for k, caption in enumerate(captions):
             own = [p for p in corpus.phrases()[name] if p.caption == k]
             texts = [" ".join(caption.tokens[p.start : p.stop]) for p in own]

@@ -84,7 +84,8 @@ SHAPES = {
         "t.json", [{"image": [f"{i}.jpg"], "caption": text} for i, text in WRITTEN.items()]
     ),
     "under any key": lambda: write(
-        "t.json", {"name": "mine", "outputs": [{"image_id": i, "text": t} for i, t in WRITTEN.items()]}
+        "t.json",
+        {"name": "mine", "outputs": [{"image_id": i, "text": t} for i, t in WRITTEN.items()]},
     ),
     "under a split": lambda: write(
         "t.json", {"val": [{"id": i, "text": text} for i, text in WRITTEN.items()]}
