@@ -120,6 +120,12 @@ def run_digests(
     return _by_module(weights), _by_module({k: v for k, v in scores.items() if k not in weights})
 
 
+def source_digests(modules: Iterable[str]) -> dict[str, str]:
+    """The digest of each of these modules as a whole, whichever of its definitions are used."""
+    own = (module for module in modules if not module.startswith("installed "))
+    return _by_module({(m, name): d.digest for m in own for name, d in _definitions(m).items()})
+
+
 def _computes(user: str, used: str) -> bool:
     return used != groundtell.__name__ and not within(used, _AROUND_RESULTS)
 

@@ -21,7 +21,6 @@ from groundtell.storage.files import read_json, write_json
 from groundtell.storage.run_folder import stored_config
 
 SUFFIX, VERSION = "_origin.json", 1
-ORIGIN = "origin.json"  # TEMP
 _OF_A_RUN = re.compile(rf"(?:captions|grounding|phrases|answers)_({'|'.join(SPLITS)})[._].*")
 
 

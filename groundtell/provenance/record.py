@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 import groundtell
-from groundtell.provenance.code import checkout, project_checkout
+from groundtell.provenance.code import checkout, project_checkout, source_digests
 from groundtell.settings import Section
 
 VERSION = 4  # of a run folder, and of any other folder with a config.yaml
@@ -37,6 +37,7 @@ class Code(Section):
 
     weights: Digests | None = None
     scores: Digests | None = None
+    sources: Digests = {}  # of those modules as a whole, since two models use other parts of one
     checks: dict[str, float] | None = None  # what the weights' code computes on a fixed batch
     # Of a result from before format 4, whose digests can be compared with each other alone.
     earlier_weights: Digests | None = None
@@ -82,7 +83,11 @@ class Record(Section):
         """With `parts`, and with the versions and the checkouts of this process."""
         record = Record.model_validate(dict(self) | parts)
         ours, project = checkout(), project_checkout(record.modules)
+        code, trained = record.code, record.code.weights or {}
+        sources = source_digests(code.scores or ())
+        sources |= {module: own for module, own in code.sources.items() if module in trained}
         versions = {
+            "code": code.model_copy(update={"sources": sources}),
             "format": VERSION,
             "groundtell": groundtell.__version__,
             "commit": ours.commit,

@@ -25,14 +25,23 @@ def differing(then: Digests, now: Digests) -> list[str]:
     return [name for name in then | now if then.get(name) != now.get(name)]
 
 
-def changed_code(then: Record, now: Record, kind: Literal["weights", "scores"]) -> list[str]:
-    before, after = (getattr(record.code, kind) for record in (then, now))
-    earlier = [getattr(record.code, f"earlier_{kind}") for record in (then, now)]
-    modules = changed(*earlier) + changed(before, after)
-    if kind == "weights" and before and after:
-        modules += differing(before, after)
-    elif kind == "weights" and (before or after) and then.knows_code and now.knows_code:
-        modules = modules if all(earlier) else ["another release"]
+def changed_code(one: Record, other: Record, kind: Literal["weights", "scores"]) -> list[str]:
+    """For results of any two models: the modules that both use, and that were edited since."""
+    sources = one.code.sources, other.code.sources
+    unedited = sources[0].keys() & sources[1].keys() - {*changed(*sources)}
+    return _named([name for name in _changed_modules(one, other, kind) if name not in unedited])
+
+
+def _changed_modules(one: Record, other: Record, kind: Literal["weights", "scores"]) -> list[str]:
+    digests = [getattr(record.code, kind) for record in (one, other)]
+    earlier = [getattr(record.code, f"earlier_{kind}") for record in (one, other)]
+    comparable = all(digests) or all(earlier)
+    if kind == "weights" and one.knows_code and other.knows_code and not comparable:
+        return ["another release"]
+    return changed(*earlier) + changed(*digests)
+
+
+def _named(modules: list[str]) -> list[str]:
     return [f"the code of {examples([*dict.fromkeys(modules)])}"] if modules else []
 
 
@@ -73,16 +82,19 @@ def why_not_compared(
 
 def why_scored_otherwise(one: Record, other: Record) -> list[str]:
     conditions = (f"the {n}" for s in one.conditions for n in why_not_compared(one, other, s))
-    return [*changed_code(one, other, "scores"), *dict.fromkeys(conditions)]
+    return [*_named(_changed_modules(one, other, "scores")), *dict.fromkeys(conditions)]
 
 
 def why_not_averaged(one: Record, other: Record) -> list[str]:
     """Runs are averaged only if they differ in their seed alone."""
     seeded = {key for key in one.settings | other.settings if _follows_seed(key, one, other)}
+    modules = _changed_modules(one, other, "weights")
+    if one.code.weights and other.code.weights:
+        modules += differing(one.code.weights, other.code.weights)
     return [
         *(key for key in changed_settings(one, other) if key not in seeded),
         *(["the precision"] if changed_precision(one, other) else []),
-        *changed_code(one, other, "weights"),
+        *_named(modules),
         *changed_inputs(one, other, seeded),
         *why_scored_otherwise(one, other),
     ]

@@ -21,7 +21,7 @@ def code_checks(settings: Settings, data: CorpusModule) -> dict[str, float] | No
     They are of the first training images, on a CPU, with weights and random draws that no seed
     changes. The result is None for a module that cannot compute them outside a Trainer.
     """
-    checks, stages = {}, settings.planned_stages
+    checks, stages = dict[str, float](), settings.planned_stages
     with suppress(Exception), warnings.catch_warnings(action="ignore"):  # training shows a fault
         for stage in stages:
             own = settings.in_stage(stage)

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -35,7 +35,7 @@ SCORES = final.writes(SPLITS)
 _LOGS = "logs/version_*/.folder"  # never written: it keeps files out of the CSV log's way
 
 
-def writes(splits: Iterable[str]) -> list[str]:
+def writes(splits: Collection[str]) -> list[str]:
     """All that a run which is scored on `splits` may write."""
     own = ["config.yaml", UNFINISHED, "wandb_id", *DIFFS, _LOGS, *CHECKPOINTS]
     return [*own, *final.writes(splits)]

@@ -108,10 +108,6 @@ class Lineage:
             "supervision": sorted(self.supervision) if known else None,
         }
 
-    @property
-    def marks(self) -> NDArray[np.uint64]:  # TEMP
-        return self.hashes
-
 
 def _may_be_split_anew(then: CorpusInfo, corpus: Corpus) -> bool:
     """Judges by the counts of words in a model's training captions. Equal counts mean the same

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.corpus_module import CorpusModule
-from groundtell.provenance.code import run_digests
+from groundtell.provenance.code import run_digests, source_digests
 from groundtell.provenance.conditions import PHRASES, clip_conditions, conditions_of
 from groundtell.provenance.record import Code, Digests, Record, digest, file_digest, record_in
 from groundtell.settings import Decides
@@ -78,7 +78,7 @@ def planned_record(settings: Settings) -> Record:
     weights, scores = run_digests([*parts[Decides.WEIGHTS], *transfer], parts[Decides.SCORES])
     steering = filter(None, map(settings.described, monitors_in(settings.config)))
     planned = {
-        "code": Code(weights=weights, scores=scores),
+        "code": Code(weights=weights, scores=scores, sources=source_digests(weights)),
         "inputs": inputs,
         "precision": precision_of(settings),
         "supervision": ["selection"] if any("boxes" in s.needs for s in steering) else [],

@@ -134,6 +134,7 @@ class StoredRun:
         if then.code.weights == now.weights:
             return then
         code: dict[str, Any] = {"weights": now.weights, "checks": self._checks}
+        code["sources"] = then.code.sources | now.sources
         if then.code.scores is None:
             earlier = then.code.earlier_scores or {}
             code["scores"] = (now.scores or {}) | {m: earlier[m] for m in changed_since(earlier)}

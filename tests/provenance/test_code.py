@@ -11,6 +11,8 @@ import torch
 from groundtell.provenance import code
 from groundtell.provenance.code import code_digests
 from groundtell.provenance.definitions import definitions
+from groundtell.provenance.record import Code, Record
+from groundtell.provenance.rules import changed_code
 from tests.support import config_of
 
 SOURCE = """
@@ -143,3 +145,16 @@ def test_a_cached_digest_is_that_of_the_same_source_alone(tmp_path, monkeypatch)
     for kept in (tmp_path / "groundtell" / "code").iterdir():
         kept.write_text('["cut')
     assert read("mine", file, 0) == parsed
+
+
+def test_two_models_differ_in_their_code_only_where_a_module_was_edited(digests):
+    def record(part):
+        weights = code_digests([f"outer_part.{part}"])
+        return Record(code=Code(weights=weights, sources=code.source_digests(weights)))
+
+    digests()
+    first, second = record("Part"), record("unused")
+    assert first.code.weights["outer_part"] != second.code.weights["outer_part"]
+    assert changed_code(first, second, "weights") == []
+    digests("LIMIT = 3", "LIMIT = 4")
+    assert changed_code(first, record("used"), "weights") == ["the code of outer_part"]

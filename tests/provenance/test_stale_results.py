@@ -50,11 +50,18 @@ def test_an_edit_in_a_clone_counts_if_it_can_change_a_result(corpus, tmp_path, m
     assert command(*run, "seed=1")[0] == 0
     scores = read("sweep/a-seed1/metrics.json")
     append("groundtell/networks/butd.py", "# a comment\n")
-    for file in ("callbacks/progress", "groundtell/metrics/text/rouge", "datamodules/corpus"):
-        append(f"{file}.py", "UNUSED = 1\n")
     append("groundtell/reports/page.py", "WIDER = True\n")
     append("groundtell/metrics/built_in.py", "LABEL = 'CIDEr-D'\n")
     assert "Finished already" in command(*run, "seed=1")[1]
+    trained = checkpoints("sweep")
+    places = "callbacks/progress.py tasks/cli groundtell/metrics groundtell/evaluation"
+    places += " groundtell/decoding groundtell/readers datamodules/readers groundtell/extraction"
+    for place in map(Path, places.split()):
+        for file in place.rglob("*.py") if place.is_dir() else [place]:
+            append(file, "len('a statement that counts wherever its module does')\n")
+    status, output = command(*run, "seed=1", "retrain=true")
+    assert (status, "earlier scores are kept" in output) == (0, True), output
+    assert checkpoints("sweep") == trained
 
     forgetful = "lambda self, images, state, words: old(self, images, state, words * 0)"
     append("groundtell/networks/butd.py", f"old, Butd.step = Butd.step, {forgetful}\n")

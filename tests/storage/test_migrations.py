@@ -5,7 +5,6 @@ Each archive of tests/data/ has folders that a release left finished or half-way
 """
 
 import csv
-import re
 import shutil
 import sys
 import tarfile
@@ -209,10 +208,6 @@ def test_a_users_system_gets_its_stored_scores_on_a_stored_corpus(cli, monkeypat
 def test_a_command_writes_again_into_its_old_folder_and_keeps_a_users_files(name, cli):
     arguments, scores = stored_command(3, name)
     arguments += [EXTRA] * (name == "evaluation")
-    for config in Path(name).glob("config.yaml"):  # as if the checkpoint had never been moved
-        config.write_text(
-            re.sub(r"(?<=checkpoint: ).*(?=/runs/)", str(Path.cwd()), config.read_text())
-        )
     before = shutil.copytree(name, "before")
     notes = add_notes(name)
     cli(*arguments)

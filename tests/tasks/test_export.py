@@ -28,7 +28,7 @@ def test_an_export_is_small_whole_and_of_no_machine(cli, quick_run):
     cli("task=export", f"checkpoint={quick_run}/last.ckpt", "out=last")
     assert "No scores" in Path("last/README.md").read_text("utf-8")
     Path("shared/model.safetensors").write_bytes(b"cut")
-    assert "not a whole export" in cli.refuses("task=caption", "checkpoint=shared")
+    assert "is damaged" in cli.refuses("task=caption", "checkpoint=shared")
     Path("last/config.json").unlink()
     assert "lacks config.json" in cli.refuses("task=caption", "checkpoint=last")
 
