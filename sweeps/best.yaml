@@ -4,8 +4,9 @@ rows:
   soft_attention: model=soft_attention
   soft_attention_evidence: model=soft_attention_evidence
   gvd_cvae: model=gvd_cvae
-  control: >- # soft attention with the evidence, the reward and the options of the best
-    model=soft_attention_evidence rare_bonus=${size.transformer.best_rare_bonus}
+  control: >- # soft attention with both encoders' evidence, the reward and the options of the best
+    model=soft_attention_evidence model.global_presence=true
+    rare_bonus=${size.transformer.best_rare_bonus}
     self_critical.epochs=${size.transformer.best_rewarded_epochs} self_critical.class_reward=0.15
     self_critical.rare_bonus=${size.transformer.best_rare_bonus}
     search.no_repeat_ngram=2 pointing.box_prior=true pointing.expected_iou=true

@@ -31,9 +31,8 @@ class RareClasses(nn.Module):
 
     def bonus(self, weight: float, network: Captioner[Any], regions: Regions) -> Tensor:
         """weight · rarity, [V]. For a network that holds the detector's logits it is [B, 1, V]: it
-        grows with a word's `presence`, so a rare class is named only where it is seen."""
-        evidence = next((part for part in network.evidence_parts() if part.has_logits), None)
-        if evidence is None:
+        grows with `word_presence`, so a rare class is named only where it is seen."""
+        if (presence := network.word_presence(regions)) is None:
             return weight * self._rarity
-        seen = evidence.presence(regions).clamp(_SEEN, _SURE) - _SEEN
+        seen = presence.clamp(_SEEN, _SURE) - _SEEN
         return (weight * self._rarity * seen)[:, None]

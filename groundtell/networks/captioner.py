@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.word_vectors import WordVectors
 from groundtell.networks.evidence import WordEvidence
-from groundtell.networks.layers.global_feature import Standardised
+from groundtell.networks.layers.global_feature import GlobalPresence, Standardised
 
 State = tuple[Tensor, ...]  # each part is [B, K, ...], for K sentences per image
 _STANDARDISING_BATCHES = 256  # of 64 images: enough for means and spreads
+_PRESENCE_SHARE = 0.45  # of each of two models in a word's presence; chosen on validation data
 
 
 @dataclass
@@ -151,6 +152,18 @@ class Captioner(nn.Module, ABC, Generic[E]):
 
     def evidence_parts(self) -> list[WordEvidence]:
         return [part for part in self.modules() if isinstance(part, WordEvidence)]
+
+    def word_presence(self, regions: Regions) -> Tensor | None:  # [B, V]
+        """How clearly the detector, with any image encoder, sees each word in an image. None for
+        a network that does not hold the detector's logits."""
+        evidence = next((part for part in self.evidence_parts() if part.has_logits), None)
+        if evidence is None:
+            return None
+        detected = evidence.presence(regions)
+        encoder = next((part for part in self.modules() if isinstance(part, GlobalPresence)), None)
+        if encoder is None:
+            return detected
+        return _PRESENCE_SHARE * (detected + encoder.presence(regions.overview))
 
     def logit_weights(self) -> Mapping[str, float]:
         """The alignments that add `WordEvidence.for_pointing` of the detector's logit to their own

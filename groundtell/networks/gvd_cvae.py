@@ -58,6 +58,7 @@ class GvdCvae(LatentRegions[CvaeImages]):
         latent_words: Annotated[Words, NEEDS_ELBO] = "all",
         predict_by: Annotated[Literal["marginal", "mean", "auto"], NEEDS_ELBO] = "marginal",
         inference: Annotated[Literal["prefix", "sentence"], NEEDS_ELBO, NEEDS_Q] = "prefix",
+        global_presence: bool = False,
         quick_dropout: bool = False,
     ) -> None:
         """`estimator="auto"` is exact, unless `samples` or a `temperature` is given.
@@ -78,6 +79,7 @@ class GvdCvae(LatentRegions[CvaeImages]):
             clipped_words=clipped_words,
             latent_words=latent_words,
             predict_by=predict_by,
+            global_presence=global_presence,
         )
         sizes = appearance_size, location_size, hidden_size
         self.encoder = GvdEncoder(info, *sizes, dropout)

@@ -19,6 +19,7 @@ from groundtell.errors import InputError
 from groundtell.networks.captioner import Captioner, Encoded, Reading
 from groundtell.networks.evidence import SHARPNESS, WordEvidence, tempered
 from groundtell.networks.layers.attention import Attention, attention_logits
+from groundtell.networks.layers.global_feature import GlobalPresence
 from groundtell.objectives.additive import RegionLogits
 from groundtell.objectives.mixture import mixture_losses, mixture_nll
 from groundtell.objectives.variational import (
@@ -87,6 +88,8 @@ class LatentRegions(Captioner[Images]):
         latent_words: The words that are reconstructed from q; the others take z = E_p[z].
         predict_by: A word's probability is the marginal over z, or is taken at the mean z.
             With auto it follows the training: the mean after Gumbel samples, else the marginal.
+        global_presence: Adds to a word's logit how well it names the whole picture, where the
+            corpus has an image encoder's word vectors.
         prior_share: The prior's part in the `tempered` alignment.
     """
 
@@ -112,6 +115,7 @@ class LatentRegions(Captioner[Images]):
         clipped_words: str,
         latent_words: str,
         predict_by: str,
+        global_presence: bool = False,
     ) -> None:
         if estimator == "auto":
             estimator = "gumbel" if samples or temperature else "exact"
@@ -128,6 +132,8 @@ class LatentRegions(Captioner[Images]):
         self.marginalises = self.has_latent and predict_by == "marginal"
         wanted = decoder_evidence or (posterior_evidence and self.has_inference)
         self.evidence = WordEvidence(info) if wanted else None
+        has_names = global_presence and info.has_global_words
+        self.global_presence = GlobalPresence(info) if has_names else None
         self.register_buffer("groundable", torch.tensor(info.groundable_words()), persistent=False)
         if self.has_inference:
             self.given_alignment, self.generated_alignment = "posterior", "prior"
@@ -222,9 +228,11 @@ class LatentRegions(Captioner[Images]):
     def region_logits(self, regions: Regions, x: Tensor) -> Tensor:  # [B, M, V]
         """Each region's half of the word logits: b_i = W_x x_i, with any word evidence."""
         logits: Tensor = self.region_classifier(x)
-        if self.evidence is None or not self.decoder_evidence:
-            return logits
-        return self.evidence(regions.features, self.decoder_evidence).add_(logits)
+        if self.evidence is not None and self.decoder_evidence:
+            logits = self.evidence(regions.features, self.decoder_evidence).add_(logits)
+        if self.global_presence is not None:  # any mixture keeps a term that all regions have
+            logits = logits + self.global_presence(regions.overview)[:, None].to(logits.dtype)
+        return logits
 
     def _next_word(self, images: Images, states: Tensor) -> Tensor:  # [B, K, D] → [B, K, V]
         """log p(y_t), from p(y_t | z_t) = softmax(a_t + Σ_i z_i b_i): marginalised over z_t under

@@ -15,7 +15,6 @@ from groundtell.networks.captioner import State
 from groundtell.networks.evidence import WordEvidence
 from groundtell.networks.latent import NEEDS_ELBO, NEEDS_Q, CvaeImages, LatentRegions, Words
 from groundtell.networks.layers.attention import Attention
-from groundtell.networks.layers.global_feature import GlobalPresence
 from groundtell.networks.layers.rare_words import PresenceTerm, SharedWords
 from groundtell.networks.transformer import TransformerBody, TransformerImages
 from groundtell.objectives.additive import RegionLogits
@@ -41,8 +40,6 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
     Args:
         layers_see: What the decoder's layers attend to: all regions, or their mean.
         presence: Adds to a word's logit how clearly the detector sees it in the image.
-        global_presence: Adds to a word's logit how well it names the whole picture, where the
-            corpus has an image encoder's word vectors.
         shared_words: Builds a word's classifier partly from the detector's vector for it.
     """
 
@@ -78,6 +75,7 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
             clipped_words="groundable",
             latent_words=latent_words,
             predict_by=predict_by,
+            global_presence=global_presence,
         )
         width, self.layers_see = self.embedding.embedding_dim, layers_see
         self.prior_share = prior_share
@@ -87,8 +85,6 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
         if self.has_inference:
             self.posterior = Attention(2 * width, width, attention_size)
         self.presence = PresenceTerm(info) if presence else None
-        wanted = global_presence and info.has_global_words
-        self.global_presence = GlobalPresence(info) if wanted else None
         if shared_words and self.positions is None:
             register_parametrization(self.state_classifier, "weight", SharedWords(info, width))
 
@@ -100,13 +96,9 @@ class LatentTransformer(LatentRegions[LatentImages], TransformerBody[LatentImage
 
     def region_logits(self, regions: Regions, x: Tensor) -> Tensor:
         logits = super().region_logits(regions, x)
-        # Any mixture of regions keeps a term that all of them have.
-        terms = []
-        if self.presence is not None and self.evidence is not None:
-            terms.append(self.presence(self.evidence.presence(regions)))
-        if self.global_presence is not None:
-            terms.append(self.global_presence(regions.overview))
-        return logits.add_(sum(terms[1:], terms[0])[:, None]) if terms else logits
+        if self.presence is None or self.evidence is None:
+            return logits
+        return logits.add_(self.presence(self.evidence.presence(regions))[:, None])
 
     def encode(self, regions: Regions) -> LatentImages:
         (objects, x), real = self.encode_regions(regions), regions.mask[..., None]

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from groundtell.data.word_vectors import WordVectors
+from groundtell.decoding import rarity
 from groundtell.networks.butd import Butd
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.latent_transformer import LatentTransformer
@@ -32,7 +33,7 @@ LSTM = {"hidden_size": 8, "embedding_size": 5, "attention_size": 4}
 LAYERS = {"hidden_size": 8, "heads": 2, "feed_forward_size": 5, "encoder_layers": 1}
 LAYERS |= {"decoder_layers": 1, "global_tokens": 2}
 READERS = {
-    GvdCvae: LSTM | {"appearance_size": 7, "location_size": 3},
+    GvdCvae: LSTM | {"appearance_size": 7, "location_size": 3, "global_presence": True},
     Butd: LSTM,
     Transformer: LAYERS,
     LatentTransformer: LAYERS | {"attention_size": 4, "global_presence": True},
@@ -90,6 +91,17 @@ def test_global_presence_is_each_words_standard_score():
     torch.testing.assert_close(part.presence(training), expected, atol=1e-4, rtol=0)
 
 
+def test_a_rare_class_is_favoured_where_both_models_see_it(monkeypatch):
+    info = replace(GLOBAL, has_logits=True, word_counts=[9] * len(INFO.words))
+    monkeypatch.setattr(rarity, "_COMMON_WORDS", 1)
+    network, regions = fitted(LatentTransformer, random_regions(), info), random_regions()
+    detector, encoder = torch.tensor([[2.0, 2.0, 0.0], [2.0, 0.0, 2.0]])[..., None]
+    monkeypatch.setattr(network.evidence, "presence", lambda _: detector)
+    monkeypatch.setattr(network.global_presence, "presence", lambda _: encoder)
+    dog = rarity.RareClasses(info).bonus(1.0, network, regions)[:, 0, INFO.words.index("dog")]
+    assert (dog > 0).tolist() == [True, False, False]
+
+
 def test_without_an_image_encoder_the_settings_change_no_weight():
     asked = READERS[LatentTransformer]
     plain = asked | {"global_tokens": 0, "global_presence": False}
@@ -121,6 +133,8 @@ def test_fine_tuning_reads_the_global_feature_as_the_source_did(old):
     regions = random_regions()
     source, network = fitted(GvdCvae, regions, old), fitted(GvdCvae, random_regions())
     start(network, GLOBAL, source, old)
+    if not old.has_global_words:
+        network.global_presence = None
     torch.testing.assert_close(*(reading(n, regions).log_likelihood for n in (network, source)))
 
 
@@ -143,7 +157,7 @@ def test_the_published_model_decodes_as_it_trains(estimator, at_mean, cli, corpu
         "evaluate_on=[]",
         "out=run",
     )
-    network, info, _ = load_trained("run")
+    network, info, *_ = load_trained("run")
     regions = random_regions()._replace(
         features=torch.randn(3, 4, info.feature_size), overview=torch.randn(3, info.overview_size)
     )

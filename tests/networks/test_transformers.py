@@ -57,7 +57,7 @@ def test_one_overridden_method_changes_the_best_models_attention(cli, corpus, mo
     terms = (logged("run", f"train/{name}")[0] for name in ("cross_entropy", "marginal_nll"))
     assert logged("run", "train/loss")[0] == pytest.approx(sum(terms) / 2)
 
-    model, info, _ = load_trained("run", "attention")
+    model, info, *_ = load_trained("run", "attention")
     features, batch = torch.randn(3, 4, info.feature_size), Sentences.of([[[2, 3]]] * 3)
     regions = random_regions()._replace(features=features, overview=features.mean(1))
     images = model.encode(regions)
