@@ -184,3 +184,23 @@ def test_a_model_of_a_file_with_both_encoders_features_reads_pictures(cli):
         file.update({f"image_projection/{k}": v for k, v in recipe["image_projection"].items()})
     cli(*stored, named[0], f"extractor.model={OWL}", "out=named.h5")
     assert_extracts_its_corpus(from_recipe(Corpus("named.h5").info.extractor), "named.h5")
+
+
+@pytest.mark.exhaustive
+def test_siglip_reproduces_the_stored_features_and_words(shared):
+    """The stored features are of small JPEG copies, which SigLIP tells from their originals."""
+    shutil.rmtree("google")
+    photo = open_picture(path := min((shared / "photos").iterdir()))
+    encoder = ImageEncoder().to("cpu")
+    photo.resize((224, 224), Image.Resampling.BILINEAR).save("copy.jpg", quality=85)
+    with h5py.File(shared / "regions_768.h5") as owl, h5py.File(shared / "siglip.h5") as stored:
+        row = [*owl["image_ids"].asstr()].index(path.stem)
+        boxes = torch.tensor(np.float32(owl["boxes"][row] / (np.tile(photo.size, 2) - 1)))
+        (whole,), (regions,) = encoder([encoder.resizer()(Image.open("copy.jpg"))], boxes[None])
+        assert whole.numpy() @ stored["global_features"][row] > 0.97
+        features = (regions.numpy() - stored["projection/mean"]) @ stored["projection/matrix"]
+        tenths = torch.tensor(stored["tenths"][row]).float()
+        assert F.cosine_similarity(torch.tensor(features), tenths).mean() > 0.94
+    words = np.load(shared / "siglip_words.npz")
+    dog = encoder.word_vectors(CorpusInfo(["<end>", "<unk>", "dog"], [-1] * 3, [], [], 8, 8))
+    assert dog.vectors[0] @ words["vectors"][words["words"] == "dog"][0] > 0.998
