@@ -36,8 +36,8 @@ def jobs_to_train(rows: Sequence[PlannedRow]) -> list[Settings]:
     review([*jobs.values()], others)
     left = {folder: job for folder, job in jobs.items() if not finished_already(job)}
     for row in rows:
-        if job := next((job for job in row.jobs if job.folder in left), None):
-            require_needs(callbacks_of(job), data_of(job))
+        if any(job.folder in left for job in row.jobs):
+            require_needs(callbacks_of(row.jobs[0]), data_of(row.jobs[0]))
     # Seed by seed, so that a sweep which is cut short has every row.
     return sorted(left.values(), key=lambda job: job.seed)
 

@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections.abc import Collection, Iterable
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,8 +60,7 @@ class ExtraScores:
             for sweep in self._sweeps
             if row in sweep.rows
             for table in sweep.tables
-            for named in (table.columns, *(line.metrics for line in table.lines))
-            for metric in named.values()
+            for metric in chain(table.columns.values(), *(n.metrics.values() for n in table.lines))
             if metric
         ]
         if (wanted := extra_scores_for(metrics)) and OmegaConf.is_list(own := config.extra_scores):

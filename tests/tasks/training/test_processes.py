@@ -121,6 +121,7 @@ def test_a_multirun_of_two_process_jobs_stops_and_scores_as_one_process_does(
 ):
     run = (*command(corpus, "gvd_cvae"), "model.estimator=exact", "trainer.max_epochs=9")
     run += ("patience=1", "monitor=val/perplexity", "monitor_mode=max", "evaluate_on=[val]")
+    run += (extras := "extra_scores=[refined,structure]",)
     cli(*run, "out=one")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     cli(*run, "-m", "seed=1", "trainer.devices=2", "out=two, é")
@@ -129,7 +130,7 @@ def test_a_multirun_of_two_process_jobs_stops_and_scores_as_one_process_does(
     assert read(two / "metrics.json")["train/updates_at_stop"] == 6
 
     alone = ("task=evaluate", *NO_JAVA, "split=val", "data.eval_batch_images=4", "out=alone")
-    cli(*alone, f"checkpoint={two}")
+    cli(*alone, extras, f"checkpoint={two}")
     together = {k: v for k, v in read(two / "metrics.json").items() if k.startswith("val/")}
     assert read("alone/metrics.json") == pytest.approx(together, abs=1e-9)
     assert read("alone/captions_val.json") == read(two / "captions_val.json")

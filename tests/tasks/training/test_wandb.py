@@ -49,7 +49,8 @@ def test_the_offline_files_hold_what_the_dashboard_reads(cli, corpus):
     word = next(word for word in entry["given"]["posterior"] if word["groundable"])
     box = row[captions["columns"].index("given")]["boxes"]["posterior"][0]
     assert box["box_caption"] == word["word"]
-    assert box["position"]["maxY"] == word["box"][3] / entry["size"][1]
+    padded_height = max(entry["size"][1], entry["size"][0] * 3 / 4)
+    assert box["position"]["maxY"] == pytest.approx(word["box"][3] / padded_height)
 
 
 def test_attempts_share_a_run_online_and_a_group_offline(tmp_path):
