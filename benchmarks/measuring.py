@@ -60,8 +60,9 @@ class Bench:
         command = [sys.executable, "-P", *arguments]  # -P, as `cwd` may hold another checkout
         with tempfile.TemporaryFile("w+") as printed:
             start = time.perf_counter()
-            streams = {"stdout": printed, "stderr": printed}
-            child = subprocess.Popen(command, cwd=cwd or self.folder, env=environment, **streams)
+            child = subprocess.Popen(
+                command, cwd=cwd or self.folder, env=environment, stdout=printed, stderr=printed
+            )
             _, child.returncode, usage = os.wait4(child.pid, 0)
             seconds = time.perf_counter() - start
             printed.seek(0)

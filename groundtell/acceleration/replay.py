@@ -134,7 +134,7 @@ class Replays:
                 if gradient is not None:
                     alike[gradient.dtype, gradient.is_contiguous()].append((target, gradient))
             for pairs in alike.values():
-                torch._foreach_copy_(*zip(*pairs, strict=True))
+                torch._foreach_copy_([target for target, _ in pairs], [new for _, new in pairs])
             return [gradient is not None for gradient in gradients]
 
         if self._through_autograd:  # DDP made its nodes on a stream of its own

@@ -158,7 +158,7 @@ def _greedy(
     # The first word also fills what an encoding caches, which may take a look at the device.
     taken, state = extend(images, network.initial_state(images, 1), [], *options, 1)
     if replayed := _replayed(_stacked_words, network, images, state, taken, *options, max_words):
-        return _ended(*replayed, search)
+        return _ended(replayed[0], replayed[1], search)
     while len(taken) < max_words and not (_stacked(taken)[1] == END).any(-1).all():
         until = min(max_words, len(taken) + _WORDS_BETWEEN_LOOKS)
         taken, state = extend(images, state, taken, *options, until)

@@ -167,10 +167,11 @@ class Tuning(Callback):
         )
         self._fit.enter_context(options)
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: object) -> None:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._fit.close()
 
-    on_exception = teardown
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, _: BaseException) -> None:
+        self._fit.close()
 
 
 def make_trainer(
@@ -186,7 +187,8 @@ def make_trainer(
     flush_subnormals()
     allow_tf32(False)
     precision = precision or precision_of(settings)
-    options = settings.trainer | {"precision": "32-true" if precision == "tf32" else precision}
+    options = dict(settings.trainer)
+    options["precision"] = "32-true" if precision == "tf32" else precision
     plugins: list[Any] = [AtomicCheckpointIO()]
     if SLURMEnvironment.detect():  # the launcher or SLURM requeues, and the run resumes by itself
         plugins.append(SLURMEnvironment(auto_requeue=False))
