@@ -45,7 +45,6 @@ _AROUND_RESULTS = _ours("""
 _OF_A_CORPUS = _ours("""
     extraction readers data.ids data.identity data.image_hashes datamodules.corpus
     datamodules.prepare datamodules.readers datamodules.records datamodules.stored_phrases
-    datamodules.packed_references
     data.pictures data.sizes
 """)
 # These score or decode, which changes the weights only where an objective has a reward.
@@ -55,6 +54,7 @@ _SCORING = _ours("""
 """)
 _OBJECTIVES = _ours("objectives lightning_modules.self_critical")
 
+_DEEPEST = 4  # names followed past an alias; `from .x import x` would lengthen one for ever
 _Reached = dict[tuple[str, str], str]  # the digest of each definition, by its module and name
 
 
@@ -64,13 +64,21 @@ class Checkout(NamedTuple):
 
 
 @cache
-def _installed_places() -> list[Path]:
-    places = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return [Path(place).resolve() for place in places]
+def _installed_places() -> set[Path]:
+    """Python's own folders, and each package that an installer has put elsewhere on the path, as
+    `pip install --target` and a cluster's modules do."""
+    usual = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    places = {Path(place).resolve() for place in usual}
+    for folder in {Path(entry).resolve() for entry in sys.path} - places:
+        for distribution in importlib.metadata.distributions(path=[str(folder)]):
+            lines = (distribution.read_text("RECORD") or "").splitlines()
+            tops = {line.partition(",")[0].partition("/")[0] for line in lines}
+            places |= {folder / top for top in tops - {"", ".."}}
+    return places
 
 
 def _is_installed(path: Path) -> bool:
-    return any(map(path.resolve().is_relative_to, _installed_places()))
+    return not _installed_places().isdisjoint([path := path.resolve(), *path.parents])
 
 
 def _spec(module: str) -> ModuleSpec | None:
@@ -171,8 +179,10 @@ def _reached(parts: Iterable[Any], counts: Callable[[str, str], bool]) -> _Reach
                     if is_followed(_top(loaded)) and is_own(loaded):
                         reach(loaded, ON_IMPORT)
 
-    while waiting := waiting - seen:
-        seen.add(pair := waiting.pop())
+    while waiting:
+        if (pair := waiting.pop()) in seen:
+            continue
+        seen.add(pair)
         user, dotted = pair
         for module, rest in _splits(dotted) if is_followed(_top(dotted)) else ():
             if not ((own := defined(module)) and (module in homes or counts(user, module))):
@@ -184,9 +194,9 @@ def _reached(parts: Iterable[Any], counts: Callable[[str, str], bool]) -> _Reach
             is_named = bool(rest) and (rest[0] in own or STAR in own)
             for name in [rest[0] if rest[0] in own else STAR] if is_named else own:
                 reach(module, name)
-                further = rest[name != STAR :] if is_named else []
+                further = rest[name != STAR :][:_DEEPEST] if is_named else []
                 waiting.update((user, ".".join([to, *further])) for to in own[name].aliases)
-        if is_dynamic:
+        if is_dynamic and waiting <= seen:
             waiting.update((module, module) for module, _ in reached if is_own(module))
     return reached
 

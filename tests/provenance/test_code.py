@@ -158,3 +158,21 @@ def test_two_models_differ_in_their_code_only_where_a_module_was_edited(digests)
     assert changed_code(first, second, "weights") == []
     digests("LIMIT = 3", "LIMIT = 4")
     assert changed_code(first, record("used"), "weights") == ["the code of outer_part"]
+
+
+def test_a_package_may_give_a_function_its_modules_name(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (package := tmp_path / "shadowed").mkdir()
+    (package / "__init__.py").write_text("from .step import step\n")
+    (package / "step.py").write_text("def step(x): return x + 1\n")
+    assert "shadowed.step" in code_digests(["shadowed.step"])
+
+
+def test_a_package_that_an_installer_put_anywhere_is_not_the_users(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(code, "_installed_places", code._installed_places.__wrapped__)
+    (tmp_path / "targeted-1.0.dist-info").mkdir()
+    (tmp_path / "targeted-1.0.dist-info/RECORD").write_text("targeted.py,,\n")
+    for name in ("targeted", "beside_it"):
+        (tmp_path / f"{name}.py").write_text("")
+    assert not code.is_users("targeted") and code.is_users("beside_it")
