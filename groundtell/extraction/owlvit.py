@@ -185,7 +185,7 @@ class OwlVitExtractor(Extractor):
     def _extract(self, pictures: Sequence[Resized]) -> list[ImageRegions]:
         """All work is queued on the device before the first result is read."""
         queries = self._query_embeddings
-        sizes = towers.sent([np.float32(p.size * 2) for p in pictures], self.device)[:, None]
+        sizes = towers.sent([np.array([p.size * 2], np.float32) for p in pictures], self.device)
         patches = self._detect([picture.square for picture in pictures])
         cosines, labels = linear(patches.vectors, queries).max(2)  # no scale is negative
         logits = (cosines + patches.logit_terms[..., 0]) * patches.logit_terms[..., 1]
@@ -196,16 +196,24 @@ class OwlVitExtractor(Extractor):
             wholes, pooled = encoder([picture.for_encoder for picture in pictures], corners)
             embeddings = torch.cat([embeddings, pooled], 2).half()  # which halves their cache
             global_features = wholes.cpu().numpy()
-        boxes, scores = (corners * (sizes - 1)).round(), logits.gather(1, kept).sigmoid()
-        parts = embeddings, boxes, labels.gather(1, kept), scores, terms
-        arrays = [part.cpu().numpy() for part in parts]
-        arrays[0] = self.project(arrays[0].reshape(kept.numel(), -1)).reshape(*kept.shape, -1)
-        images = []
-        for b, count in enumerate(counts.tolist()):
-            *main, logit_terms = (array[b, :count] for array in arrays)
-            whole = pictures[b].size, global_features[b]
-            images.append(ImageRegions(*main, *whole, logit_terms=logit_terms))
-        return images
+        parts = {
+            "features": embeddings,
+            "boxes": (corners * (sizes - 1)).round(),
+            "labels": labels.gather(1, kept),
+            "scores": logits.gather(1, kept).sigmoid(),
+            "logit_terms": terms,
+        }
+        arrays: dict[str, Any] = {name: part.cpu().numpy() for name, part in parts.items()}
+        rows = self.project(arrays["features"].reshape(kept.numel(), -1))
+        arrays["features"] = rows.reshape(*kept.shape, -1)
+        return [
+            ImageRegions(
+                **{name: array[b, :count] for name, array in arrays.items()},
+                size=pictures[b].size,
+                overview=global_features[b],
+            )
+            for b, count in enumerate(counts.tolist())
+        ]
 
     @torch.no_grad()
     @without_tf32()

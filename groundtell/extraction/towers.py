@@ -18,7 +18,8 @@ Precision = Literal["auto", "int8", "bfloat16", "float32"]
 def is_bfloat16_native(device: torch.device) -> bool:
     """Elsewhere it is emulated, and many times slower than float32."""
     if device.type == "cpu":
-        return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+        has: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+        return bool(has.get("avx512_bf16"))
     return device.type == "cuda" and has_bfloat16()
 
 
@@ -80,5 +81,5 @@ def sent(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
 
 def normalised(squares: Tensor, mean: Sequence[float], deviation: Sequence[float]) -> Tensor:
     """Bytes [B, H, W, 3] as a network's input [B, 3, H, W]."""
-    centre, spread = sent([np.float32(mean), np.float32(deviation)], squares.device)
+    centre, spread = sent([np.array(v, np.float32) for v in (mean, deviation)], squares.device)
     return (squares / 255).sub_(centre).div_(spread).permute(0, 3, 1, 2)

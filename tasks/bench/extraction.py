@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from groundtell.bench.measuring import now
+from groundtell.data.info import Phrase
 from groundtell.data.pictures import open_picture
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.prepare.extracting import Extraction
@@ -120,7 +121,8 @@ def _by_transformers(like: OwlVitExtractor) -> _Finder:
 def _of_corpus(
     corpus: Corpus, count: int, folder: Path
 ) -> tuple[OwlVitExtractor, _Asked, TruePhrases]:
-    phrases, texts, asked = corpus.phrases() or {}, corpus.texts(), {}
+    phrases: Mapping[str, list[Phrase]] = corpus.phrases() or {}
+    texts, asked = corpus.texts(), {}
     ids = (corpus.ids[image] for split in ("val", "train") for image in corpus.images(split))
     chosen = list(islice((i for i in ids if phrases.get(i) and corpus.has_picture(i)), count))
     if not chosen or corpus.info.extractor.get("kind") != OwlVitExtractor.kind:
