@@ -30,9 +30,10 @@ class Inputs:
 
     def __init__(self, settings: Settings, captions_only: bool = False) -> None:
         self.settings, problems = settings, settings.problems()
-        self.predictions = read_predictions(settings.reading(captions_only))
+        options = settings.reading(captions_only)
         self.path = path = existing(settings.references, "references")
         self.references = references = read_references(path, CaptionOptions.of(settings))
+        self.predictions = read_predictions(options)  # in the memory that parsing those has freed
         # Flickr30k Entities' folder holds its split lists.
         has_lists = not references.splits and all((path / f"{s}.txt").is_file() for s in SPLITS)
         if settings.splits or has_lists:

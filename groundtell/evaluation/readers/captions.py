@@ -161,10 +161,9 @@ def checked_caption(text: str, row: Row) -> str:
     return composed(text)
 
 
-def require_generated_captions(
-    captions: Mapping[str, str], rows: Sequence[Row], reader: Reader
-) -> None:
-    """Refuses captions, by their images, that would get a wrong score against the references."""
+def require_generated_captions(captions: Mapping[str, str], is_said: bool, reader: Reader) -> None:
+    """Refuses captions, by their images, that would get a wrong score against the references.
+    `is_said` tells that every row says whether its caption was given."""
     options, truth, path = reader.options, reader.truth, reader.path
     if not options.captions_only and (
         lacking := [i for i in truth.references if i not in captions]
@@ -183,12 +182,8 @@ def require_generated_captions(
             f"{bar[0].strip(' ')!r}. Keep the one that is to be scored."
         )
     # A preset's column may be that of the boxes, which says nothing of who wrote the caption.
-    is_said = (
-        options.mode == "generated"
-        if options.preset and reader.takes_convention
-        else options.column
-    )
-    if is_said or all(row.get("given") is not None for row in rows):
+    by_preset = options.preset and reader.takes_convention
+    if is_said or (options.mode == "generated" if by_preset else options.column):
         return
     if len(captions) < _BEYOND_CHANCE and not reader.other_columns:
         return

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from groundtell.data.identity import IdIndex
 from groundtell.data.sentence import GroundedSentence
 from groundtell.errors import InputError
 from groundtell.evaluation.readers.answer_files import answer_rows, prediction_content
-from groundtell.evaluation.readers.base import Options, Reader, RowsByImage, at
+from groundtell.evaluation.readers.base import Options, Reader, at
 from groundtell.evaluation.readers.captions import Captions, require_generated_captions
 from groundtell.evaluation.readers.official import RankedBoxes, Submission, submission_rows
 from groundtell.evaluation.readers.outputs import ModelOutputs, fits, model_outputs
@@ -33,30 +32,30 @@ class Predictions:
     reader: Reader
     rows: dict[str, list[Row]] = field(default_factory=dict)
     id_index: IdIndex = field(default_factory=IdIndex, repr=False)
-
-    @cached_property
-    def digest(self) -> str:
-        """Of what was read, since a pipe cannot be read again."""
-        rows = (row for image_rows in self.rows.values() for row in image_rows)
-        return digest(sorted(digest(row.values) for row in rows))
+    digest: str = ""  # of what was read, since a pipe cannot be read again
 
     def sentences(self, ids: Mapping[str, str], truth: GroundTruth) -> Iterator[GroundedSentence]:
-        """Those of the images in `truth`. `ids` has its id for each of their keys in this file."""
+        """Those of the images in `truth`. `ids` has its id for each of their keys in this file.
+        The rows are let go as they are read, so this can be gone through once."""
         rows = {image: self.rows[key] for key, image in ids.items() if image in truth.references}
         self.reader.begin(rows, truth)
         return self._sentences(rows, truth)
 
-    def _sentences(self, rows: RowsByImage, truth: GroundTruth) -> Iterator[GroundedSentence]:
+    def _sentences(
+        self, rows: Mapping[str, list[Row]], truth: GroundTruth
+    ) -> Iterator[GroundedSentence]:
         captions: dict[str, str] = {}
-        every_row = [row for image_rows in rows.values() for row in image_rows]
-        with _naming_presets(every_row, self.reader.options.preset):
+        is_said = all(row.get("given") is not None for same in rows.values() for row in same)
+        sample = _sample([row for image_rows in rows.values() for row in image_rows])
+        with _naming_presets(sample, self.reader.options.preset):
             for image in filter(rows.__contains__, truth.references):
                 for sentence in self.reader.sentences(image, rows[image]):
                     sentence.image = image
                     captions |= {} if sentence.given else {image: sentence.text}
                     yield sentence
+                rows[image].clear()
         if "captions" in self.reader.measures:
-            require_generated_captions(captions, every_row, self.reader)
+            require_generated_captions(captions, is_said, self.reader)
         self.reader.finish()
 
 
@@ -79,6 +78,7 @@ def read_predictions(options: Options) -> Predictions:
             name, kind, others = image_of(row, "prediction_image_column")
             key = predictions.id_index.add(name, kind, **others)
         predictions.rows.setdefault(key, []).append(row)
+    predictions.digest = digest(sorted(digest(row.values) for row in rows))
     return predictions
 
 
@@ -126,9 +126,13 @@ def _naming_presets(rows: Sequence[Row], tried: Preset | None) -> Iterator[None]
         raise
 
 
+def _sample(rows: Sequence[Row]) -> Sequence[Row]:
+    return rows[:: max(1, len(rows) // _SAMPLED_ROWS)]
+
+
 def _fitting_presets(rows: Sequence[Row], tried: Preset | None) -> list[Preset]:
     """None if the fault lies elsewhere, since the one that was `tried` does fit."""
-    sample = rows[:: max(1, len(rows) // _SAMPLED_ROWS)]
+    sample = _sample(rows)
     if any(map(has_boxed_phrases, sample)) or (tried and fits(tried, sample)):
         return []
     return [preset for preset in own_presets() if fits(preset, sample)]
