@@ -18,7 +18,7 @@ from groundtell.acceleration.replay import Replays
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.networks import gvd_cvae
 from groundtell.networks.updown import UpDown
-from groundtell.reports.figures import read_history
+from groundtell.reports.curves import read_history
 from tests.modules import STEADY, trained
 from tests.support import (
     MODELS,

@@ -7,7 +7,7 @@ import pytest
 from groundtell.data.batch import Batch
 from groundtell.lightning_modules.gvd_cvae import GvdCvaeModule, GvdCvaePlusModule
 from groundtell.lightning_modules.transformer import LatentTransformerModule
-from groundtell.reports.figures import read_history
+from groundtell.reports.curves import read_history
 from tests.support import INFO, on, random_regions, sentences
 
 LSTM = {"hidden_size": 8, "embedding_size": 5, "attention_size": 4, "appearance_size": 7}
