@@ -27,7 +27,7 @@ from groundtell.networks.pos_scan import PosScan
 from groundtell.networks.sub_gc import SubGc
 from groundtell.networks.transformer import Transformer
 from groundtell.networks.updown import UpDown
-from groundtell.reports.figures import read_history
+from groundtell.reports.curves import read_history
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
