@@ -1,4 +1,5 @@
-"""The config.yaml of a run, an evaluation or a scored folder, which holds its record."""
+"""The folder of a run, an evaluation or a scored file: its config.yaml, which holds its record, and
+whether its scores count."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,9 @@ from groundtell.provenance.record import VERSION, record_in
 from groundtell.settings import Node
 from groundtell.storage.files import read_text, write_text
 from groundtell.storage.migrations import configs as migrations
+
+UNFINISHED = ".unfinished"  # stands in a run folder until its scores are written
+FAILURES = "failures"
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
@@ -36,3 +40,12 @@ def read_config(path: Path) -> Node:
 
 def stored_config(folder: Path) -> Node | None:
     return read_config(folder / "config.yaml") if (folder / "config.yaml").is_file() else None
+
+
+def has_scores(folder: Path) -> bool:
+    return (folder / "metrics.json").is_file() and not (folder / UNFINISHED).exists()
+
+
+def failure_file(folder: Path) -> Path:
+    """The file that says why a run failed. It lies beside the folder, which may be another's."""
+    return folder.parent / FAILURES / f"{folder.name}.txt"

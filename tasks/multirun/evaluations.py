@@ -14,7 +14,7 @@ from groundtell.needs import require_needs
 from groundtell.reports.definition import Row
 from groundtell.settings import Node
 from groundtell.settings.dotted import get, has, leaves, within
-from groundtell.storage.run_state import has_scores
+from groundtell.storage.run_folder import has_scores
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.composing import Composed
 from groundtell.tasks.cli.interpolations import escaped, plain

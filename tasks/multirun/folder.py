@@ -15,7 +15,7 @@ from groundtell.errors import InputError, examples
 from groundtell.reports.definition import RECORD
 from groundtell.storage.files import read_json, write_json, write_text
 from groundtell.storage.outputs import LISTS, Output, claim
-from groundtell.storage.run_state import FAILURES, failure_file
+from groundtell.storage.run_folder import FAILURES, failure_file
 from groundtell.tasks.cli.console import start_logging
 
 log = logging.getLogger(__name__)

@@ -18,8 +18,7 @@ from pathlib import Path
 from groundtell.errors import InputError
 from groundtell.provenance.record import VERSION
 from groundtell.storage.files import read_json, write_json
-from groundtell.storage.run_folder import write_config
-from groundtell.storage.run_state import has_scores
+from groundtell.storage.run_folder import has_scores, write_config
 from groundtell.tasks import train
 from groundtell.tasks.cli.arguments import quoted
 from groundtell.tasks.cli.console import is_out_of_memory, plain_message

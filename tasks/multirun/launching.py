@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from groundtell.errors import InputError
 from groundtell.settings import Node
 from groundtell.storage.outputs import Output
-from groundtell.storage.run_state import has_scores
+from groundtell.storage.run_folder import has_scores
 from groundtell.tasks.cli.arguments import Argument, quoted
 from groundtell.tasks.cli.composing import Composed, refusals_of_hydra
 from groundtell.tasks.cli.console import plain_errors

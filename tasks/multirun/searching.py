@@ -10,7 +10,7 @@ import yaml
 from groundtell.errors import InputError
 from groundtell.settings.dotted import has
 from groundtell.storage.files import read_json, read_text
-from groundtell.storage.run_state import FAILURES, failure_file, has_scores
+from groundtell.storage.run_folder import FAILURES, failure_file, has_scores
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.composing import Composed
 from groundtell.tasks.multirun.folder import OF_OPTUNA

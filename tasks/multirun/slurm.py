@@ -15,7 +15,7 @@ from submitit.slurm.slurm import SlurmInfoWatcher
 
 from groundtell.errors import InputError
 from groundtell.storage.files import read_json
-from groundtell.storage.run_state import failure_file, has_scores
+from groundtell.storage.run_folder import failure_file, has_scores
 from groundtell.tasks.multirun.folder import note_failure
 
 log = logging.getLogger(__name__)

@@ -18,8 +18,7 @@ from groundtell.settings import Node
 from groundtell.settings.parts import build
 from groundtell.storage.files import write_bytes, write_text
 from groundtell.storage.outputs import Output, claim
-from groundtell.storage.run_folder import write_config
-from groundtell.storage.run_state import UNFINISHED, has_scores
+from groundtell.storage.run_folder import UNFINISHED, has_scores, write_config
 from groundtell.tasks.training import final
 from groundtell.tasks.training.code_checks import code_checks
 from groundtell.tasks.training.loggers import log_examples, log_final_scores, open_loggers

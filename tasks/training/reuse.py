@@ -13,8 +13,7 @@ from groundtell.provenance import rules
 from groundtell.provenance.record import UNKNOWN_PRECISION, Record
 from groundtell.storage.migrations.digests import changed_since, with_todays_digests
 from groundtell.storage.outputs import Output, claim
-from groundtell.storage.run_folder import write_config
-from groundtell.storage.run_state import has_scores
+from groundtell.storage.run_folder import has_scores, write_config
 from groundtell.tasks.stored import Stored, stored_in
 from groundtell.tasks.training.settings import Settings
 

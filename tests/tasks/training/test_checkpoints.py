@@ -10,7 +10,7 @@ import pytest
 from pytorch_lightning import Callback
 
 from groundtell.datamodules.demo.module import write_demo_corpus
-from groundtell.storage.run_state import has_scores
+from groundtell.storage.run_folder import has_scores
 from tests.support import logged, on, read
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from groundtell.datamodules.demo.module import write_demo_corpus
-from groundtell.storage.run_state import has_scores
+from groundtell.storage.run_folder import has_scores
 from tests.conftest import call_main
 from tests.helpers import SABOTAGE
 from tests.support import assert_same_weights, logged, on, read, run_process
