@@ -90,7 +90,7 @@ def test_task_score_gives_them_on_request(cli, model):
     cli(*SCORE, *keys)
     expected = ClipScorer(model).score(captions, {i: [text] for i, text in TEXTS.items()}, picture)
     for name, values in expected.per_image.items():
-        assert [*read("scored/per_image.json")[name].values()] == pytest.approx(
+        assert [*read("scored/details/per_image_test.json")[name].values()] == pytest.approx(
             [100 * value for value in values]
         )
     assert "CLIP model" in Path("scored/config.yaml").read_text()
