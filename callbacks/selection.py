@@ -1,6 +1,7 @@
 """Choosing the best checkpoint, and stopping early."""
 
 import difflib
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -51,11 +52,12 @@ def _require_logged(monitor: str | None, trainer: Trainer) -> None:
 
 class StopEarly(EarlyStopping):
     """Ends a fit whose monitored score has stopped improving. It takes its direction from that
-    score, and its patience from the config in hand."""
+    score, and its patience from the config in hand. With a patience of None it ends no fit."""
 
-    def __init__(self, monitor: str, patience: Extendable[Count], mode: Mode = None) -> None:
+    def __init__(self, monitor: str, patience: Extendable[Count | None], mode: Mode = None) -> None:
+        waits = patience or sys.maxsize
         super().__init__(
-            monitor, patience=patience, mode=mode or "max", check_on_train_epoch_end=False
+            monitor, patience=waits, mode=mode or "max", check_on_train_epoch_end=False
         )
         self._undecided = mode is None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import h5py
 import numpy as np
@@ -107,6 +107,11 @@ class Corpus:
     def fingerprint(self) -> str:
         """The digest of the file's content. The one that the file states is never believed."""
         return self._fingerprint_of(self._file)
+
+    @property
+    def prepared_as(self) -> str | None:
+        """The fingerprint that the file states, which it had when it was written."""
+        return cast(str | None, self._file.attrs.get("fingerprint"))
 
     def _fingerprint_of(self, file: h5py.File) -> str:
         descriptor = file.id.get_vfd_handle()

@@ -32,14 +32,18 @@ class Stored(NamedTuple):
 
 def stored_in(folder: Path) -> Stored | None:
     """The result in `folder`, if there is one. The code that it names is not imported."""
-    from groundtell.tasks.cli.composing import settings_class  # which imports this module
-
     config = stored_config(folder)
     if config is None or config.get("task") not in ("train", "evaluate", "score"):
         return None
-    kind = settings_class(config["task"])
-    identity = kind.identify(config, Schema(config, kind, imports=False).keys())
+    identity = identity_of(config)
     return Stored(config, identity, with_settings(record_in(config), identity))
+
+
+def identity_of(config: Node) -> Identity:
+    from groundtell.tasks.cli.composing import settings_class  # which imports this module
+
+    kind = settings_class(config["task"])
+    return kind.identify(config, Schema(config, kind, imports=False).keys())
 
 
 def with_settings(record: Record, identity: Identity) -> Record:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from groundtell.data.info import Annotation, CorpusInfo, Reference
+from groundtell.data.info import SPLITS, Annotation, CorpusInfo, Reference
 from groundtell.data.word_vectors import WordVectorFile, WordVectors
 from groundtell.datamodules.prepare.copies import find_copies
 from groundtell.datamodules.prepare.extras import Extra
@@ -132,30 +132,22 @@ class CorpusBuilder:
         ]
         if not images:
             raise InputError(f"No image has all of its extras. {self.problems.skipped[-1]}")
-        return self._without_training_copies(images, firsts)
+        return self._without_leaks(images, firsts)
 
-    def _without_training_copies(
+    def _without_leaks(
         self, images: list[CorpusImage], firsts: Mapping[str, str]
     ) -> list[CorpusImage]:
-        """Leaves out the training copies of held-out images. The held-out splits stay whole, so
-        that their scores can still be compared."""
-        held_out = {firsts[image.key]: image for image in images if image.split != "train"}
-        tested = {firsts[image.key] for image in images if image.split == "test"}
-        if twins := [i.id for i in images if i.split == "val" and firsts[i.key] in tested]:
-            log.warning(
-                "%d validation images are copies of test images: %s. Nothing trains on them, so "
-                "they stay. To keep them from choosing the checkpoint, take them out of splits=.",
-                len(twins),
-                examples(twins),
-            )
-        remaining = []
+        """Keeps each picture in the last split that has a copy of it, so that no test picture
+        trains a model or chooses its checkpoint, and the test split stays whole."""
+        by_split = sorted(images, key=lambda image: SPLITS.index(image.split))
+        last, remaining = {firsts[image.key]: image for image in by_split}, []
         for image in images:
-            if image.split == "train" and (other := held_out.get(firsts[image.key])):
+            if (other := last[firsts[image.key]]).split != image.split:
                 other.hashes += image.hashes  # for a model that trained on the copy elsewhere
                 self.left_out.copies_of_held_out.append(image.id)
                 self.problems.skipped.append(
-                    f"training image {image.id}: is the same picture as {other.split} image "
-                    f"{other.id}, and so is left out."
+                    f"{'training' if image.split == 'train' else 'validation'} image {image.id}: "
+                    f"is the same picture as {other.split} image {other.id}, and so is left out."
                 )
             else:
                 remaining.append(image)

@@ -1,7 +1,11 @@
 """Overlap of boxes, as the official grounding scorer computes it."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from groundtell.data.info import NO_LABEL
 
 HIT_IOU = 0.5  # a hit is strictly above it
 
@@ -25,3 +29,13 @@ def hits(predicted: ArrayLike, annotated: ArrayLike) -> NDArray[np.bool_]:
     a, b = np.asarray(predicted, dtype=np.float32), np.asarray(annotated, dtype=np.float32)
     a_dot, b_dot = ((box[..., :2] == box[..., 2:]).all(-1) for box in (a, b))
     return np.asarray((iou(a, b) > HIT_IOU) & ~a_dot & ~b_dot)
+
+
+def labels_by_overlap(
+    regions: NDArray[Any], boxes: NDArray[Any], labels: NDArray[Any]
+) -> NDArray[np.int64]:
+    """Each region takes the label of the box with the highest IoU, or UNK if every IoU is 0."""
+    if not len(boxes):
+        return np.full(len(regions), NO_LABEL)
+    overlap = iou(regions[:, None], boxes[None])
+    return np.where(overlap.max(1) > 0, labels[overlap.argmax(1)], NO_LABEL)

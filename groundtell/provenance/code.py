@@ -223,14 +223,12 @@ def _is_followed(package: str) -> bool:
 
 @cache
 def _installed_digest(package: str) -> str:
-    """Such a package may have thousands of modules, and its installer has hashed each. Its compiled
-    files differ between Pythons, so its version stands for them."""
+    """The digest of all of a package's sources, which are too many to parse. Its compiled files
+    differ between Pythons, so its version stands for them."""
     names = importlib.metadata.packages_distributions().get(package, ())
-    listed = (file for name in names for file in importlib.metadata.files(name) or ())
-    sources = (
-        file for file in listed if file.suffix == ".py" and file.parts[0].startswith(package)
-    )
-    hashes = (file.hash.value for file in sources if file.hash)
+    folders = (spec := _spec(package)) and spec.submodule_search_locations or ()
+    files = {source_file(package), *(file for f in folders for file in Path(f).rglob("*.py"))}
+    hashes = (hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file)
     return _digest(sorted({*hashes, *map(importlib.metadata.version, names)}))
 
 

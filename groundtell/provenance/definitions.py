@@ -16,6 +16,9 @@ ON_IMPORT = ""  # the name of a module's statements that define nothing, such as
 STAR = "*"
 _MESSAGES = {"print", "warn", "debug", "info", "warning", "error"}  # functions that take one
 _LOOKUPS = {"globals", "eval", "import_module", "__subclasses__", "__init_subclass__", "modules"}
+# A constant that these functions and methods build changes nothing else when it is made.
+_BUILDERS = {"compile", "getLogger", "Path", "split", "join", "tensor", "array", "log", "sqrt"}
+_BUILDERS |= {"dict", "frozenset", "list", "set", "tuple", "range", "sorted", "float", "len"}
 _UNCOUNTED_FIELDS = {"ctx", "kind", "type_comment", "returns"}
 
 
@@ -73,7 +76,7 @@ def _imported(node: ast.AST, package: str) -> Iterator[tuple[str, str, list[str]
         for alias in node.names:
             top = alias.name.partition(".")[0]
             yield alias.asname or top, alias.name if alias.asname else top, [alias.name]
-    elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+    elif isinstance(node, ast.ImportFrom) and node.level <= package.count(".") + bool(package):
         base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
         for alias in node.names:
             target = base if alias.name == STAR else f"{base}.{alias.name}"
@@ -105,9 +108,11 @@ def _defined(
         nodes = [node for target in targets for node in ast.walk(target)]
         names = [node for node in nodes if isinstance(node, ast.Name)]
         is_local = all(isinstance(n.ctx, ast.Store) or n.id in earlier for n in names)
-        calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
-        own = [n.id for n in names if isinstance(n.ctx, ast.Store) or n.id in earlier]
-        return [*dict.fromkeys(own), *[ON_IMPORT] * (calls or not is_local)]
+        functions = (node.func for node in ast.walk(statement) if isinstance(node, ast.Call))
+        called = {getattr(function, "attr", getattr(function, "id", "")) for function in functions}
+        is_plain = is_local and called <= _BUILDERS and not called & earlier.keys()
+        bound = [n.id for n in names if isinstance(n.ctx, ast.Store) or n.id in earlier]
+        return [*dict.fromkeys(bound), *[ON_IMPORT] * (not is_plain)]
     return [ON_IMPORT]
 
 

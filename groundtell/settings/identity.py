@@ -1,6 +1,7 @@
 """The settings that make a run or an evaluation the one it is. A setting at its default does not
 count, so adding one changes no stored run."""
 
+import math
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,20 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _is_lower(limit: Any, other: Any) -> bool:
+    """Compares two limits on training, of which None and -1 set none."""
+    limit, other = (math.inf if value in (None, -1) else value for value in (limit, other))
+    return isinstance(limit, int) and isinstance(other, int | float) and limit < other
+
+
 class Identity:
+    """A config's settings that differ from their defaults, by what they decide."""
+
     def __init__(self, keys: Iterable[Key], selection_keys: Collection[str] = ()) -> None:
         """`selection_keys` are the `Scoring` keys that choose the checkpoint."""
         self.settings: dict[Decides, dict[str, Any]] = {kind: {} for kind in Decides}
-        self.modules: dict[Decides, set[str]] = {kind: set() for kind in Decides}  # parts' names
+        self.parts: dict[Decides, set[str]] = {kind: set() for kind in Decides}  # each `_target_`
+        self.modules = self.parts  # TEMP
         self.defaults: dict[str, Any] = {}
         self.extendable: set[str] = set()
         self.paths: set[str] = set()
@@ -44,7 +54,7 @@ class Identity:
         if key.present and not key.idle and value not in (default, {}):
             self.settings[kind][key.name] = value
         if key.part is not None and not key.idle:
-            self.modules[key.decides].add(value)
+            self.parts[key.decides].add(value)
 
     @property
     def weights(self) -> dict[str, Any]:
@@ -57,11 +67,12 @@ class Identity:
     def differences(
         self, stored: "Identity", apart_from: Collection[str] = (), growing: bool = False
     ) -> list[str]:
-        """In what decides the weights. With `growing`, a run may now train for longer."""
+        """Describes each setting that decides the weights and differs from the stored one. With
+        `growing`, a run may now train for longer."""
         found, defaults = [], stored.defaults | self.defaults
         for key in (key for key in stored.weights | self.weights if key not in apart_from):
             before, after = (side.weights.get(key, defaults[key]) for side in (stored, self))
-            shorter = isinstance(before, int) and isinstance(after, int) and 0 <= after < before
-            if before != after and not (growing and key in self.extendable and not shorter):
+            may_change = growing and key in self.extendable and not _is_lower(after, before)
+            if before != after and not may_change:
                 found.append(f"{key} was {before}, is {after}")
         return found

@@ -2,6 +2,7 @@
 
 from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.errors import InputError
+from groundtell.provenance.record import record_in
 from groundtell.settings import Node
 from groundtell.settings.parts import ANY_KEY, build, locate, settings_of
 from groundtell.storage.checkpoint import Trained, not_imported, weights_file
@@ -47,6 +48,12 @@ def data_for(trained: Trained, wanted: Node) -> CorpusModule:
     node = data_node(trained, wanted)
     seeded = {"seed", ANY_KEY} & settings_of(locate(node["_target_"])).keys()
     data: CorpusModule = build(node, **{"seed": trained.config.get("seed", 0)} if seeded else {})
+    corpus, own = data.corpus, record_in(trained.config).inputs.get("corpus")
+    if not wanted.get("path") and own and own == corpus.prepared_as != corpus.fingerprint:
+        raise InputError(
+            f"{corpus.path}: was edited or damaged after the model trained on it. Restore it, or "
+            "name it as data.path= to use it as it is."
+        )
     if reason := trained.mismatch(data.info):
         remedy = "Give data=corpus data.path= a corpus with the same kind of features"
         if trained.info.extractor:

@@ -129,13 +129,8 @@ def _train(job: Settings) -> None:
     with tempfile.TemporaryDirectory() as folder:
         record = job.config["provenance"] | {"format": VERSION}
         write_config(Path(folder), job.config | {"provenance": record})
-        return _train_apart(
-            [
-                f"from_config={folder}",
-                f"out={quoted(str(job.folder))}",
-                f"same_code={job.same_code}",
-            ]
-        )
+        ways_on = [f"{key}={getattr(job, key)}" for key in ("same_code", "retrain")]
+        return _train_apart([f"from_config={folder}", f"out={quoted(str(job.folder))}", *ways_on])
 
 
 def _train_apart(arguments: list[str]) -> None:

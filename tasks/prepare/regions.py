@@ -9,9 +9,9 @@ from typing import Literal
 
 from hydra.utils import get_method
 
+from groundtell.data.boxes import labels_by_overlap
 from groundtell.data.identity import IdIndex
 from groundtell.data.info import CorpusInfo
-from groundtell.data.labelling import labels_by_overlap
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import require_same_size
 from groundtell.data.word_vectors import GlobalWordVectorFile, WordVectorFile, WordVectors

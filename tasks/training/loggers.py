@@ -13,7 +13,6 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import CSVLogger, Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
-from groundtell.callbacks.evaluation import described_scores
 from groundtell.callbacks.gallery import Gallery
 from groundtell.callbacks.samples import boxed_image
 from groundtell.errors import InputError
@@ -23,7 +22,6 @@ from groundtell.settings.parts import build
 from groundtell.settings.ranges import Range
 from groundtell.storage.files import read_text, write_text
 from groundtell.tasks.training.settings import Settings
-from groundtell.tasks.training.trainers import callbacks_of
 
 log = logging.getLogger(__name__)
 WANDB_PATIENCE_SECONDS = 20
@@ -161,11 +159,9 @@ def open_loggers(settings: Settings, config: Node) -> Iterator[list[Logger]]:
         run = start_wandb(config, folder)
     if run is not None:
         run.define_metric("*", step_metric=STEP)
-        for score in (
-            score for score in described_scores(callbacks_of(settings)) if score.direction
-        ):
-            if f"val/{score.name}" == settings.monitor:  # the summary, until the final scores
-                run.define_metric(f"val/{score.name}", step_metric=STEP, summary=score.direction)
+        if settings.monitor.startswith("val/"):  # its best is the summary, until the final scores
+            best = settings.monitored().direction
+            run.define_metric(settings.monitor, step_metric=STEP, summary=best)
         loggers.append(WandbLogger(experiment=run, save_dir=folder))
     exit_code = 1
     try:

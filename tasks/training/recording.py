@@ -8,6 +8,7 @@ from pathlib import Path
 
 from groundtell.datamodules.corpus import Corpus, is_corpus
 from groundtell.datamodules.corpus_module import CorpusModule
+from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.provenance.code import run_digests, source_digests
 from groundtell.provenance.conditions import PHRASES, clip_conditions, conditions_of
 from groundtell.provenance.record import Code, Digests, Record, digest, file_digest, record_in
@@ -73,9 +74,10 @@ def planned_record(settings: Settings) -> Record:
     for stage in settings.planned_stages:
         if (own := get(stage.changes, "data.path")) and Path(own).expanduser().exists():
             inputs[f"the corpus of stage {stage.name}"] = content_digest(Path(own).expanduser())
-    parts = settings.identity.modules
-    transfer = ["groundtell.storage.transfer"] if settings.start_from else []
-    weights, scores = run_digests([*parts[Decides.WEIGHTS], *transfer], parts[Decides.SCORES])
+    parts = settings.identity.parts
+    # No key names these: the module of a bare network, and what copies the starting weights.
+    unnamed = [CaptionerModule, *["groundtell.storage.transfer"] * bool(settings.start_from)]
+    weights, scores = run_digests([*parts[Decides.WEIGHTS], *unnamed], parts[Decides.SCORES])
     steering = filter(None, map(settings.described, monitors_in(settings.config)))
     planned = {
         "code": Code(weights=weights, scores=scores, sources=source_digests(weights)),

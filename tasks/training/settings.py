@@ -92,7 +92,7 @@ class Settings(EvaluationSettings, Training):
     monitor_mode: Literal["max", "min"] | None = None
     """Which end of it is better; by default as the score describes itself."""
     patience: Extendable[Count | None] = None
-    """Validations without a gain before training stops."""
+    """Validations without a gain before training stops; null never stops it early."""
     evaluate_on: Scoring[list[Literal["val", "test"]]] = ["val", "test"]
     """The splits that the best checkpoint is scored on."""
     out: Incidental[PathText | None] = None

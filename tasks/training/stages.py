@@ -9,16 +9,18 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from groundtell.datamodules.corpus_module import CorpusModule
-from groundtell.errors import InputError
+from groundtell.errors import InputError, examples
 from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.networks.agreement import require_agreement
 from groundtell.networks.captioner import Captioner
+from groundtell.provenance import rules
 from groundtell.provenance.record import UNKNOWN_PRECISION, Record, record_in
 from groundtell.settings import Node
 from groundtell.settings.parts import build, locate
 from groundtell.storage.checkpoint import KEY, read_checkpoint, require_fit
 from groundtell.storage.files import existing, read_json
 from groundtell.storage.transfer import start_from
+from groundtell.tasks.stored import identity_of
 from groundtell.tasks.training.lineage import Lineage
 from groundtell.tasks.training.loggers import stage_loggers
 from groundtell.tasks.training.settings import Settings, Stage
@@ -106,6 +108,11 @@ class Stages:
         self._resumed = self._fits[0].stored_weights()
         self.only_scores = self._resumed == self._fits[-1].file("best.ckpt")
         self.begun = self._resumed is not None and not self.only_scores
+        self._checkpoint: Node | None = None
+        if self._resumed:
+            if (best := self._fits[0].file("best.ckpt")).exists() and best != self._resumed:
+                self._own_checkpoint(best, record)
+            self._checkpoint = self._own_checkpoint(self._resumed, record)
         self._lineage = self._traced(record, data)
         self.record = record.stamped(**self._lineage.recorded())
 
@@ -143,17 +150,28 @@ class Stages:
             config["data"] = settings.data | {"path": str(Path(given).expanduser().resolve())}
         return config
 
-    def _resumed_checkpoint(self, resumed: Path) -> Node:
-        """Refuses if it, or the best.ckpt beside it, was copied there from another run."""
-        fit = self._fits[0]
-        for path in filter(Path.exists, dict.fromkeys([fit.file("best.ckpt"), resumed])):
-            config = (stored := read_checkpoint(path))[KEY]["config"]
-            corpora = {record.inputs.get("corpus") for record in (record_in(config), self.record)}
-            if config.get("seed") != fit.settings.seed or len(corpora) > 1:
-                raise InputError(
-                    f"{path}: is of another run, with another seed or corpus than its config.yaml. "
-                    "Restore it, or start from it with start_from= and another out=."
-                )
+    def _own_checkpoint(self, path: Path, record: Record) -> Node:
+        """Reads a checkpoint in the run's folder, and refuses one of another run."""
+        stored = read_checkpoint(path, "Restore it, or delete the run's checkpoints to train again")
+        config = stored[KEY]["config"]
+        theirs = record_in(config)
+        # Earlier formats had another digest for a large folder.
+        uncompared = theirs.inputs.keys() - {"corpus"} if theirs.format < 4 else ()
+        reasons = [f"{part} changed" for part in rules.changed_inputs(theirs, record, uncompared)]
+        if theirs.format >= 3 and config.get("task") == "train":  # the stage's whole config
+            now = identity_of(self._fits[0].settings.config)
+            by_content = {"data.path", *rules.known_inputs(theirs, record)}
+            reasons += now.differences(identity_of(config), by_content, growing=True)
+        elif config.get("seed") != self.settings.seed:
+            reasons.append("the seed changed")
+        if (then := theirs.code.checks) and (checks := record.code.checks):
+            reasons += (f"its {name} changed" for name in rules.changed_checks(then, checks))
+        if reasons:
+            raise InputError(
+                f"{path}: is of another run than the config.yaml of its folder "
+                f"({examples(reasons)}). Restore it, or start from it with start_from= and "
+                "another out=."
+            )
         return stored
 
     def first_module(self) -> CaptionerModule:
@@ -162,8 +180,9 @@ class Stages:
         torch.manual_seed(settings.seed)
         module = build_module(settings, data, self._recorded(settings))
         module.attach(view := copy.copy(data))
-        if self._resumed:
-            module.on_load_checkpoint(self._resumed_checkpoint(self._resumed))
+        if self._checkpoint:
+            module.on_load_checkpoint(self._checkpoint)
+            self._checkpoint = None  # Lightning reads its own copy
         else:
             module.initialise(view)
             if given := settings.start_from:
@@ -215,4 +234,5 @@ class Stages:
         chosen = read_checkpoint(best if best.exists() else last)
         require_fit(chosen, module.network, module.info, best)
         module.load_state_dict(chosen["state_dict"])
+        module.best_alignment = chosen[KEY].get("best_alignment")
         return {"train/updates_at_best": chosen["global_step"], "train/updates_at_stop": stop}

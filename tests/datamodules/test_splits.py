@@ -59,16 +59,16 @@ def test_pictures_with_the_same_pixels_share_a_split():
     assert [n for n in range(1, 41) if found[str(n)] != found[str(n + 100)]] == []
 
 
-def test_a_training_copy_of_a_held_out_picture_is_left_out_and_listed(caplog):
+def test_a_picture_stays_in_the_last_split_that_has_it_and_its_copies_are_listed():
     features = {n: own_features(n % 10) for n in (1, 2, 3, 4, 12, 13, 14, 24)}
     captions = {n: "a zebra" if n in (12, 13) else "a dog" for n in features}
     splits = write("s.json", {"train": [1, 12, 13], "val": [2, 4], "test": [3, 14, 24]})
     corpus = prepared(**collection(features, captions), splits=splits)
-    assert corpus.ids == ["1", "2", "3", "4", "14", "24"]
+    assert corpus.ids == ["1", "2", "3", "14", "24"]
     assert "zebra" not in corpus.info.words
     listed = Path("corpus.h5.skipped.txt").read_text()
     assert "training image 13: is the same picture as test image 3" in listed
-    assert "1 validation images are copies of test images: 4" in caplog.text
+    assert "validation image 4: is the same picture as test image" in listed
 
 
 @pytest.mark.parametrize("count", [11, 30])

@@ -3,9 +3,8 @@ import pytest
 import torch
 
 from groundtell.data.batch import Regions
-from groundtell.data.boxes import hits
+from groundtell.data.boxes import hits, labels_by_overlap
 from groundtell.data.info import Annotation, Reference
-from groundtell.data.labelling import labels_by_overlap
 from groundtell.errors import InputError
 from groundtell.metrics.boxes.annotated import AnnotatedWords
 from groundtell.metrics.boxes.baselines import TrainingFreeBaselines

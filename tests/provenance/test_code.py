@@ -13,7 +13,10 @@ from groundtell.provenance.code import code_digests
 from groundtell.provenance.definitions import definitions
 from groundtell.provenance.record import Code, Record
 from groundtell.provenance.rules import changed_code
-from tests.support import config_of
+from groundtell.tasks.cli.composing import Composer
+from groundtell.tasks.cli.validation import validated
+from groundtell.tasks.training.recording import planned_record
+from tests.support import config_of, on
 
 SOURCE = """
 import helper_part
@@ -65,6 +68,8 @@ def digests(tmp_path, monkeypatch):
         ("x: int", "x: float"),
         ("x + 1", "x + 2"),
         ("x + 7", "x + 8"),
+        ("scale = 2", "import re\nWORD = re.compile('[a-z]+')\nscale = 2"),
+        ("x + 7", "x + 7\nWORDS = frozenset('a the'.split())"),
         ("import helper_part\n", "import helper_part, os\n"),
         ("LIMIT = 3", "LIMIT = 3\nif __name__ == '__main__': unused(1)"),
     ],
@@ -84,6 +89,7 @@ def test_an_edit_that_cannot_change_a_result_does_not_count(old, new, digests):
         ('print("halfway")', 'print("halfway", unused(x))'),
         ("scale = 2", "import torch\ntorch.relu = torch.tanh\nscale = 2"),
         ("return used(x)", "return used(x)\nPart.run = unused"),
+        ("scale = 2", "import torch\n_ = torch.manual_seed(3)\nscale = 2"),
     ],
 )
 def test_an_edit_that_can_change_a_result_counts(old, new, digests):
@@ -176,3 +182,24 @@ def test_a_package_that_an_installer_put_anywhere_is_not_the_users(tmp_path, mon
     for name in ("targeted", "beside_it"):
         (tmp_path / f"{name}.py").write_text("")
     assert not code.is_users("targeted") and code.is_users("beside_it")
+
+
+def test_a_relative_import_that_fails_is_passed_over():
+    source = b"try:\n    from ..util import K\nexcept ImportError:\n    from .util import K\n"
+    assert definitions("mine.loss", source)[""].uses == ["mine.util.K"]
+
+
+def test_an_installed_package_that_was_edited_in_place_is_another(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "patched").mkdir()
+    (tmp_path / "patched/__init__.py").write_text("")
+    digests = set()
+    for sign in "+-":
+        (tmp_path / "patched/loss.py").write_text(f"weight = {sign}1")
+        digests.add(code._installed_digest.__wrapped__("patched"))
+    assert len(digests) == 2
+
+
+def test_a_bare_networks_code_has_the_module_that_trains_it(corpus):
+    settings = validated(Composer().compose(*on(corpus), "model=sub_gc"))
+    assert "groundtell.lightning_modules.captioner" in planned_record(settings).code.weights

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import pytest
 
 import groundtell
@@ -11,7 +12,7 @@ from groundtell.errors import InputError
 from groundtell.provenance.record import digest
 from groundtell.storage.migrations.digests import with_todays_digests
 from groundtell.tasks.training.recording import content_digest
-from tests.support import on
+from tests.support import SCORED, on
 
 
 def zero_the_middle(file):
@@ -49,10 +50,21 @@ def test_each_file_of_an_export_is_checked_by_its_content(cli, quick_run):
 
 def test_another_runs_checkpoint_is_not_scored_as_this_ones(cli, corpus):
     run = (*on(corpus), "model=butd", "evaluate_on=[]")
-    for seed in (1, 2):
-        cli(*run, f"seed={seed}", f"out=run{seed}")
-    shutil.copy("run2/best.ckpt", "run1")
-    assert "best.ckpt: is of another run" in cli.refuses(*run, "out=run1")
+    cli(*run, "out=run")
+    for key in ("seed", "optim.lr"):
+        cli(*run, f"{key}=2", f"out={key}")
+        shutil.copy(f"{key}/best.ckpt", "run")
+        message = cli.refuses(*run, "out=run")
+        assert "best.ckpt: is of another run" in message and f"{key} was 2" in message
+
+
+def test_a_models_own_corpus_is_not_used_unasked_once_it_is_damaged(cli, corpus):
+    cli(*on(shutil.copy(corpus, "corpus.h5")), "model=butd", "evaluate_on=[]", "out=run")
+    with h5py.File(shutil.copy(corpus, "damaged.h5"), "r+") as file:
+        file["regions/features"][-5:] = 0
+    Path("damaged.h5").replace("corpus.h5")
+    assert "was edited or damaged" in cli.refuses("task=evaluate", "checkpoint=run")
+    cli("task=evaluate", "checkpoint=run", "data.path=corpus.h5", *SCORED)
 
 
 def test_a_large_folder_is_known_by_its_content_and_still_fits_an_older_record(tmp_path):

@@ -196,6 +196,10 @@ def test_of_two_losses_in_one_file_only_the_edited_ones_row_is_trained_again(
     assert Path("sweep/a-seed1/notes.txt").exists()
     new, old = (logged(f"sweep/a-seed1/{place}", "train/a") for place in ("", "stale/1"))
     assert max(new) < 0 < min(old)
+    shutil.copy("sweep/a-seed1/stale/1/best.ckpt", "sweep/a-seed1")
+    assert "its loss term a changed" in cli.refuses(
+        "from_config=sweep/a-seed1", "out=sweep/a-seed1"
+    )
 
 
 def test_same_code_keeps_only_what_computes_the_same_and_the_report_says_so(
@@ -309,3 +313,11 @@ class Counted(Callback):
 def test_a_callback_is_built_once(cli, corpus):
     cli(*on(corpus), "model=butd", "evaluate_on=[]", f"callbacks.own._target_={__name__}.Counted")
     assert Counted.built == 1
+
+
+def test_a_limit_may_be_lifted_but_not_set_afterwards(cli, corpus):
+    run = (*on(corpus), "model=butd", "evaluate_on=[]", "out=run")
+    cli(*run, "patience=1")
+    assert "max_steps was -1, is 1" in cli.refuses(*run, "patience=1", "trainer.max_steps=1")
+    assert "Resuming" in cli(*run, "patience=null")
+    assert "patience was None, is 1" in cli.refuses(*run, "patience=1")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from groundtell.tasks.multirun import jobs
 from tests.support import ROOT, config_of, on
 
 SOURCE = ("groundtell", "callbacks", "conf", "datamodules", "lightning_modules", "sweeps", "tasks")
@@ -75,3 +76,13 @@ def test_editing_one_rows_loss_retrains_that_row_alone(corpus, tmp_path, monkeyp
     assert (kept / "last.ckpt").read_bytes() == before["b-seed1"]
     assert (kept / "metrics.json").read_bytes() == scores
     assert Path("sweep/report.csv").is_file()
+
+
+def test_a_run_in_a_process_of_its_own_is_told_to_train_again(cli, corpus, no_report, monkeypatch):
+    Path("s.yaml").write_text("rows: {a: model=butd}")
+    run = ("-m", "sweep=s.yaml", *on(corpus), "evaluate_on=[]", "seed=1", "out=sweep")
+    cli(*run)
+    commands = []
+    monkeypatch.setattr(jobs, "_train_apart", commands.append)
+    cli(*run, "trainer.devices=2", "optim.lr=0.1", "retrain=true")
+    assert "retrain=True" in commands[0]
