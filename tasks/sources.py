@@ -29,13 +29,13 @@ def corpus_pictures(corpus: Corpus) -> Pictures:
 
 
 def training_captions(corpus: Corpus) -> Container[str] | None:
-    """By their `letters`. None if the corpus has no training split."""
+    """The `letters` of each caption in the training split, or None if there is none."""
     trained = np.repeat(corpus.splits == SPLITS.index("train"), np.diff(corpus.caption_offsets))
-    texts, found = corpus.dataset("captions/texts").asstr(), set[str]()
+    texts, captions = corpus.dataset("captions/texts").asstr(), set[str]()
     for start in range(0, len(trained), _TEXTS_AT_ONCE):
         if trained[part := slice(start, start + _TEXTS_AT_ONCE)].any():
-            found.update(map(letters, texts[part][trained[part]]))
-    return found or None
+            captions.update(map(letters, texts[part][trained[part]]))
+    return captions or None
 
 
 def _pictures_in(path: Path) -> Pictures:
@@ -72,14 +72,16 @@ def sources_of(runs: Sequence[Result], pictures: str | None, most: int) -> Itera
         corpora, captions_in = {run: corpus_of(run) for run in runs}, cache(training_captions)
 
         def training(run: Result) -> Container[str] | None:
-            """A corpus that has been prepared again may have other captions."""
+            """The training captions of a run, unless its corpus has been prepared again since."""
             corpus, then = corpora.get(run), run.record.inputs.get("corpus")
             return captions_in(corpus) if corpus and then in (None, corpus.fingerprint) else None
 
         if pictures:
-            found = [_pictures_in(existing(pictures, "images"))]
+            places = [_pictures_in(existing(pictures, "images"))]
         else:
-            found = [corpus_pictures(own) for own in dict.fromkeys(corpora.values()) if own]
+            places = [
+                corpus_pictures(corpus) for corpus in dict.fromkeys(corpora.values()) if corpus
+            ]
             folders = dict.fromkeys(str(run.config.get("images") or "") for run in runs)
-            found += [_pictures_in(Path(own)) for own in folders if own and Path(own).is_dir()]
-        yield Sources(reduce(Pictures.or_else, found, Pictures()), most, training)
+            places += [_pictures_in(Path(name)) for name in folders if name and Path(name).is_dir()]
+        yield Sources(reduce(Pictures.or_else, places, Pictures()), most, training)

@@ -28,7 +28,7 @@ class Draws(NamedTuple):
 
     values: Floats  # with the spread over seeds widened to Student's
     unwidened: Floats
-    bounds: tuple[float, float]  # of the values that it can have at all
+    bounds: tuple[float, float]  # the least and the most that it can be
 
     def minus(self, other: "Draws") -> "Draws":
         bounds = self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]
@@ -36,7 +36,7 @@ class Draws(NamedTuple):
 
     @property
     def interval(self) -> Interval:
-        """Cut to the bounds. The true value is never beyond them, so no coverage is lost."""
+        """The percentile interval, cut to the bounds."""
         ends = (100 - LEVEL) / 2, (100 + LEVEL) / 2
         wide, narrow = (np.percentile(draws, ends) for draws in (self.values, self.unwidened))
         low, high = wide.clip(*self.bounds).tolist()
@@ -44,14 +44,14 @@ class Draws(NamedTuple):
 
 
 def _bounds(run: Result, metric: str) -> tuple[float, float]:
-    """Older folders describe our scores without their bounds."""
+    """The range of a score. Older folders describe ours without it."""
     score = find(metric.removeprefix("train/"), built_in.ALL) or run.describe(metric)
     low, high = score.bounds
     return -np.inf if low is None else low, np.inf if high is None else high
 
 
 def _widening(seeds: int) -> float:
-    """From the bootstrap's spread over a few seeds, which is too narrow, to Student's."""
+    """The factor from the bootstrap's spread over few seeds, which is too narrow, to Student's."""
     if seeds < 2:
         return 1.0
     level = (100 + LEVEL) / 200
@@ -59,7 +59,7 @@ def _widening(seeds: int) -> float:
 
 
 class Bootstrap:
-    """Rows with the same images and the same seeds get the same draws, which pairs them."""
+    """Resamples images and seeds. Rows that share them get the same draws, which pairs them."""
 
     def __init__(self, resamples: int = 2000) -> None:
         self.resamples = resamples
@@ -96,11 +96,15 @@ class Bootstrap:
         drawn = self.counts([run.seed for run in runs]) / len(runs)
         means = (np.array(by_run) * drawn).sum(0)
         widened = means + (_widening(len(runs)) - 1) * (values @ drawn)
-        wide, narrow = (own - own.mean() + np.mean(values) for own in (widened, means))
-        return Draws(wide, narrow, _bounds(runs[0], metric))
+        wide, narrow = (draws - draws.mean() + np.mean(values) for draws in (widened, means))
+        # A score that hardly varies, as an oracle's of 100, then bounds a difference to it.
+        least, most = np.clip([wide.min(), wide.max()], *_bounds(runs[0], metric)).tolist()
+        return Draws(wide, narrow, (least, most))
 
     def _resampled(self, run: Result, split: str, metric: str) -> Floats | None:
         if (key := (run, split, metric)) not in self._scores:
-            own = run.weighted(split, metric)
-            self._scores[key] = own and np.hstack([*map(own.score, self._blocks(own.images))])
+            weighted = run.weighted(split, metric)
+            self._scores[key] = weighted and np.hstack(
+                [*map(weighted.score, self._blocks(weighted.images))]
+            )
         return self._scores[key]

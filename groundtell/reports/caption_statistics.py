@@ -26,7 +26,7 @@ CSV_HEADER = (
 
 
 class CaptionStatistics(NamedTuple):
-    """Shares are percentages of the captions."""
+    """What one row's captions are like. Shares are percentages of the captions."""
 
     captions: int
     words: float  # in the mean
@@ -41,7 +41,7 @@ class CaptionStatistics(NamedTuple):
 
 
 def repeats_itself(words: Sequence[str]) -> bool:
-    """As "a red shirt and a red shirt" does."""
+    """Whether a caption repeats its words, as "a red shirt and a red shirt" does."""
     runs = [tuple(words[at : at + _RUN_OF_WORDS]) for at in range(len(words) - _RUN_OF_WORDS + 1)]
     return len(set(runs)) < len(runs) or any(
         words[at - size : at] == words[after : after + size]
@@ -55,7 +55,7 @@ def repeats_itself(words: Sequence[str]) -> bool:
 def describe_captions(
     captions: Iterable[str], classes: Sequence[str], training: Container[str] | None
 ) -> CaptionStatistics | None:
-    """None if there are no captions."""
+    """The statistics of some captions, or None if there are none."""
     lengths, vocabulary, openings = list[int](), set[str](), Counter[str]()
     texts, repeating = Counter[str](), 0
     for caption in captions:
@@ -82,7 +82,7 @@ def describe_captions(
 
 
 def _boxed_classes(runs: Iterable[Result], split: str) -> list[str]:
-    """The commonest first."""
+    """The classes that the references box, the commonest first."""
     for trials in filter(None, (run.details(split).trials for run in runs)):
         for metric in ("box_acc", "recall_all"):  # each has a trial for every annotated word
             if metric in trials.by_metric:
@@ -94,39 +94,41 @@ def _boxed_classes(runs: Iterable[Result], split: str) -> list[str]:
 def caption_statistics(
     rows: Mapping[str, Result], split: str, sources: Sources
 ) -> dict[str, CaptionStatistics]:
-    """By row, and lastly of the references, which show what people's captions are like."""
-    classes, found = _boxed_classes(rows.values(), split), {}
+    """Each row's statistics, and lastly those of the references, which people wrote."""
+    classes, by_row = _boxed_classes(rows.values(), split), {}
     for label, run in rows.items():
         captions = (sentence.text for sentence in run.details(split).sentences)
-        found[label] = describe_captions(captions, classes, sources.training_captions(run))
+        by_row[label] = describe_captions(captions, classes, sources.training_captions(run))
     for run in rows.values():
-        texts = (own[0] for own in run.details(split).reference_captions.values() if own)
-        if own := describe_captions(texts, classes, sources.training_captions(run)):
-            found[_REFERENCES] = own._replace(of_references=True)
+        texts = (
+            captions[0] for captions in run.details(split).reference_captions.values() if captions
+        )
+        if theirs := describe_captions(texts, classes, sources.training_captions(run)):
+            by_row[_REFERENCES] = theirs._replace(of_references=True)
             break
-    return {label: own for label, own in found.items() if own}
+    return {label: row for label, row in by_row.items() if row}
 
 
-def _openings(own: CaptionStatistics, most: int = _OPENINGS) -> str:
-    return ", ".join(f"{text} ({share:.0f}%)" for text, share in own.openings[:most])
+def _openings(row: CaptionStatistics, most: int = _OPENINGS) -> str:
+    return ", ".join(f"{text} ({share:.0f}%)" for text, share in row.openings[:most])
 
 
-def statistics_table(found: Mapping[str, CaptionStatistics]) -> TextTable:
+def statistics_table(by_row: Mapping[str, CaptionStatistics]) -> TextTable:
     header = ["", "Words", "Repeating (%)", "Vocabulary", "Distinct (%)", "Copied (%)"]
     rows = [
         [
-            *(label, f"{own.words:.1f}", f"{own.repeating:.1f}", f"{own.vocabulary:,}"),
-            *(f"{own.distinct:.1f}", "–" if own.copied is None else f"{own.copied:.1f}"),
-            f"{len(own.never_named)} of {own.classes}" if own.classes else "–",
-            _openings(own, 1),
+            *(label, f"{row.words:.1f}", f"{row.repeating:.1f}", f"{row.vocabulary:,}"),
+            *(f"{row.distinct:.1f}", "–" if row.copied is None else f"{row.copied:.1f}"),
+            f"{len(row.never_named)} of {row.classes}" if row.classes else "–",
+            _openings(row, 1),
         ]
-        for label, own in found.items()
+        for label, row in by_row.items()
     ]
     header += ["Classes never named", "Commonest opening"]
     return TextTable("Captions", [header, *rows], NOTE, "lrrrrrrl")
 
 
-def statistics_records(found: Mapping[str, CaptionStatistics]) -> Iterator[list[object]]:
-    """Under CSV_HEADER."""
-    for label, own in found.items():
-        yield [label, *own[:6], _openings(own), own.classes, ", ".join(own.never_named)]
+def statistics_records(by_row: Mapping[str, CaptionStatistics]) -> Iterator[list[object]]:
+    """A record for each row, under CSV_HEADER."""
+    for label, row in by_row.items():
+        yield [label, *row[:6], _openings(row), row.classes, ", ".join(row.never_named)]

@@ -1,4 +1,4 @@
-"""Learning curves. A dashed line is always a baseline's."""
+"""Learning curves, from the runs' logs. A dashed line is always a baseline's."""
 
 import math
 import re
@@ -14,13 +14,12 @@ from numpy.typing import NDArray
 
 from groundtell.evaluation.result import Result
 from groundtell.metrics import built_in
-from groundtell.reports.figures import History, read_history
-from groundtell.reports.panels import Panels
+from groundtell.reports.figures import History, Panels, read_history
 
 _NO_LOSS_TERMS = re.compile(r"train/(beta|reward|lr([-/].*)?|updates_at_.*)")
 _FAR_SMALLER = 20  # than the total loss, beside which a term would look flat
 _TERMS = {"loss": "total", "ceiling": "oracle", "cider": "CIDEr", "kl": "KL", "beta": "β"}
-_TERMS |= {"word_loss": "cross-entropy"}
+_TERMS |= dict.fromkeys(("word_loss", "cross_entropy"), "cross-entropy")
 _MARKERS = "os^D"
 # The tables ask a detector for whole phrases, so their box accuracy is another measure.
 _BOX_ACCURACY = "Validation box accuracy, by single words"
@@ -41,7 +40,7 @@ def _updates(synthetic: bool) -> str:
 
 
 def _history(folder: Path) -> History:
-    """With the validation loss, which is the logarithm of the perplexity."""
+    """A run's logs with the validation loss, which is the logarithm of the perplexity."""
     history = read_history(folder)
     if perplexity := history.get("val/perplexity"):
         history["val/word_loss"] = {update: math.log(p) for update, p in perplexity.items()}
@@ -57,7 +56,7 @@ def _smoothed(values: Sequence[float]) -> NDArray[np.float64]:
 
 
 def _loss_panels(history: History) -> dict[str, list[str]]:
-    """Every term that was logged, whoever wrote it."""
+    """The logged terms of the loss, a user's too, by the title of their panel."""
     terms = [n for n in history if n.startswith("train/") and not _NO_LOSS_TERMS.fullmatch(n)]
     sizes = {name: median(map(abs, history[name].values())) for name in terms}
     apart = [name for name in terms if sizes[name] * _FAR_SMALLER < max(sizes.values())]
@@ -69,7 +68,7 @@ def _loss_panels(history: History) -> dict[str, list[str]]:
 
 def _run_panels(run: Result) -> Iterator[_Panel]:
     ours = {score.name for score in built_in.ALL}
-    own = {
+    users = {
         f"Validation {score.label or score.name}": [f"val/{score.name}"]
         for score in run.described
         if score.name not in ours and score.headline
@@ -86,7 +85,7 @@ def _run_panels(run: Result) -> Iterator[_Panel]:
             boxes = sorted(name for name in history if name.startswith("val/box_acc/"))
             panels[_BOX_ACCURACY] = sorted(boxes, key=_BASELINES.__contains__)
             panels["β, and nats per word"] = ["train/beta", "val/kl", "val/posterior_gap"]
-            panels |= own
+            panels |= users
         for title, names in panels.items():
             if names := [name for name in names if name in history]:
                 stage = f", {folder.name} stage" if folder != run.folder else ""
@@ -99,13 +98,13 @@ def _label(name: str) -> str:
 
 
 def run_curves(run: Result, synthetic: bool) -> Panels | None:
-    if not (found := [*_run_panels(run)]):
+    if not (contents := [*_run_panels(run)]):
         return None
-    panels = Panels(len(found), max(len(panel.names) for panel in found) // 2 + 2)
-    for title, history, names in found:
+    panels = Panels(len(contents), max(len(panel.names) for panel in contents) // 2 + 2)
+    for title, history, names in contents:
         axes, entries = panels.add(title, _updates(synthetic)), dict[str, Artist]()
         for name in names:
-            if (same := [own for own in names if history[own] == history[name]])[0] != name:
+            if (same := [other for other in names if history[other] == history[name]])[0] != name:
                 continue  # it would hide the first
             updates, values = zip(*sorted(history[name].items()), strict=True)
             label = " = ".join(map(_label, same))
@@ -127,15 +126,19 @@ def sweep_curves(
     rows: Mapping[str, Sequence[Result]], baseline: str | None, synthetic: bool
 ) -> Panels | None:
     """For each row, the mean and the range of its seeds, as far as all of them trained."""
-    histories = {label: [_history(run.folder) for run in own] for label, own in rows.items()}
-    every = [history for own in histories.values() for history in own]
-    if not (keys := {t: key for t, key in _OF_SWEEPS.items() if any(key in own for own in every)}):
+    histories = {label: [_history(run.folder) for run in runs] for label, runs in rows.items()}
+    every = [history for seeds in histories.values() for history in seeds]
+    if not (
+        keys := {
+            t: key for t, key in _OF_SWEEPS.items() if any(key in history for history in every)
+        }
+    ):
         return None
     panels, entries, extra = Panels(len(keys)), dict[str, Artist](), dict[str, Artist]()
     for title, key in keys.items():
         axes = panels.add(title, _updates(synthetic))
-        for index, (label, own) in enumerate(histories.items()):
-            if not (series := [history[key] for history in own if key in history]):
+        for index, (label, seeds) in enumerate(histories.items()):
+            if not (series := [history[key] for history in seeds if key in history]):
                 continue
             updates = sorted(set.intersection(*map(set, series)))
             values = np.array([[one[update] for update in updates] for one in series])
@@ -147,8 +150,13 @@ def sweep_curves(
             if len(series) > 1:
                 extra["range of the seeds"] = Patch(fc="0.85")
         baselines = [name for name in _BASELINES if key == "val/box_acc" and "ceiling" not in name]
-        if found := [max(own[name].values()) for own in every for name in baselines if name in own]:
-            line = axes.axhline(max(found), color="0.3", ls="--", lw=1)
+        if levels := [
+            max(history[name].values())
+            for history in every
+            for name in baselines
+            if name in history
+        ]:
+            line = axes.axhline(max(levels), color="0.3", ls="--", lw=1)
             extra["best training-free baseline"] = line
     panels.legend(entries | extra, of_all=True)
     return panels

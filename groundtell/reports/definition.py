@@ -41,7 +41,7 @@ class Line(_Strict):
         return self
 
 
-class Source(_Strict):
+class Publication(_Strict):
     """Where a table's published values come from."""
 
     paper: str
@@ -57,11 +57,13 @@ class Table(_Strict):
     lines: list[Line] = []  # by default one for each row, and the training-free baselines
     baseline: str | None = None  # by default the first row
     note: str = ""
-    source: Source | None = None
+    source: Publication | None = None
     latex: bool = False  # whether its title, note, headings and labels are LaTeX
 
 
-class Panel(_Strict):
+class GalleryPanel(_Strict):
+    """A panel of the gallery: one row under one alignment."""
+
     label: str
     row: str
     alignment: str
@@ -73,7 +75,7 @@ class Sweep(_Strict):
     folder: RowName | None = None  # under runs/; sweeps that share runs name the same
     scenarios: dict[RowName, str] = {}  # name → label; each may have a corpus of its own
     tables: list[Table] = []
-    gallery: list[Panel] = []
+    gallery: list[GalleryPanel] = []
     shared_images: bool = False  # compares the rows on the images that all of them were scored on
 
     @model_validator(mode="after")
@@ -106,13 +108,16 @@ class Row(_Strict):
     folders: dict[int, str]  # by seed, inside the sweep's folder
 
 
-class Started(_Strict):
+class Started(BaseModel):
+    """A sweep's file, and the runs that were started for it."""
+
     sweep: Sweep
     rows: list[Row]
-    begun_in: int = VERSION  # the format that its first runs had
 
 
-class Record(_Strict):
+class SweepRecord(_Strict):
+    """The content of sweeps.json."""
+
     format: int = VERSION
     sweeps: dict[str, Started] = {}
 
@@ -160,18 +165,16 @@ def read_sweep(path: Path) -> Sweep:
     return _parsed(Sweep, values, path, "docs/sweeps.md describes the file")
 
 
-def read_record(root: Path) -> Record:
+def read_record(root: Path) -> SweepRecord:
     if not (path := root / RECORD).is_file():
-        return Record()
+        return SweepRecord()
     values = read_json(path)
-    if isinstance(values, dict) and isinstance(found := values.get("format"), int):  # noqa: SIM102
-        if found > VERSION:
-            raise InputError(f"{path}: written by a newer groundtell. Upgrade groundtell.")
-    record = _parsed(Record, values, path, "Delete it, and repeat the sweep's command")
-    for started in record.sweeps.values():
-        started.begun_in = min(started.begun_in, record.format)
-    return Record(sweeps=record.sweeps)
+    version = values.get("format") if isinstance(values, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise InputError(f"{path}: written by a newer groundtell. Upgrade groundtell.")
+    record = _parsed(SweepRecord, values, path, "Delete it, and repeat the sweep's command")
+    return SweepRecord(sweeps=record.sweeps)
 
 
-def write_record(root: Path, record: Record) -> None:
+def write_record(root: Path, record: SweepRecord) -> None:
     write_text(root / RECORD, record.model_dump_json(indent=1) + "\n")

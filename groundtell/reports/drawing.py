@@ -35,14 +35,21 @@ class Mention(NamedTuple):
 
 
 class Palette:
-    """Gives each mention a colour, which is the same in all panels that share the palette."""
+    """Colours mentions, alike in all panels that share it, and each otherwise within a panel."""
 
     def __init__(self) -> None:
-        self._places: dict[tuple[str, int], int] = {}
+        self._first: dict[tuple[str, int], str] = {}
 
-    def __call__(self, mention: Mention) -> str:
-        place = self._places.setdefault((mention.word, mention.number or 1), len(self._places))
-        return COLOURS[place % len(COLOURS)]
+    def __call__(self, mentions: Iterable[Mention]) -> dict[str, str]:
+        """A colour for each of a panel's mentions that has boxes, by its label."""
+        colours: dict[str, str] = {}
+        for mention in mentions:
+            if mention.boxes and mention.label not in colours:
+                in_turn = COLOURS[len(self._first) % len(COLOURS)]
+                wanted = self._first.setdefault((mention.word, mention.number or 1), in_turn)
+                free = (colour for colour in (wanted, *COLOURS) if colour not in colours.values())
+                colours[mention.label] = next(free, wanted)
+        return colours
 
 
 def numbered(mentions: Sequence[Mention]) -> list[Mention]:
@@ -131,11 +138,12 @@ def draw_sentence(
 ) -> Image.Image:
     """The picture with each word's boxes, and the sentence beneath. `colours` goes by word, and
     the words at the places `unfound` are struck through."""
-    scale, palette = SIDE / max(size), Palette()
+    scale = SIDE / max(size)
     width, height = (max(1, round(side * scale)) for side in size)
     mentions = numbered([Mention(0, 0, word, 0, [*boxes]) for word, boxes in words])
     boxed = {mention.label: mention for mention in mentions if mention.boxes}
-    inks = {label: (colours or {}).get(own.word, palette(own)) for label, own in boxed.items()}
+    inks = Palette()(mentions)
+    inks |= {m.label: colours[m.word] for m in mentions if colours and m.word in colours}
 
     page_width, x, y, placed = max(width, SIDE * 2 // 3), float(_MARGIN), height + _MARGIN, []
     for mention in mentions:
@@ -148,7 +156,7 @@ def draw_sentence(
     page = Image.new("RGB", (page_width, y + _LINE + _MARGIN), "white")
     blank = Image.new("RGB", (width, height), "#e4e4e4")
     page.paste(blank if picture is None else picture.resize((width, height)))
-    canvas, labels = ImageDraw.Draw(page), [n for n, own in boxed.items() for _ in own.boxes]
+    canvas, labels = ImageDraw.Draw(page), [m.label for m in boxed.values() for _ in m.boxes]
     scaled = [
         (x1 * scale, y1 * scale, x2 * scale, y2 * scale)
         for mention in boxed.values()

@@ -39,6 +39,8 @@ _Records = Iterator[Sequence[object]]
 
 
 class Explorer:
+    """Every image of a split, with each row's caption and boxes."""
+
     def __init__(
         self,
         rows: Mapping[str, Result],
@@ -103,7 +105,7 @@ class Explorer:
                 yield image, size, references, phrases, [(n, flat([box])) for n, box in truth]
 
     def _described_images(self) -> Iterator[tuple[str, object, Sequence[str], object, Truth]]:
-        """From the source that tells most, down to the one that tells least."""
+        """Each image's size, references and ground truth, the fullest source's first."""
         for judged in in_order(self._judged[0].details(self._split)) if self._judged else ():
             phrases = [[*p.phrase[:3], p.name, flat(p.phrase.boxes)] for p in judged.phrases]
             truth = self._classes.of_phrases(judged)
@@ -111,7 +113,7 @@ class Explorer:
         sizes: dict[str, object] = {}
         for details in self._details:
             if not details.images or details.images - self._listed.keys() - sizes.keys():
-                sizes = {own.image: own.size for own in details.sentences} | sizes
+                sizes = {sentence.image: sentence.size for sentence in details.sentences} | sizes
                 sizes |= dict.fromkeys(sorted((details.images or set()) - sizes.keys()))
         for image, size in (pair for pair in sizes.items() if pair[0] not in self._listed):
             annotated = next(filter(None, (d.references.get(image) for d in self._details)), ())
@@ -126,7 +128,7 @@ class Explorer:
 
     def _mentions(self, sentence: GroundedSentence, scored: bool) -> list[list[object]]:
         mentions = mentions_of(sentence, scored)
-        return [[*mention_record(own), self._classes.of(own.word)] for own in mentions]
+        return [[*mention_record(mention), self._classes.of(mention.word)] for mention in mentions]
 
     def _captions(self, run: Result) -> _Records:
         details, training = run.details(self._split), self._sources.training_captions(run) or ()
@@ -142,11 +144,11 @@ class Explorer:
                 text,
                 self._mentions(sentence, scored=True),
                 [flag for flag, is_so in holds.items() if is_so],
-                [round(own[image], 3) if image in own else None for own in scores],
+                [round(values[image], 3) if image in values else None for values in scores],
             )
 
     def _best(self, run: Result) -> _Records:
-        """A system that has one way to point may still have several boxes for a plural."""
+        """The best boxes, where they are not the scored ones, as a plural's several are not."""
         details = run.details(self._split)
         for sentence in details.best_sentences or details.sentences:
             plural = any([*p.instances] != [*p.boxes[:1]] for p in sentence.phrases)

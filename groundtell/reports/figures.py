@@ -1,21 +1,28 @@
-"""Reading a run's logs, saving a figure, and the t-SNE maps."""
+"""Saves figures, and lays out those of equal panels."""
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
-import torch
-import torch.nn.functional as F
-from matplotlib.figure import Figure
-from torch import Tensor
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from PIL import Image
 
+from groundtell.reports.page import data_url
+from groundtell.reports.tsne import shown_objects, space_figure  # noqa: F401  # TEMP
 from groundtell.storage.files import write_bytes
 
 History = dict[str, dict[int, float]]  # metric → update → value
-_MAPPED_CLASSES, _SHOWN_CLASSES, _OBJECTS_PER_CLASS = 65, 8, 60
+_STYLE = {
+    "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
+    "text.hinting": "none",  # hinted words are longer than they were measured, and would touch
+}
+_INCHES, _LEGEND_LINE_INCHES = (4.2, 2.8), 0.16
+_TWO_COLUMNS_UP_TO = 30  # characters in a label
 
 
 def read_history(folder: Path) -> History:
@@ -35,7 +42,7 @@ def read_history(folder: Path) -> History:
 
 def _encoded(figure: Figure, kind: str, dpi: int = 200) -> bytes:
     encoded = io.BytesIO()
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # conferences refuse Type 3 fonts
+    with matplotlib.rc_context(_STYLE):
         figure.savefig(encoded, format=kind, dpi=dpi)
     return encoded.getvalue()
 
@@ -54,79 +61,57 @@ def save_figure(figure: Figure, folder: Path, name: str, dpi: int = 110) -> byte
     return png
 
 
-def _tsne(vectors: Tensor) -> np.ndarray:
-    from sklearn.manifold import TSNE  # slow to import
+class SavedFigure(NamedTuple):
+    """A figure as a page shows it."""
 
-    perplexity = min(20.0, (len(vectors) - 1) / 3)
-    model = TSNE(
-        perplexity=perplexity, metric="cosine", init="random", random_state=0, max_iter=500
-    )
-    return np.asarray(model.fit_transform(vectors.numpy()))
+    name: str  # of its files
+    images: list[tuple[str, str]]  # the title and the data URL of each part
 
 
-def _mapped_classes(labels: Tensor, chosen: Sequence[int]) -> tuple[list[int], dict[int, Tensor]]:
-    """The classes whose centroids are mapped, and the rows of the objects shown, by class."""
-    classes, counts = labels.unique(return_counts=True)
-    common = classes[counts.argsort(descending=True, stable=True)].tolist()[:_MAPPED_CLASSES]
-    shown = [c for c in chosen if c in classes] or common[:_SHOWN_CLASSES]
-    return common, {c: (labels == c).nonzero()[:_OBJECTS_PER_CLASS, 0] for c in shown}
+class Panels:
+    """A figure of equal panels, which a page shows one by one so that they fit any width."""
 
+    def __init__(self, count: int, legend_lines: int = 0) -> None:
+        """Each panel has room for a legend of so many lines beneath it."""
+        columns = min(count, 2 if count == 4 else 3)
+        rows, (width, height) = -(-count // columns), _INCHES
+        size = width * columns, (height + _LEGEND_LINE_INCHES * legend_lines) * rows
+        self.figure, self._titles = Figure(figsize=size, layout="constrained"), list[str]()
+        self._cells: list[SubFigure] = [*self.figure.subfigures(rows, columns, squeeze=False).flat]
 
-def shown_objects(labels: Tensor, chosen: Sequence[int] = ()) -> Tensor:
-    """The rows of the few objects that `space_figure` shows one by one."""
-    return torch.cat([*_mapped_classes(labels, chosen)[1].values()])
+    def add(self, title: str, xlabel: str) -> Axes:
+        axes = self._cells[len(self._titles)].add_subplot()
+        self._titles.append(title)
+        axes.set_title(title, fontsize=11, parse_math=False)
+        axes.set_xlabel(xlabel, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.93")
+        axes.set_axisbelow(True)
+        return axes
 
+    def legend(self, entries: dict[str, Artist], of_all: bool = False) -> None:
+        """Adds a legend beneath the last panel, or beneath them all, where it covers no curve."""
+        columns = 2 if max(map(len, entries)) <= _TWO_COLUMNS_UP_TO else 1
+        if of_all:
+            lines = -(-len(entries) // columns) + 1
+            self.figure.set_figheight(self.figure.get_figheight() + _LEGEND_LINE_INCHES * lines)
+        owner = self.figure if of_all else self._cells[len(self._titles) - 1]
+        style: dict[str, Any] = {"ncols": columns, "fontsize": 8, "frameon": False}
+        legend = owner.legend(entries.values(), [*entries], loc="outside lower center", **style)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
 
-def space_figure(
-    spaces: Mapping[str, Tensor],  # each [N, D]
-    labels: Tensor,  # [N]
-    label_embeddings: Tensor,  # [C, E]
-    names: Sequence[str],
-    chosen: Sequence[int] = (),
-    title: str = "",
-    class_sums: Mapping[str, Tensor] | None = None,  # each with a row for each of labels.unique()
-) -> Figure:
-    """For each space, t-SNE of class centroids with their words, and of some classes' objects.
-
-    Beside `class_sums`, `spaces` holds only the rows of `shown_objects`.
-    """
-    common, shown = _mapped_classes(labels, chosen)
-    members = list(shown.values())
-    figure = Figure(figsize=(6.5 * len(spaces), 11), layout="constrained")
-    figure.suptitle(title)
-    grid = figure.subplots(2, len(spaces), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    for (above, below), (space, vectors) in zip(grid.T, spaces.items(), strict=True):
-        centroids = vectors.new_zeros(len(names), vectors.shape[1])
-        if class_sums is None:
-            centroids.index_add_(0, labels, vectors)
-            vectors = vectors[torch.cat(members)]
-        else:
-            centroids[labels.unique()] = class_sums[space].to(centroids)
-        points = _tsne(_similarity_profiles(centroids[common], label_embeddings[common]))
-        objects, words = np.split(points, 2)
-        above.plot(*np.stack([objects, words]).transpose(2, 0, 1), color="0.88", zorder=0)
-        above.scatter(*objects.T, s=14, label="class centroid")
-        above.scatter(*words.T, s=14, marker="x", label="word embedding")
-        for c, point in zip(common, objects, strict=True):
-            above.annotate(names[c], point, fontsize=7, parse_math=False)
-        above.set_title(f"{space}: centroids and words")
-        above.legend(fontsize=8)
-
-        if len(vectors) > 1:
-            groups = np.split(_tsne(vectors), np.cumsum([len(m) for m in members])[:-1])
-            dots = [below.scatter(*group.T, s=10) for group in groups]
-            for text in below.legend(dots, [names[c] for c in shown], fontsize=8).get_texts():
-                text.set_parse_math(False)
-        below.set_title(f"{space}: objects")
-    return figure
-
-
-def _similarity_profiles(centroids: Tensor, words: Tensor) -> Tensor:
-    """Puts two spaces on one map: a point becomes its centred cosines to its space's classes."""
-
-    def profile(vectors: Tensor) -> Tensor:
-        unit = F.normalize(vectors, dim=1)
-        similarity = (unit @ unit.T).fill_diagonal_(float("nan"))
-        return (similarity - similarity.nanmean(1, keepdim=True)).nan_to_num()
-
-    return torch.cat([profile(centroids), profile(words)])
+    def save(self, folder: Path, name: str) -> SavedFigure:
+        """Writes the whole figure in every format, and returns its panels and their legend."""
+        whole = Image.open(io.BytesIO(save_figure(self.figure, folder, name)))
+        places = [*zip(self._titles, (cell.bbox_relative for cell in self._cells), strict=False)]
+        for legend in self.figure.legends:
+            extent = legend.get_window_extent().padded(3)
+            places.append(("Legend", extent.transformed(self.figure.transFigure.inverted())))
+        plots = []
+        for title, place in places:
+            left, bottom, right, top = np.clip(place.extents, 0, 1) * (*whole.size, *whole.size)
+            part = whole.crop((left, whole.height - top, right, whole.height - bottom))
+            part.save(encoded := io.BytesIO(), "PNG")
+            plots.append((title, data_url(encoded.getvalue())))
+        return SavedFigure(name, plots)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from groundtell.evaluation.result import Result
-from groundtell.reports.definition import Panel
+from groundtell.reports.definition import GalleryPanel
 from groundtell.reports.sources import Pictures
 
 _DEFAULT_PANELS = 4
@@ -34,7 +34,7 @@ def _entries(run: Result, split: str) -> dict[str, _Entry]:
 
 
 def _picture(entry: _Entry) -> str | None:
-    """A run folder may come from someone else, and the page must fetch nothing."""
+    """An entry's embedded picture. Any other address is dropped, as a page must fetch nothing."""
     return entry["picture"] if str(entry["picture"]).startswith("data:image/jpeg;") else None
 
 
@@ -60,14 +60,18 @@ def run_scenes(run: Result, split: str) -> list[Scene]:
     return scenes
 
 
-def sweep_scenes(rows: Mapping[str, Result], split: str, panels: Sequence[Panel]) -> list[Scene]:
+def sweep_scenes(
+    rows: Mapping[str, Result], split: str, panels: Sequence[GalleryPanel]
+) -> list[Scene]:
     """The reference in each panel. Without `panels`, the first few rows have one each."""
     ours = ((name, run) for name, run in rows.items() if not run.is_foreign)
-    galleries = {name: own for name, run in ours if (own := _entries(run, split))}
+    galleries = {name: entries for name, run in ours if (entries := _entries(run, split))}
     panels = [panel for panel in panels if panel.row in galleries]
-    panels = panels or [Panel(label=n, row=n, alignment="") for n in galleries][:_DEFAULT_PANELS]
+    panels = (
+        panels or [GalleryPanel(label=n, row=n, alignment="") for n in galleries][:_DEFAULT_PANELS]
+    )
 
-    def view(panel: Panel, entry: _Entry) -> View:
+    def view(panel: GalleryPanel, entry: _Entry) -> View:
         alignment = panel.alignment if panel.alignment in entry["given"] else entry["own"]["given"]
         label = (
             panel.label if alignment == panel.alignment else f"{panel.label}, {_name(alignment)}"

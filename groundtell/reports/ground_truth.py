@@ -27,7 +27,9 @@ class Classes:
         )
 
     def of_phrases(self, image: JudgedImage) -> Truth:
-        return [*dict.fromkeys((own.name, union(own.phrase.boxes)) for own in image.phrases)]
+        return [
+            *dict.fromkeys((judged.name, union(judged.phrase.boxes)) for judged in image.phrases)
+        ]
 
     def of_words(self, references: Iterable[Reference]) -> Truth:
         words = (word for reference in references for word in reference.annotations)
@@ -35,9 +37,10 @@ class Classes:
 
 
 def truth_of(rows: Collection[Details], images: Collection[str]) -> dict[str, Truth]:
-    """Of a few images, from the first row that has any."""
+    """The ground truth of a few images, from the first row that has any."""
     classes = Classes(rows)
     for details in (details for details in rows if details.judged):
-        return {own.image: classes.of_phrases(own) for own in details.judged if own.image in images}
+        chosen = (judged for judged in details.judged if judged.image in images)
+        return {judged.image: classes.of_phrases(judged) for judged in chosen}
     references = next((details.references for details in rows if details.references), {})
     return {image: classes.of_words(references.get(image, ())) for image in images}

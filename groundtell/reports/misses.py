@@ -1,9 +1,10 @@
-"""Error analysis: the kinds of miss, where rows disagree, and sentences that show both."""
+"""Error analysis: the kinds of miss, where rows disagree, and box accuracy by class."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from statistics import fmean
 from typing import NamedTuple
 
 from PIL import Image
@@ -11,7 +12,11 @@ from PIL import Image
 from groundtell.evaluation.details import Details
 from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import OUTCOMES, JudgedImage, JudgedPhrase, Miss
+from groundtell.reports.comparable import scored_alike
+from groundtell.reports.definition import Table
 from groundtell.reports.sources import Pictures
+from groundtell.reports.sweep_tables import SweepResults
+from groundtell.reports.tables import TableLine
 from groundtell.text.matching import letters
 
 DISAGREE = "disagree"
@@ -56,7 +61,7 @@ class Tally:
                 counts[outcome] += 1
 
     def groups(self) -> dict[str, list[tuple[str, Counter[str]]]]:
-        """The commonest first."""
+        """The outcomes by type of phrase and by class, the commonest first."""
         return {
             title: sorted(table.items(), key=lambda pair: (-pair[1].total(), pair[0]))
             for title, table in (("type", self.types), ("class", self.classes))
@@ -75,6 +80,8 @@ class Agreement(NamedTuple):
 
 
 class Case(NamedTuple):
+    """A reference caption to draw, with each row's boxes for its phrases."""
+
     image: str
     caption: int
     tokens: list[str]
@@ -84,6 +91,8 @@ class Case(NamedTuple):
 
 
 class Analysis(NamedTuple):
+    """The hits and misses of a report's rows."""
+
     tallies: dict[str, Tally]
     agreements: list[Agreement]
     cases: list[Case]
@@ -91,7 +100,7 @@ class Analysis(NamedTuple):
 
     @property
     def outcomes(self) -> dict[str, str]:
-        """Those that occur, with their labels."""
+        """The outcomes that occur, with their labels."""
         tallies = self.tallies.values()
         return {
             key: label for key, label in OUTCOMES.items() if any(t.overall[key] for t in tallies)
@@ -106,7 +115,7 @@ class Analysis(NamedTuple):
 
 
 class _Outcomes(NamedTuple):
-    """Of an image's phrases in the first row."""
+    """For each of an image's phrases, its caption's number and whether the first row hits it."""
 
     captions: tuple[int, ...]
     hits: tuple[bool, ...]
@@ -115,7 +124,7 @@ class _Outcomes(NamedTuple):
 def analyse(
     rows: Mapping[str, Result], split: str, choice: Choice, pictures: Pictures
 ) -> Analysis | None:
-    """The baseline comes first in `rows`. None if no row has judged phrases."""
+    """Counts each row's outcomes, beside the first row's. None if no row has scored phrases."""
     unscored = [label for label, run in rows.items() if not run.details(split).judged]
     if not (rows := {label: run for label, run in rows.items() if label not in unscored}):
         return None
@@ -151,22 +160,22 @@ def analyse(
 def _chosen(
     first: Mapping[str, _Outcomes], fitting: set[_Sentence], choice: Choice, pictures: Pictures
 ) -> list[_Sentence]:
-    """`fitting` are the sentences that have the chosen kind of miss."""
+    """The sentences to draw. `fitting` are those that have the chosen kind of miss."""
 
     def sentences(image: str) -> list[_Sentence]:
-        own = ((image, k) for k in sorted(set(first[image].captions)))
-        return [key for key in own if not choice.miss or key in fitting]
+        keys = ((image, k) for k in sorted(set(first[image].captions)))
+        return [key for key in keys if not choice.miss or key in fitting]
 
     if not choice.images:  # each image gives one sentence
-        found = (own[0] for image in pictures.first(first) if (own := sentences(image)))
-        return [*islice(found, choice.most)]
+        firsts = (keys[0] for image in pictures.first(first) if (keys := sentences(image)))
+        return [*islice(firsts, choice.most)]
     return [key for image in choice.images if image in first for key in sentences(image)]
 
 
 def _case(
     key: _Sentence, rows: Mapping[str, Mapping[str, JudgedImage]], pictures: Pictures
 ) -> Case:
-    (name, k), images = key, {label: own[key[0]] for label, own in rows.items() if key[0] in own}
+    (name, k), images = key, {label: row[key[0]] for label, row in rows.items() if key[0] in row}
     first = next(iter(images.values()))
     places = {at for at, judged in enumerate(first.phrases) if judged.phrase.caption == k}
     panels = {
@@ -175,3 +184,38 @@ def _case(
     }
     size = next(filter(None, (image.size for image in images.values())), None)
     return Case(name, k, first.captions[k].split(" "), size, pictures.open(name), panels)
+
+
+class ByClass(NamedTuple):
+    """Box accuracy by class, for the lines of a table."""
+
+    columns: list[str]
+    classes: list[tuple[str, int, list[float | None]]]  # a name, its words, and each accuracy
+
+
+def accuracy_by_class(sweep: SweepResults) -> ByClass:
+    """Of a sweep's first table that has a box accuracy, and else of its rows."""
+
+    def accuracy_of(line: TableLine) -> str | None:
+        metrics = (cell.metric for cell in reversed(line.cells) if cell.seeds)
+        return next((m for m in metrics if sweep.describe(m).resampling == "classes"), None)
+
+    table = next((table for table in sweep.tables if any(map(accuracy_of, table.systems))), None)
+    if not table and scored_alike([*sweep.first_runs().values()], sweep.split, "box_acc"):
+        table = sweep.table(Table(title="", columns={"": "box_acc"}))
+    if not table:
+        return ByClass([], [])
+    words, columns = dict[str, int](), dict[str, dict[str, list[float]]]()
+    for line in table.lines:
+        for trials in filter(None, (run.details(table.split).trials for run in line.finished)):
+            if (metric := accuracy_of(line)) and metric in trials.by_metric:
+                _, kinds, hits = trials.by_metric[metric]
+                by_seed = columns.setdefault(line.full_label, defaultdict(list))
+                for kind in set(kinds.tolist()):
+                    words[name := trials.classes[kind]] = int((kinds == kind).sum())
+                    by_seed[name].append(100 * float(hits[kinds == kind].mean()))
+    classes = [
+        (name, words[name], [fmean(c[name]) if name in c else None for c in columns.values()])
+        for name in sorted(words, key=lambda name: (-words[name], name))
+    ]
+    return ByClass([*columns], classes)

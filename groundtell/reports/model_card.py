@@ -25,7 +25,7 @@ def scores_belong(network: Captioner[Any], run: Result, is_best: bool = False) -
 def model_card(
     network: Captioner[Any], info: CorpusInfo, record: Record, run: Result, is_best: bool = False
 ) -> str:
-    """`record` is the checkpoint's, and `run` is of the folder that holds it."""
+    """The card as Markdown. `record` is the checkpoint's, and `run` is of its folder."""
     corpus = record.inputs.get("corpus", "not recorded")
     parameters = sum(parameter.numel() for parameter in network.parameters())
     extractor = " ".join(str(info.extractor.get(key, "")) for key in ("kind", "model", "backbone"))

@@ -12,9 +12,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from groundtell.data.info import Box
-from groundtell.reports.differences import as_typed
 from groundtell.reports.drawing import COLOURS, Mention
-from groundtell.reports.results import number
 from groundtell.storage.files import replacing
 
 PAGE = "report.html"
@@ -53,7 +51,7 @@ def flat(boxes: Iterable[Box]) -> list[int]:
 
 
 def mention_record(mention: Mention) -> list[object]:
-    """As `boxedCaption` of `pages/boxes.js` takes it."""
+    """A mention as `boxedCaption` of `pages/boxes.js` takes it."""
     return [*mention[:4], flat(mention.boxes)]
 
 
@@ -87,8 +85,6 @@ def write_page(folder: Path, template: str, name: str = PAGE, **values: object) 
         "data_url": data_url,
         "download": _Downloads(folder),
         "explorer_link": _explorer_link,
-        "as_typed": as_typed,
-        "number": number,
     }
     with (
         replacing(folder / name) as partial,

@@ -75,8 +75,9 @@ def generated_figure(
         mentions = mentions_of(sentence, scored=True)
         named = {classes.of(mention.word) for mention in mentions}
         true = [(box, _INK) for name, box in truth if name in named]
-        text = [*_pieces(sentence.text, mentions, palette, [""] * len(mentions))]
-        panels.append(_Panel(title, text, _boxes(mentions, palette), true))
+        colours = palette(mentions)
+        text = [*_pieces(sentence.text, mentions, colours, [""] * len(mentions))]
+        panels.append(_Panel(title, text, _boxes(mentions, colours), true))
     size = next(filter(None, (sentence.size for sentence in sentences.values())), None)
     return _side_by_side(panels, picture, size, "ground truth of the named classes")
 
@@ -86,7 +87,7 @@ def reference_figure(case: Case) -> Figure:
     palette, panels = Palette(), []
     starts = [0, *accumulate(len(token) + 1 for token in case.tokens)]
     for title, judged in case.panels.items():
-        judged = sorted(judged, key=lambda own: own.phrase[:3])
+        judged = sorted(judged, key=lambda answer: answer.phrase[:3])
         # They are numbered by their ground truth, so that every panel calls a phrase alike.
         true = numbered(
             [
@@ -95,25 +96,26 @@ def reference_figure(case: Case) -> Figure:
             ]
         )
         said = [
-            mention._replace(boxes=[own.box] if own.box else [])
-            for mention, own in zip(true, judged, strict=True)
+            mention._replace(boxes=[answer.box] if answer.box else [])
+            for mention, answer in zip(true, judged, strict=True)
         ]
-        verdicts = [f" ({OUTCOMES[own.outcome]})" for own in judged]
-        text = [*_pieces(" ".join(case.tokens), true, palette, verdicts)]
-        truth = [(mention.boxes[0], palette(mention)) for mention in true]
-        panels.append(_Panel(title, text, _boxes(said, palette), truth))
+        verdicts = [f" ({OUTCOMES[answer.outcome]})" for answer in judged]
+        colours = palette(true)
+        text = [*_pieces(" ".join(case.tokens), true, colours, verdicts)]
+        truth = [(mention.boxes[0], colours[mention.label]) for mention in true]
+        panels.append(_Panel(title, text, _boxes(said, colours), truth))
     return _side_by_side(panels, case.picture, case.size, "ground truth")
 
 
-def _boxes(mentions: Sequence[Mention], palette: Palette) -> list[tuple[Box, str, str]]:
-    once = {mention.label: mention for mention in mentions if mention.boxes}
-    return [(box, palette(own), label) for label, own in once.items() for box in own.boxes]
+def _boxes(mentions: Sequence[Mention], colours: Mapping[str, str]) -> list[tuple[Box, str, str]]:
+    once = {mention.label: mention.boxes for mention in mentions if mention.boxes}
+    return [(box, colours[label], label) for label, boxes in once.items() for box in boxes]
 
 
 def _pieces(
-    text: str, mentions: Sequence[Mention], palette: Palette, remarks: Sequence[str]
+    text: str, mentions: Sequence[Mention], colours: Mapping[str, str], remarks: Sequence[str]
 ) -> Iterator[_Piece]:
-    """A phrase inside another stands again after it, in brackets."""
+    """A caption in its mentions' colours. A phrase inside another follows it, in brackets."""
     done = 0
     for mention, remark in zip(mentions, remarks, strict=True):
         words = text[mention.start : mention.stop]
@@ -121,8 +123,10 @@ def _pieces(
         words = f" [{words}]" if mention.start < done else words
         if mention.number:
             words += str(mention.number).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
-        yield (words, palette(mention), "bold") if mention.boxes else (words, _GREY, "normal")
-        yield remark if mention.boxes else " (no box)", _GREY, "normal"
+        if mention.boxes:
+            yield from ((words, colours[mention.label], "bold"), (remark, _GREY, "normal"))
+        else:
+            yield f"{words} (no box)", _GREY, "normal"
         done = max(done, mention.stop)
     yield text[done:], _INK, "normal"
 
@@ -136,7 +140,7 @@ def _flowed(pieces: Sequence[_Piece]) -> list[_Word]:
     """Breaks text into lines of a panel's width."""
     words, x, line, spaced = list[_Word](), 0.0, 0, False
     for text, colour, weight in pieces:
-        for word in re.findall(r"\s+|\S{1,24}", text):
+        for word in re.findall(r"\s+|\S{1,24}", re.sub(r" (?=[.,;:!?]( |$))", "", text)):
             if word.isspace():
                 spaced = True
                 continue
@@ -155,7 +159,7 @@ def _height(texts: Sequence[list[_Word]]) -> float:
 def _side_by_side(
     panels: Sequence[_Panel], picture: Image.Image | None, size: tuple[int, int] | None, truth: str
 ) -> Figure:
-    """It is laid out in points from its top left corner. `truth` is what the legend calls that."""
+    """The panels in a grid, laid out in points. `truth` is the legend's name for the dashes."""
     boxes = [box for panel in panels for box, _, _ in panel.boxes]
     boxes += [box for panel in panels for box, _ in panel.truth]
     extent = tuple(max([1.0, *(box[side] for box in boxes)]) + 1 for side in (2, 3))
@@ -197,7 +201,7 @@ def _side_by_side(
 def _draw_panel(
     axes: Axes, panel: _Panel, picture: Image.Image | None, frame: tuple[float, float], scale: float
 ) -> None:
-    """The axes count in points, and `scale` is the number of those in a pixel."""
+    """Draws a picture with its boxes. The axes count in points, `scale` of them to a pixel."""
 
     def outlines(boxes: Sequence[tuple[Any, ...]], step: float) -> Iterator[Rectangle]:
         scaled = (

@@ -19,7 +19,7 @@ class PicturePage:
         self._images: dict[str, tuple[tuple[int, int] | None, str | None, list[object]]] = {}
 
     def add(self, name: str, sentence: GroundedSentence, picture: Image.Image | None) -> None:
-        """Sentences of one `name` share their picture."""
+        """Adds a sentence. Those of one `name` share their picture."""
         if name not in self._images:
             if len(self._images) >= self._most:
                 self._left_out += 1

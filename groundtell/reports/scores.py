@@ -1,4 +1,4 @@
-"""Scores as a table."""
+"""One run's scores as tables for a terminal."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -30,14 +30,13 @@ def _rows(lines: Sequence[tuple[str, Mapping[str, float], str]]) -> list[list[st
     ]
 
 
-def score_rows(
-    scores: Mapping[str, float], described: Sequence[Score] = built_in.ALL
-) -> list[list[str]]:
-    """A header, then a row per metric with a column per split and a note."""
-    cells, ranks = by_name(scores), {score: rank for rank, score in enumerate(described)}
-    found = {name: find(name, described) or Score(name) for name in cells}
-    names = sorted(cells, key=lambda name: ranks.get(found[name], len(ranks)))
-    return _rows([(name, cells[name], found[name].note) for name in names if found[name].listed])
+def ordered_scores(
+    scores: Mapping[str, float], described: Sequence[Score]
+) -> list[tuple[str, Score, dict[str, float]]]:
+    """Each score's name, description and values by split, in the order of `described`."""
+    ranks = {score: rank for rank, score in enumerate(described)}
+    lines = ((n, find(n, described) or Score(n), values) for n, values in by_name(scores).items())
+    return sorted(lines, key=lambda line: ranks.get(line[1], len(ranks)))
 
 
 def _aligned(rows: list[list[str]]) -> str:
@@ -45,7 +44,9 @@ def _aligned(rows: list[list[str]]) -> str:
 
 
 def score_table(scores: Mapping[str, float], described: Sequence[Score] = built_in.ALL) -> str:
-    return _aligned(score_rows(scores, described))
+    """A line for each metric, with a column for each split and a note."""
+    lines = ordered_scores(scores, described)
+    return _aligned(_rows([(name, values, s.note) for name, s, values in lines if s.listed]))
 
 
 def summary_rows(scores: Mapping[str, float], described: Sequence[Score]) -> list[list[str]]:
@@ -75,7 +76,7 @@ def type_table(scores: Mapping[str, float]) -> list[str]:
     """Recall@1 for each type of phrase, if there are types."""
     cells: dict[str, dict[str, float]] = {}
     for key, value in scores.items():
-        if found := re.fullmatch("phrase/(merged|any)/recall1/(.+)", key):
-            cells.setdefault(found[2], {})[found[1]] = value
+        if match := re.fullmatch("phrase/(merged|any)/recall1/(.+)", key):
+            cells.setdefault(match[2], {})[match[1]] = value
     rows = _rows([(name, cells[name], "") for name in sorted(cells)])
     return [_aligned([["Recall@1", *rows[0][1:]], *rows[1:]])] if cells else []

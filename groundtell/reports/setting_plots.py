@@ -9,9 +9,9 @@ from matplotlib.artist import Artist
 
 from groundtell.evaluation.result import Result
 from groundtell.reports.bootstrap import LEVEL
-from groundtell.reports.differences import Differences, as_typed
-from groundtell.reports.panels import Panels
-from groundtell.reports.results import ScoreTable, TableLine
+from groundtell.reports.comparable import Differences, as_typed
+from groundtell.reports.figures import Panels
+from groundtell.reports.tables import ScoreTable, TableLine
 from groundtell.settings.dotted import get
 
 _LEAST_VALUES = 3  # for a plot that nobody asked for
@@ -26,10 +26,12 @@ def _is_number(value: object) -> bool:
 def swept_settings(rows: Mapping[str, Result], differences: Mapping[str, Differences]) -> list[str]:
     """The keys that have several numbers among the rows of one model."""
     values = defaultdict[tuple[str, str | None], set[object]](set)
-    for label, own in differences.items():
-        for key in (key for key in own if _is_number(own[key])):
-            values[key, rows[label].record.chosen.get("model")].add(own[key])
-    return [*dict.fromkeys(key for (key, _), own in values.items() if len(own) >= _LEAST_VALUES)]
+    for label, settings in differences.items():
+        for key in (key for key in settings if _is_number(settings[key])):
+            values[key, rows[label].record.chosen.get("model")].add(settings[key])
+    return [
+        *dict.fromkeys(key for (key, _), numbers in values.items() if len(numbers) >= _LEAST_VALUES)
+    ]
 
 
 def _value(run: Result, key: str) -> Any:
@@ -39,24 +41,24 @@ def _value(run: Result, key: str) -> Any:
 def _series(
     lines: Sequence[TableLine], key: str, others: Collection[str]
 ) -> dict[str, list[TableLine]]:
-    """Lines are joined only if they differ in `key` alone."""
+    """Groups the lines that differ in `key` alone, by their label in the legend."""
 
     def setting(line: TableLine, name: str) -> str:
         return f"{name}={as_typed(_value(line.finished[0], name))}"
 
     varied = [n for n in others if n != key and len({setting(line, n) for line in lines}) > 1]
-    found = defaultdict[str, list[TableLine]](list)
+    series = defaultdict[str, list[TableLine]](list)
     for line in lines:
         names = [line.scenario or "", *(setting(line, name) for name in varied)]
-        found[" ".join(filter(None, names))].append(line)
+        series[" ".join(filter(None, names))].append(line)
     is_brief = len(varied) <= _SETTINGS_IN_A_LABEL
-    return {name if is_brief else own[0].marked: own for name, own in found.items()}
+    return {name if is_brief else group[0].full_label: group for name, group in series.items()}
 
 
 def setting_plot(
     table: ScoreTable, key: str, others: Collection[str], synthetic: bool
 ) -> Panels | None:
-    """A panel for each column. `others` are all the keys in which rows differ."""
+    """A panel for each column of a table. `others` are all the keys in which rows differ."""
     lines = [line for line in table.systems if _value(line.finished[0], key) is not None]
     columns = [at for at, _ in enumerate(table.columns) if any(n.cells[at].seeds for n in lines)]
     xs = {line: _value(line.finished[0], key) for line in lines}
@@ -69,19 +71,19 @@ def setting_plot(
     panels, entries = Panels(len(columns)), dict[str, Artist]()
     for at in columns:
         axes = panels.add(table.columns[at], f"{key} (synthetic data)" if synthetic else key)
-        for index, (name, own) in enumerate(series.items()):
+        for index, (name, group) in enumerate(series.items()):
             if len(series) > _MOST_SERIES:  # as in a search, where each trial differs in several
                 index, name = 0, "other settings differ too"
-            own = [line for line in own if line.cells[at].seeds]
-            points = [xs[line] for line in own], [line.cells[at].mean or 0 for line in own]
+            group = [line for line in group if line.cells[at].seeds]
+            points = [xs[line] for line in group], [line.cells[at].mean or 0 for line in group]
             label = name or "mean over seeds"
             (entries[label],) = axes.plot(*points, "o-" if numeric else "o", c=f"C{index}", ms=4)
-            for line in own:
+            for line in group:
                 if span := line.cells[at].interval:
                     axes.plot([xs[line]] * 2, span[:2], color=f"C{index}", marker="_", lw=1)
         for line, colour in zip(levels, cycle(f"C{9 - n}" for n in range(9))):
             if (mean := line.cells[at].mean) is not None:
-                entries[line.marked] = axes.axhline(mean, color=colour, ls="--", lw=1.2)
+                entries[line.full_label] = axes.axhline(mean, color=colour, ls="--", lw=1.2)
         baselines = [line.cells[at].mean for line in table.lines if line.kind == "training-free"]
         if means := [mean for mean in baselines if mean is not None]:
             level = axes.axhline(max(means), color="k", ls="--", lw=1.2)

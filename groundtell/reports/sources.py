@@ -10,7 +10,7 @@ from groundtell.evaluation.result import Result
 
 
 class Pictures(NamedTuple):
-    """By an image's id."""
+    """A source of pictures, by their images' ids."""
 
     has: Callable[[str], bool] = lambda _: False
     read: Callable[[str], bytes | None] = lambda _: None

@@ -18,28 +18,23 @@ from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.metrics.phrases import FIRST_MERGED
 from groundtell.reports import caption_statistics as captions
-from groundtell.reports.comparable import scored_alike
+from groundtell.reports.comparable import Differences, as_typed, differing_settings, scored_alike
 from groundtell.reports.curves import sweep_curves
-from groundtell.reports.differences import Differences, differing_settings
 from groundtell.reports.explorer import Explorer
-from groundtell.reports.figures import figure_files, save_figure
+from groundtell.reports.figures import Panels, SavedFigure, figure_files, save_figure
 from groundtell.reports.gallery import Scene, gallery_pictures, sweep_scenes
 from groundtell.reports.ground_truth import Classes, truth_of
-from groundtell.reports.misses import Analysis, Choice, analyse
+from groundtell.reports.misses import Analysis, ByClass, Choice, accuracy_by_class, analyse
 from groundtell.reports.page import PAGE, picture_url, write_page
-from groundtell.reports.panels import Panels, SavedFigure
 from groundtell.reports.paper_figures import generated_figure, kinds_figure, reference_figure
-from groundtell.reports.per_class import ByClass, accuracy_by_class
-from groundtell.reports.results import ABSENT, number
 from groundtell.reports.setting_plots import setting_plot, swept_settings
 from groundtell.reports.sources import Pictures, Sources
-from groundtell.reports.tables import SweepResults
+from groundtell.reports.sweep_tables import SweepResults
+from groundtell.reports.tables import ABSENT, number
 from groundtell.reports.text_formats import CSV_HEADER, TextTable, as_csv, latex, markdown, records
 from groundtell.storage.files import write_text
 
 _EXAMPLES, _EXAMPLES_IN_TEXT = 12, 4  # images in captions.csv, and in Markdown and LaTeX
-
-
 _TABLE_FILES = (
     "report.tex", "report.md", "report.csv", "runs.csv", "misses.csv", "captions.csv",
     "caption_statistics.csv",
@@ -47,11 +42,13 @@ _TABLE_FILES = (
 
 
 class _RunLine(NamedTuple):
+    """A line of the page's table of runs."""
+
     label: str
     seed: str
     scores: list[str]  # in the first table's columns
     state: str
-    page: str | None  # the address of its own
+    page: str | None  # the address of the run's page
 
 
 class _Section(NamedTuple):
@@ -73,7 +70,7 @@ def report_files(sweeps: Iterable[str], chosen: bool = False) -> list[str]:
     are written only where the user has `chosen` some."""
     figures = ["curves_{}", "misses_{}", "against_{}_*"]
     figures += ["{}_*_[0-9]*", "{}_*_generated"] if chosen else []
-    names = (own.format(sweep) for sweep in sweeps for own in figures)
+    names = (figure.format(sweep) for sweep in sweeps for figure in figures)
     return [PAGE, *_TABLE_FILES, *(file for name in names for file in figure_files(name))]
 
 
@@ -84,7 +81,7 @@ def write_sweep_report(
     choice: Choice,
     against: Sequence[str],
 ) -> None:
-    """`against` names the settings to plot the scores against, by default the swept ones."""
+    """Writes the page, tables and figures. `against` names the settings to plot scores against."""
     split, rows = sweeps[0].split, dict[str, Result]()
     seeds = dict[str, str]()
     for sweep in sweeps:
@@ -104,8 +101,8 @@ def write_sweep_report(
     problems = list(dict.fromkeys(line for sweep in sweeps for line in sweep.problems()))
     texts = _table_files(sweeps, problems, statistics, _examples(rows, split, pictures))
     parts = zip(sweeps, differences, plots, analyses, strict=True)
-    sections = [_section(folder, *own, choice.images, pictures) for own in parts]
-    analysed = [(own.sweep.name, own.misses) for own in sections if own.misses]
+    sections = [_section(folder, *part, choice.images, pictures) for part in parts]
+    analysed = [(section.sweep.name, section.misses) for section in sections if section.misses]
     if counts := [[name, *line] for name, misses in analysed for line in misses.records()]:
         texts["misses.csv"] = as_csv(("sweep", "row", "by", "name", *OUTCOMES), counts)
     for name, text in texts.items():
@@ -117,6 +114,7 @@ def write_sweep_report(
         synthetic=any(sweep.synthetic for sweep in sweeps),
         sections=sections,
         problems=problems,
+        as_typed=as_typed,
         statistics=statistics,
         statistics_note=captions.NOTE,
         files=[name for name in _TABLE_FILES if name in texts],
@@ -128,8 +126,8 @@ def _known_ids(names: Sequence[str], runs: Iterable[Result], split: str) -> list
     """The ids of the images that the user named, as the rows spell them."""
     ids: dict[object, str] = {}
     for details in (run.details(split) for run in runs if names):
-        ids |= {image_key(own.image): own.image for own in details.sentences}
-        ids |= {image_key(own.image): own.image for own in details.judged}
+        ids |= {image_key(sentence.image): sentence.image for sentence in details.sentences}
+        ids |= {image_key(judged.image): judged.image for judged in details.judged}
     if lacking := [name for name in names if image_key(name) not in ids]:
         remedy = f"Choose among the split's images, such as {examples(ids.values())}"
         raise InputError(
@@ -159,7 +157,7 @@ def _table_files(
         (sweep.name, sweep.label(row), run.seed, *score)
         for sweep in sweeps
         for row in sweep.rows
-        for run in sweep.runs[row.name, row.scenario]
+        for run in sweep.runs(row)
         for score in run.scores.items()
     )
     return texts | {
@@ -167,7 +165,9 @@ def _table_files(
         "report.tex": latex(tables, others),
         "report.csv": as_csv(CSV_HEADER, records(tables)),
         "runs.csv": as_csv(("sweep", "row", "seed", "metric", "value"), scores),
-        "captions.csv": as_csv(("image", "by", "caption"), (n for own in samples for n in own)),
+        "captions.csv": as_csv(
+            ("image", "by", "caption"), (n for sample in samples for n in sample)
+        ),
     }
 
 
@@ -179,10 +179,10 @@ def _examples(
     for label, run in rows.items():
         details = run.details(split)
         if not lines:
-            for image in pictures.first(own.image for own in details.sentences)[:_EXAMPLES]:
+            for image in pictures.first(said.image for said in details.sentences)[:_EXAMPLES]:
                 references = details.reference_captions.get(image, ())
                 lines[image] = [(image, "reference", text) for text in references[:1]]
-        for sentence in (own for own in details.sentences if own.image in lines):
+        for sentence in (said for said in details.sentences if said.image in lines):
             lines[sentence.image].append((sentence.image, label, sentence.text))
     return [*lines.values()]
 
@@ -190,8 +190,8 @@ def _examples(
 def _plots(
     sweep: SweepResults, differences: Mapping[str, Differences], against: Sequence[str]
 ) -> Iterator[tuple[str, Panels]]:
-    """Each is of the first table whose lines vary the setting."""
-    varied = [*dict.fromkeys(key for own in differences.values() for key in own)]
+    """For each setting, a plot of the first table whose lines vary it."""
+    varied = [*dict.fromkeys(key for settings in differences.values() for key in settings)]
     for key in against or swept_settings(sweep.first_runs(), differences):
         plots = (setting_plot(table, key, varied, sweep.synthetic) for table in sweep.tables)
         if plot := next(filter(None, plots), None):
@@ -203,15 +203,15 @@ def _require_plotted(
     plots: Sequence[Mapping[str, Panels]],
     differences: Sequence[Mapping[str, Differences]],
 ) -> None:
-    keys = {key for rows in differences for own in rows.values() for key in own}
-    for key in (key for key in against if not any(key in own for own in plots)):
+    keys = {key for rows in differences for settings in rows.values() for key in settings}
+    for key in (key for key in against if not any(key in plotted for plotted in plots)):
         others = keys - {key}
         remedy = f"Did you mean {nearest(key, others)}?" if others else "Leave it out."
         raise InputError(f"against= names {key}, in which no table's rows differ. {remedy}")
 
 
 def _file_name(text: str) -> str:
-    """An id or a key is text, not a path."""
+    """An id or a key as a part of a file's name."""
     return re.sub(r"[^\w-]", "_", text)[:60]
 
 
@@ -224,10 +224,9 @@ def _section(
     images: Sequence[str],
     pictures: Pictures,
 ) -> _Section:
-    name, runs = sweep.name, sweep.runs
-    labelled = {sweep.marked_label(row): runs[row.name, row.scenario] for row in sweep.rows}
+    name, labelled = sweep.name, {sweep.full_label(row): sweep.runs(row) for row in sweep.rows}
     baselines = [line.runs for line in sweep.tables[0].lines if line.kind == "baseline"]
-    baseline = next((label for label, own in labelled.items() if own in baselines), None)
+    baseline = next((label for label, runs in labelled.items() if runs in baselines), None)
     curves = sweep_curves(labelled, baseline if len(labelled) > 1 else None, sweep.synthetic)
     if misses:
         save_figure(kinds_figure(misses, sweep.synthetic), folder, f"misses_{name}")
@@ -236,13 +235,17 @@ def _section(
         png = save_figure(figure, folder, f"{name}_{ending}", dpi=140)
         url = picture_url(Image.open(io.BytesIO(png)), longest_side=4000, quality=90)
         chosen.append(SavedFigure(f"{name}_{ending}", [(title, url)]))
-    finished = [(row, run) for (row, _), own in runs.items() for run in own if run.scores]
-    first = {row: next(run for own, run in finished if own == row) for row, _ in finished}
+    first = dict[str, Result]()
+    for row in filter(sweep.finished, sweep.rows):
+        first.setdefault(row.name, sweep.finished(row)[0])
     return _Section(
         sweep,
         differences,
         [*_run_lines(sweep, folder)],
-        {key: own.save(folder, f"against_{name}_{_file_name(key)}") for key, own in plots.items()},
+        {
+            key: plot.save(folder, f"against_{name}_{_file_name(key)}")
+            for key, plot in plots.items()
+        },
         curves.save(folder, f"curves_{name}") if curves else None,
         accuracy_by_class(sweep),
         sweep_scenes(first, sweep.split, sweep.sweep.gallery),
@@ -253,7 +256,7 @@ def _section(
 
 def _run_lines(sweep: SweepResults, folder: Path) -> Iterator[_RunLine]:
     for row in sweep.rows:
-        for run in sweep.runs[row.name, row.scenario]:
+        for run in sweep.runs(row):
             scores = []
             for metric in sweep.columns.values():
                 value = run.scores.get(metric, run.scores.get(f"{sweep.split}/{metric}"))
@@ -264,27 +267,27 @@ def _run_lines(sweep: SweepResults, folder: Path) -> Iterator[_RunLine]:
             address = quote(os.path.relpath(page, folder.resolve())) if page.is_file() else None
             has_seed = run.seed or len(row.folders) > 1 or run.config.get("task") == "train"
             seed = str(run.seed) if has_seed else ABSENT
-            yield _RunLine(sweep.marked_label(row), seed, scores, run.state, address)
+            yield _RunLine(sweep.full_label(row), seed, scores, run.state, address)
 
 
 def _chosen_figures(
     sweep: SweepResults, images: Sequence[str], pictures: Pictures, misses: Analysis | None
 ) -> Iterator[tuple[str, str, Figure]]:
-    """Each with the end of its files' name, and its title."""
+    """The figures of chosen images, each with the end of its files' name and its title."""
     seeds = sweep.first_seeds()
     titles = {label: f"{label}, {seed}" for label, seed in seeds.items()}
     if images:
         rows = {label: run.details(sweep.split) for label, run in sweep.first_runs().items()}
         sentences: dict[str, dict[str, GroundedSentence]] = {image: {} for image in images}
         for label, details in rows.items():
-            for sentence in (own for own in details.sentences if own.image in sentences):
+            for sentence in (said for said in details.sentences if said.image in sentences):
                 sentences[sentence.image][titles.get(label, label)] = sentence
         truth, classes = truth_of(rows.values(), images), Classes(rows.values())
-        for image, own in (pair for pair in sentences.items() if pair[1]):
-            figure = generated_figure(own, pictures.open(image), truth.get(image, []), classes)
+        for image, by_row in (pair for pair in sentences.items() if pair[1]):
+            figure = generated_figure(by_row, pictures.open(image), truth.get(image, []), classes)
             yield f"{_file_name(image)}_generated", f"Image {image}: generated captions", figure
     for case in misses.cases if misses else ():
-        panels = {titles.get(label, label): own for label, own in case.panels.items()}
+        panels = {titles.get(label, label): phrases for label, phrases in case.panels.items()}
         title = f"Image {case.image}: {' '.join(case.tokens)}"
         figure = reference_figure(case._replace(panels=panels))
         yield f"{_file_name(case.image)}_{case.caption}", title, figure

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from groundtell.metrics import built_in
 from groundtell.reports import grids
-from groundtell.reports.results import ABSENT, MINUS, Cell, Difference, ScoreTable, TableLine
+from groundtell.reports.tables import ABSENT, MINUS, Cell, Difference, ScoreTable, TableLine
 
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _GREEK_NAMES = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho
@@ -55,7 +55,7 @@ def latex_text(text: str) -> str:
 
 
 def latex_maths(text: str) -> str:
-    """For a label of ours: subscripts and equations are set as maths."""
+    """A label of ours as LaTeX, with its subscripts and equations set as maths."""
     written = re.sub(r"(F1|\bC|\$\\rho\$)\\_([a-z]+)", r"\1$_{\\mathrm{\2}}$", latex_text(text))
     written = re.sub(r"\$ = (\d[\d.]*\d|\d)", r" = \1$", written)
     written = re.sub(r"\$: ([\d.]+) \$\\to\$ ([\d.]+)", r"\\colon \1 \\to \2$", written)
@@ -63,7 +63,7 @@ def latex_maths(text: str) -> str:
 
 
 def csv_value(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
+    """A value that no spreadsheet runs: text that begins like a formula gets an apostrophe."""
     formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if formula else value
 
@@ -83,20 +83,20 @@ def _grids(table: ScoreTable, style: _Style) -> tuple[list[list[str]], list[list
     text, label = style.text, style.label
 
     def rows(line: TableLine, cells: Sequence[tuple[str, str]]) -> list[list[str]]:
-        """Each cell is a value, and some text that goes with it."""
+        """A line as one or two rows. Each cell is a value, and some text that goes with it."""
         if not (style.beneath and any(aside for _, aside in cells)):
-            return [[label(line.marked), *(f"{v} {text(aside)}".strip() for v, aside in cells)]]
+            return [[label(line.full_label), *(f"{v} {text(aside)}".strip() for v, aside in cells)]]
         asides = (aside and style.beneath.format(text(aside)) for _, aside in cells)
-        return [[label(line.marked), *(value for value, _ in cells)], ["", *asides]]
+        return [[label(line.full_label), *(value for value, _ in cells)], ["", *asides]]
 
     def score(cell: Cell) -> tuple[str, str]:
         published = f"(pub. {cell.published_text})" if cell.published else ""
         return style.places.get(cell.place, "{}").format(text(cell.text)), published
 
     def change(cell: Cell) -> tuple[str, str]:
-        if not (own := cell.difference):
+        if not (difference := cell.difference):
             return text(ABSENT), ""
-        return text(own.text) + style.star * own.beyond_noise, own.span
+        return text(difference.text) + style.star * difference.beyond_noise, difference.span
 
     header = ["", *map(label, table.columns)]
     scores = [[*header, "Seeds"]]
@@ -145,7 +145,7 @@ def latex(tables: Sequence[ScoreTable], others: Sequence[TextTable]) -> str:
     blocks, taken = [r"% Needs \usepackage{booktabs,graphicx}."], Counter[str]()
 
     def label(*parts: str) -> str:
-        """It follows from the titles alone, so a paper's \\ref outlasts a new report."""
+        """A table's label, from its titles alone, so that a paper's \\ref outlasts a report."""
         name = "-".join(re.findall("[a-z0-9]+", " ".join(parts).lower()))
         taken[name] += 1
         return f"tab:{name}" if taken[name] == 1 else f"tab:{name}:{taken[name]}"

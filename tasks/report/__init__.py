@@ -16,7 +16,7 @@ from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.definition import Started, read_record, read_sweep
 from groundtell.reports.misses import Choice
 from groundtell.reports.sweep_report import report_files, write_sweep_report
-from groundtell.reports.tables import SweepResults
+from groundtell.reports.sweep_tables import SweepResults
 from groundtell.reports.text_formats import CSV_HEADER, markdown, records
 from groundtell.settings import Mark, PathText, Split, Whole
 from groundtell.storage.files import existing
@@ -24,10 +24,10 @@ from groundtell.storage.outputs import claim
 from groundtell.tasks.multirun.sweep_plan import built_in
 from groundtell.tasks.report.rows import (
     common_split,
-    found_in,
     holds_scores,
     listed,
     on_shared_images,
+    runs_in,
 )
 from groundtell.tasks.settings import Logger, TaskSettings
 from groundtell.tasks.sources import sources_of
@@ -37,8 +37,8 @@ WRITES = report_files(["*"])  # for any sweep
 
 
 def _as_list(value: str | list[str] | None) -> list[str]:
-    """A typed list arrives as text, so that its paths and ids keep every character. An item that
-    holds a comma stands in double quotes."""
+    """The items of a typed list, which arrives as text so that paths and ids keep every character.
+    An item that holds a comma stands in double quotes."""
     if not isinstance(value, str):
         return value or []
     if not (value.startswith("[") and value.endswith("]")):
@@ -91,13 +91,16 @@ def run(settings: Settings) -> None:
     if not paths:
         raise InputError("runs=[] lists nothing. Give some folders.")
     if is_folder and not holds_scores(root := paths[0]):
-        started = (read_record(root).sweeps if root.is_dir() else {}) or {"runs": found_in(root)}
+        started = (read_record(root).sweeps if root.is_dir() else {}) or {"runs": runs_in(root)}
         folder = Path(settings.out or root).expanduser()
     else:
         root, started = Path(), {"comparison": listed(paths)}
         split = common_split(started["comparison"], split, settings.shared_images)
         folder = Path(settings.out or "runs/report").expanduser()
-    rows, baseline = [row for own in started.values() for row in own.sweep.rows], settings.baseline
+    rows, baseline = (
+        [row for entry in started.values() for row in entry.sweep.rows],
+        settings.baseline,
+    )
     if baseline is not None and baseline not in rows:
         raise InputError(f"baseline={baseline} is no row. Did you mean {nearest(baseline, rows)}?")
     choice = Choice(_as_list(settings.image_ids), settings.miss, settings.examples)
@@ -124,13 +127,13 @@ def _results(
         return Result.load(root / inside, seed, record_of(root / inside))
 
     sweeps = []
-    for name, own in started.items():
-        runs = {f: opened(Path(f), seed) for row in own.rows for seed, f in row.folders.items()}
-        if settings.shared_images or own.sweep.shared_images:
+    for name, entry in started.items():
+        runs = {f: opened(Path(f), seed) for row in entry.rows for seed, f in row.folders.items()}
+        if settings.shared_images or entry.sweep.shared_images:
             runs = on_shared_images(runs)
-        given = settings.baseline, split, columns, _is_ours(name, own)
-        sweeps.append(SweepResults(name, own, runs, bootstrap, *given))
-    scored = {metric for sweep in sweeps for metric in sweep.scored()}
+        given = settings.baseline, split, columns, _is_ours(name, entry)
+        sweeps.append(SweepResults(name, entry, runs, bootstrap, *given))
+    scored = {metric for sweep in sweeps for metric in sweep.scored}
     for metric in (metric for metric in columns if metric not in scored):
         raise InputError(
             f"columns= names {metric}, which no row has. Did you mean "
@@ -149,8 +152,10 @@ def _log_tables(sweeps: Sequence[SweepResults], logger: Mapping[str, Any], folde
     from groundtell.tasks.training.loggers import start_wandb
 
     for sweep in sweeps:
-        own = {"name": f"{sweep.name}-table", "group": sweep.name, "job_type": "table"}
-        run = start_wandb({"sweep": sweep.name, "logger": {**logger, **own}}, folder, resumes=False)
+        names = {"name": f"{sweep.name}-table", "group": sweep.name, "job_type": "table"}
+        run = start_wandb(
+            {"sweep": sweep.name, "logger": {**logger, **names}}, folder, resumes=False
+        )
         if run is not None:
             rows, at = records(sweep.tables), CSV_HEADER.index("published")
             for row in rows:

@@ -40,7 +40,7 @@ def _inside(root: Path, *tasks: str) -> list[Path]:
     return [folder for folder in folders if _task(folder) in tasks]
 
 
-def found_in(root: Path) -> Started:
+def runs_in(root: Path) -> Started:
     if not (rows := _training_rows(_inside(root, "train"))):
         raise InputError(f"{root}: holds no run folders. Give the out= of a sweep or a multirun.")
     return _started(rows)
@@ -53,7 +53,7 @@ def listed(entries: Sequence[Path]) -> Started:
         inside = [] if holds_scores(entry) else _inside(entry, "train", "evaluate")
         folders += [folder for folder in inside or [entry.resolve()] if folder not in folders]
     trained = [folder for folder in folders if _task(folder) == "train"]
-    rows = _training_rows(trained) + [_own_row(f) for f in folders if f not in trained]
+    rows = _training_rows(trained) + [_single_row(f) for f in folders if f not in trained]
     rows.sort(key=lambda row: min(folders.index(Path(f)) for f in row.folders.values()))
     for name_of in (lambda path: f"{path.parent.name}/{path.name}", str):
         names = Counter(row.name for row in rows)
@@ -62,7 +62,7 @@ def listed(entries: Sequence[Path]) -> Started:
     return _started(rows)
 
 
-def _own_row(folder: Path) -> Row:
+def _single_row(folder: Path) -> Row:
     run = Result.load(folder)
     if run.about and run.scored_split:
         return Row(name=run.about.name or run.about.model, folders={0: str(folder)})
@@ -117,18 +117,18 @@ def _is_synthetic(folder: Path) -> bool:
 
 
 def _training_rows(folders: Sequence[Path]) -> list[Row]:
-    """Runs that differ in their seed alone make a row. Two runs of one seed are two rows."""
+    """Groups runs that differ in their seed alone into rows. Two runs of one seed are two rows."""
     groups: list[list[Result]] = []
     for folder in folders:
         run = Result.load(folder, (stored_config(folder) or {})["seed"], record_of(folder))
-        if fitting := next((own for own in groups if all(_averages(run, r) for r in own)), None):
+        if fitting := next((runs for runs in groups if all(_averages(run, r) for r in runs)), None):
             fitting.append(run)
         else:
             groups.append([run])
     rows: list[Row] = []
     for group in groups:
         first = min(group, key=lambda run: run.folder)
-        namesakes = [own[0] for own in groups if _stem(own) == _stem(group)]
+        namesakes = [runs[0] for runs in groups if _stem(runs) == _stem(group)]
         name = " ".join([_stem(group), *_distinctions(first, namesakes)[:_KEYS_IN_A_NAME]])
         rows.append(
             Row(
@@ -150,16 +150,16 @@ def _stem(group: Sequence[Result]) -> str:
 
 def _distinctions(run: Result, others: Sequence[Result]) -> list[str]:
     """What sets a run apart, as `key=value`. Code and inputs are given by a digest."""
-    own, records = run.record, [other.record for other in others]
+    ours, records = run.record, [other.record for other in others]
     keys = {
         key
         for record in records
-        for key in rules.changed_settings(own, record)
+        for key in rules.changed_settings(ours, record)
         if key.rpartition(".")[2] != "seed"
     }
-    found = {k: v for k, v in own.settings.items() if k in keys and not k.startswith(_DERIVED)}
-    if any(rules.changed_code(own, r, kind) for r in records for kind in ("weights", "scores")):
-        found["code"] = digest(own.code.model_dump())[:6]
-    for name in (name for record in records for name in rules.changed(own.inputs, record.inputs)):
-        found[name] = own.inputs[name][:6]
-    return [f"{key}={value}" for key, value in found.items()]
+    unlike = {k: v for k, v in ours.settings.items() if k in keys and not k.startswith(_DERIVED)}
+    if any(rules.changed_code(ours, r, kind) for r in records for kind in ("weights", "scores")):
+        unlike["code"] = digest(ours.code.model_dump())[:6]
+    for name in (name for record in records for name in rules.changed(ours.inputs, record.inputs)):
+        unlike[name] = ours.inputs[name][:6]
+    return [f"{key}={value}" for key, value in unlike.items()]

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence
-from groundtell.reports.drawing import COLOURS, mentions_of, place_labels
+from groundtell.reports.drawing import COLOURS, Mention, Palette, mentions_of, place_labels
 from groundtell.reports.ground_truth import Classes
 from groundtell.reports.paper_figures import generated_figure
 from tests.reports.random_results import sentence_of
@@ -37,6 +37,12 @@ def test_a_phrase_is_found_in_the_text_as_it_was_written():
 def test_two_things_of_one_name_are_drawn_in_two_colours():
     used = {f"#{bytes(colour).hex()}" for _, colour in SHIRTS.draw().getcolors(10**6)}
     assert used & {*COLOURS} == {*COLOURS[:2]}
+
+
+def test_a_panel_repeats_no_colour_though_the_shared_ones_have_run_out():
+    palette, mentions = Palette(), [Mention(0, 1, f"w{n}", 0, [(0, 0, 1, 1)]) for n in range(9)]
+    first, second = palette(mentions[:8]), palette(mentions[::8])
+    assert first["w0"] == second["w0"] != second["w8"]
 
 
 def test_the_figure_has_each_rows_caption_and_boxes_and_a_legend():

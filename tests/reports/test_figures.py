@@ -7,7 +7,7 @@ import pytest
 
 from groundtell.evaluation.result import Result
 from groundtell.reports.curves import run_curves
-from groundtell.reports.panels import Panels, SavedFigure
+from groundtell.reports.figures import Panels, SavedFigure
 from tests.support import read, write
 from tests.tasks.report.folders import REPORT, column, copy_run
 
@@ -54,7 +54,7 @@ def test_a_swept_setting_is_plotted_and_rows_keep_the_files_order(cli, quick_run
         )
         write(f"runs/{name}/metrics.json", scores | {"test/box_acc": 100 * rate})
     begun = [{"name": name, "folders": {1: name}} for name in rates]
-    sweep = {"sweep": {"rows": dict.fromkeys(sorted(rates), "")}, "rows": begun}
+    sweep = {"sweep": {"rows": dict.fromkeys(sorted(rates), "")}, "rows": begun, "begun_in": 1}
     write("runs/sweeps.json", {"format": 2, "sweeps": {"mine": sweep}})
 
     cli(*REPORT, "runs=runs", "columns=[box_acc]", "max_pictures=0")

@@ -14,7 +14,7 @@ from PIL import Image
 from groundtell.datamodules.corpus import Corpus
 from groundtell.reports.picture_page import PicturePage
 from groundtell.storage.files import write_text
-from groundtell.storage.run_state import failure_file
+from groundtell.storage.run_folder import failure_file
 from tests.conftest import call_main
 from tests.reports.conftest import HOSTILE, visit
 from tests.reports.random_results import sentence_of
@@ -179,7 +179,7 @@ def test_a_caption_has_the_boxes_that_were_scored_beside_the_ground_truth(page, 
         assert panel.locator(".truth").count() == len(true)
         truths += len(true)
     assert truths and panel.locator("figcaption").inner_text() == "cvae seed 1"
-    assert "boxes as scored" in panel.inner_text()
+    assert "boxes scored by F1" in panel.inner_text()
     page.select_option("[name=boxes]", "best")
     assert "best boxes, not scored" in panel.inner_text()
 
@@ -262,6 +262,9 @@ def test_the_page_of_captioned_pictures(width, opened, tmp_path):
         assert page.locator("figure .quiet").all_inner_texts() == ["a.jpg", "a.jpg", HOSTILE[0]]
         assert page.locator("figure b").all_inner_texts()[:2] == ["shirt1", "shirt2"]
         assert len(assert_labels_are_legible(page.locator("figure").first)) == 2
+        crowded = """() => boxedCaption("", ["w0", "w8"].map((w) => [0, 0, w, 0, [0, 0, 1, 1]]),
+          new Map(COLOURS.map((colour, n) => [`w${n} 1`, colour]))).outlines.map((o) => o.colour)"""
+        assert len({*page.evaluate(crowded)}) == 2
         assert "1 more" in page.inner_text("main")
 
 

@@ -1,5 +1,7 @@
 """What a table of scores marks and says, from made-up scores of each image."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from groundtell.metrics import built_in
 from groundtell.metrics.boxes.trials import Trials
 from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.definition import Row, Started, Sweep, read_sweep
-from groundtell.reports.tables import SweepResults
+from groundtell.reports.sweep_tables import SweepResults
 from groundtell.reports.text_formats import latex, markdown
 from tests.support import write
 
@@ -74,6 +76,33 @@ def test_only_the_best_is_bold_and_its_lead_is_over_the_runner_up():
     assert latex([table], []).count(r"\textbf") == 1
     assert [*table_of({"a": [0.9] * 5}).footer()][2][1] == "yes"
     assert [*table_of({"a": [0.9]}).footer()][2][1] == "for one seed"
+
+
+def test_a_difference_to_a_perfect_score_cannot_be_positive():
+    table = table_of({"perfect": [1.0], "unsteady": [0.5, 0.95]})
+    assert table.lines[1].cells[0].difference.interval.high == 0
+    assert [*table.footer()][1][1].startswith("[0.0, ")
+
+
+def test_the_lowest_leads_where_lower_is_better(monkeypatch):
+    scores = [replace(score, direction="min") for score in built_in.ALL]
+    monkeypatch.setattr(built_in, "ALL", scores)
+    table = table_of({"high": [0.9] * 4, "low": [0.1] * 4, "next": [0.3] * 4})
+    assert [line.cells[0].place for line in table.lines] == ["", "best", "runner-up", ""]
+    (lead,) = table.leads[""]
+    assert 10 < lead.interval.low < lead.value < lead.interval.high < 30
+    assert "Lower is better for R." in table.notes
+
+
+def test_rows_that_tie_share_a_place_and_a_row_is_not_its_own_runner_up():
+    rates = {"a": [1.0], "b": [1.0], "c": [0.2]}
+    table = table_of(rates)
+    assert [line.cells[0].place for line in table.lines] == ["best", "best", "", ""]
+    assert [line[1] for line in table.footer()] == ["0.0", "[0.0, 0.0]", "no"]
+    assert "±" not in " ".join(table.caption)
+    table = table_of(rates, lines=[{"label": row, "row": row} for row in "aac"])
+    assert [line.cells[0].place for line in table.lines] == ["best", "best", "runner-up"]
+    assert table.leads[""][0].value > 70
 
 
 def test_a_note_says_when_few_seeds_make_the_intervals_wide():

@@ -29,7 +29,7 @@ function placeLabels(frame, { width, height }) {
     const distance = ([left, top]) => Math.abs(left - x) + Math.abs(top - y);
     const [place] = lefts
       .flatMap((left) => tops.map((top) => [clamp(left, width - length), clamp(top, height - LABEL_HEIGHT)]))
-      .filter((own) => height >= LABEL_HEIGHT && !taken.some((other) => covers(own, other)))
+      .filter((spot) => height >= LABEL_HEIGHT && !taken.some((other) => covers(spot, other)))
       .sort((a, b) => distance(a) - distance(b));
     label.style.visibility = place ? "" : "hidden";
     if (!place) return;
@@ -74,7 +74,7 @@ function frame(name, url, [width, height], outlines) {
 }
 
 // The caption with each mention in its colour, and their outlines. Panels that share `colours`
-// give the first "shirt" one colour, and the second another.
+// colour a word alike, as with drawing.Palette.
 function boxedCaption(text, mentions, colours) {
   const [parts, outlines, characters] = [[], new Map(), [...text]];
   const slice = (start, stop) => characters.slice(start, stop).join("");
@@ -91,8 +91,10 @@ function boxedCaption(text, mentions, colours) {
     }
     const [key, label] = [`${word} ${number || 1}`, number ? `${word} ${number}` : word];
     if (!colours.has(key)) colours.set(key, COLOURS[colours.size % COLOURS.length]);
-    part.style.color = colours.get(key);
-    outlines.set(label, { boxes, colour: colours.get(key), label });
+    const isFree = (colour) => ![...outlines.values()].some((outline) => outline.colour === colour);
+    const colour = outlines.get(label)?.colour ?? [colours.get(key), ...COLOURS].find(isFree) ?? colours.get(key);
+    part.style.color = colour;
+    outlines.set(label, { boxes, colour, label });
   }
   return { parts: [...parts, slice(done)], outlines: [...outlines.values()] };
 }

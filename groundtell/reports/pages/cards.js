@@ -31,8 +31,8 @@ function captionView(row, image, colours, wantsBest) {
   const mentions = best || caption.mentions;
   const { parts, outlines } = boxedCaption(caption.text, mentions, colours);
   const named = image.truth.filter(([name]) => mentions.some((mention) => mention[5] === name));
-  const own = row.hasF1 ? "boxes as scored" : "boxes not scored";
-  const kind = !mentions.length ? "no boxes" : best ? "best boxes, not scored" : own;
+  const usual = row.hasF1 ? "boxes scored by F1" : "boxes not scored";
+  const kind = !mentions.length ? "no boxes" : best ? "best boxes, not scored" : usual;
   return {
     outlines: [...outlines, ...named.map(([, boxes]) => ({ boxes }))],
     said: parts,
@@ -65,8 +65,8 @@ const spaced = (tokens) => tokens.map((token) => (/^[.,;:!?]+$/.test(token) ? to
 function reference(image, number, row, choose) {
   const [tokens, answers, line] = [image.references[number].split(" "), row?.answers(image), element("li")];
   let done = 0;
-  image.phrases.forEach(([own, start, stop], place) => {
-    if (own !== number) return;
+  image.phrases.forEach(([caption, start, stop], place) => {
+    if (caption !== number) return;
     const [words, nested] = [tokens.slice(start, stop).join(" "), start < done];
     const kind = answers ? (answers[place][0] === HIT ? "hit" : "miss") : "";
     const button = element("span", `phrase ${kind}`, nested ? `[${words}]` : words);
@@ -95,9 +95,9 @@ function withPhrase(query, image, place) {
 
 // The view of `query`, narrowed to this image.
 function imageAddress(query, image, place) {
-  const kept = new URLSearchParams([...query].filter(([key]) => !["page", "phrase", "image"].includes(key)));
-  kept.set("image", image.id);
-  return `#explorer?${place === undefined ? kept : withPhrase(kept, image, place)}`;
+  const narrowed = new URLSearchParams([...query].filter(([key]) => !["page", "phrase", "image"].includes(key)));
+  narrowed.set("image", image.id);
+  return `#explorer?${place === undefined ? narrowed : withPhrase(narrowed, image, place)}`;
 }
 
 // `view` has the `shown` rows and the `query`, and perhaps the `row` whose hits colour the

@@ -6,7 +6,7 @@ const { format: counted } = new Intl.NumberFormat("en");
 const form = document.getElementById("controls");
 const fields = [...form.querySelectorAll("select, input[type=search]")];
 const ticks = rows.map((row) => Object.assign(element("input"), { type: "checkbox", value: row.label }));
-const field = (name) => fields.find((own) => own.name === name);
+const field = (name) => fields.find((control) => control.name === name);
 
 function fillControls() {
   const add = (name, value, label) => field(name).append(new Option(label, value));
@@ -43,31 +43,31 @@ function readView() {
   const [query, view] = [asked(), {}];
   const labelled = (name) => rows.find((row) => row.label === query.get(name));
   const row = labelled("row") ?? rows[0];
-  const other = labelled("other") ?? rows.find((own) => own !== row) ?? row;
-  if (query.get("class") && ![...field("class").options].some((own) => own.value === query.get("class"))) {
+  const other = labelled("other") ?? rows.find((each) => each !== row) ?? row;
+  if (query.get("class") && ![...field("class").options].some((option) => option.value === query.get("class"))) {
     field("class").append(new Option(`${query.get("class")} (0)`, query.get("class")));
   }
-  for (const own of fields) {
-    const value = query.get(own.name) ?? "";
-    if (own.value !== value) own.value = value;
-    if (own.selectedIndex < 0) own.selectedIndex = 0;
-    own.classList.toggle("set", Boolean(own.value) && own.name !== "row" && own.name !== "other");
-    view[own.name] = own.value;
+  for (const control of fields) {
+    const value = query.get(control.name) ?? "";
+    if (control.value !== value) control.value = value;
+    if (control.selectedIndex < 0) control.selectedIndex = 0;
+    control.classList.toggle("set", Boolean(control.value) && control.name !== "row" && control.name !== "other");
+    view[control.name] = control.value;
   }
   [field("row").value, field("other").value] = [row.label, other.label];
   field("order").disabled = !view.sort;
-  const isTicked = (own) => (query.has("show") ? query.getAll("show").includes(own.label) : own.number < ROWS_AT_FIRST);
+  const isTicked = (each) => (query.has("show") ? query.getAll("show").includes(each.label) : each.number < ROWS_AT_FIRST);
   const compares = view.differ || view.sort.startsWith(DIFFERENCE);
-  const isNeeded = (own) => own === row || (compares && own === other);
-  const shown = rows.filter((own) => isNeeded(own) || isTicked(own));
-  rows.forEach((own, at) => Object.assign(ticks[at], { checked: shown.includes(own), disabled: Boolean(isNeeded(own)) }));
+  const isNeeded = (each) => each === row || (compares && each === other);
+  const shown = rows.filter((each) => isNeeded(each) || isTicked(each));
+  rows.forEach((each, at) => Object.assign(ticks[at], { checked: shown.includes(each), disabled: Boolean(isNeeded(each)) }));
   return { ...view, query, row, other, shown, page: Math.max(1, parseInt(query.get("page")) || 1) };
 }
 
 // A card opens at the phrase in the address. Failing that, in a view that is about boxes, it opens
 // at the phrase that shows best why it is there.
 function openingPhrase(view, image) {
-  const choice = view.query.getAll("phrase").find((own) => idOf(own) === image.id);
+  const choice = view.query.getAll("phrase").find((entry) => idOf(entry) === image.id);
   if (choice) return image.phrases[parseInt(choice)] && parseInt(choice);
   const answers = view.row.answers(image);
   if (!asksForPhrases(view) && !view.sort.endsWith("iou")) return undefined;
@@ -110,23 +110,24 @@ function render() {
   showTabs(explores ? "explorer" : "summary");
   if (!explores) return;
   const view = readView();
-  const found = selected(view);
-  const pages = Math.max(1, Math.ceil(found.length / IMAGES_PER_PAGE));
+  const matches = selected(view);
+  const pages = Math.max(1, Math.ceil(matches.length / IMAGES_PER_PAGE));
   page = Math.min(view.page, pages);
   const cards = document.getElementById("cards");
   cards.className = view.shown.length === 1 ? "single" : "";
   cards.replaceChildren(
-    ...found
+    ...matches
       .slice((page - 1) * IMAGES_PER_PAGE, page * IMAGES_PER_PAGE)
       .map((image) => explorerCard(view, image)),
   );
-  const [some, all] = [found, images].map((own) => counted(own.length));
+  const [some, all] = [matches, images].map((list) => counted(list.length));
   const kind = about.split ? `${about.split} images` : "images";
   const unjudged = unjudgedRow(view);
   document.getElementById("count").textContent = unjudged
     ? `${unjudged.label} was not scored on phrases, so it has neither hits nor misses`
     : `${some} of ${all} ${kind} · page ${page} of ${pages}`;
   document.getElementById("verdicts").hidden = !view.row.judged;
+  document.querySelector("#verdicts b").textContent = view.row.label;
   for (const button of document.querySelectorAll("[data-step]")) {
     const next = page + Number(button.dataset.step);
     button.disabled = next < 1 || next > pages;

@@ -82,8 +82,8 @@ const DIFFERENCE = "difference:";
 
 function sortValue(view, image) {
   const measure = measures.get(view.sort.replace(DIFFERENCE, ""));
-  const own = measure.of(view.row, image);
-  return view.sort.startsWith(DIFFERENCE) ? own - measure.of(view.other, image) : own;
+  const value = measure.of(view.row, image);
+  return view.sort.startsWith(DIFFERENCE) ? value - measure.of(view.other, image) : value;
 }
 
 const asksForPhrases = (view) => view.class || view.miss || (view.differ && view.differ !== "captions");
@@ -139,10 +139,10 @@ function selected(view) {
     view.differ === "captions" && ((image) => captionsDiffer(view, image)),
     asksForPhrases(view) && ((image) => fittingPhrases(view, image).length),
   ].filter(Boolean);
-  const found = images.filter((image) => filters.every((fits) => fits(image)));
-  if (!view.sort) return found;
+  const matches = images.filter((image) => filters.every((fits) => fits(image)));
+  if (!view.sort) return matches;
   const sign = view.order ? -1 : 1;
-  const keyed = found.map((image) => [sign * sortValue(view, image), image]);
+  const keyed = matches.map((image) => [sign * sortValue(view, image), image]);
   const known = keyed.filter(([key]) => !Number.isNaN(key)).sort(([a], [b]) => a - b);
   return [...known, ...keyed.filter(([key]) => Number.isNaN(key))].map(([, image]) => image);
 }
