@@ -14,7 +14,7 @@ def _parts(about: About | None, split: str | None) -> dict[str, tuple[int, int]]
     return {name: counts for name, counts in partial.items() if split in (None, name)}
 
 
-def marks(record: Record, about: About | None, split: str) -> list[str]:
+def footnotes(record: Record, about: About | None, split: str) -> list[str]:
     """The words that follow a row's name in a table."""
     holds = {
         "supervised": record.supervision,
@@ -22,34 +22,36 @@ def marks(record: Record, about: About | None, split: str) -> list[str]:
         "partial": _parts(about, split),
         "same_code": record.same_code,
     }
-    return [mark for mark, reasons in holds.items() if reasons]
+    return [word for word, reasons in holds.items() if reasons]
 
 
-def marked(label: str, own: Iterable[str]) -> str:
+def with_footnotes(label: str, words: Iterable[str]) -> str:
     # A label such as "GVD, supervised" says so itself.
-    return " ".join([label, *(f"[{mark}]" for mark in own if f", {mark}" not in label)])
+    return " ".join([label, *(f"[{word}]" for word in words if f", {word}" not in label)])
 
 
 def remarks(record: Record, about: About | None, split: str | None = None) -> list[str]:
-    """Sentences that explain the marks, and one that says what is unknown. They are of one split,
+    """Sentences that explain the footnotes, and one that says what is unknown. They are of one split,
     or by default of all."""
-    found = []
+    sentences = []
     if record.supervision:
-        found.append(f"Supervised: {'; '.join(SUPERVISION[way] for way in record.supervision)}.")
+        sentences.append(
+            f"Supervised: {'; '.join(SUPERVISION[way] for way in record.supervision)}."
+        )
     if about and about.pretrained:
-        found.append(
+        sentences.append(
             f"Pretrained on other data, which may hold these images: {', '.join(about.pretrained)}."
         )
     for name, (scored, whole) in _parts(about, split).items():
         of = f"the {name} split's" if about and about.names_its_split else "the references'"
-        found.append(f"Partial: only {scored:,} of {of} {whole:,} images were scored.")
+        sentences.append(f"Partial: only {scored:,} of {of} {whole:,} images were scored.")
     if record.same_code:
-        found.append(
+        sentences.append(
             f"Kept by same_code=true: the code of {examples(record.same_code)} changed after it "
             "began, and its losses and word probabilities on a fixed batch did not."
         )
     if record.code.weights and record.code.earlier_weights is not None:
-        found.append("Begun under an earlier release, whose losses could not be checked.")
+        sentences.append("Begun under an earlier release, whose losses could not be checked.")
     known: dict[str, object] = {
         "code": record.knows_code or None,
         "supervision": record.supervision,
@@ -63,5 +65,5 @@ def remarks(record: Record, about: About | None, split: str | None = None) -> li
         known["precision"] = None
     known["conditions of scoring"] = record.conditions or None
     if unknown := [name for name, value in known.items() if value is None]:
-        found.append(f"Unknown: {', '.join(unknown)}.")
-    return found
+        sentences.append(f"Unknown: {', '.join(unknown)}.")
+    return sentences

@@ -10,7 +10,7 @@ from groundtell.metrics.score import Score, find
 from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.comparable import other_origins, require_averageable, require_comparable
 from groundtell.reports.definition import Line, Row, Started, Table
-from groundtell.reports.remarks import SPLIT_NAMES, marked, marks, remarks
+from groundtell.reports.remarks import SPLIT_NAMES, footnotes, remarks, with_footnotes
 from groundtell.reports.tables import (
     Cell,
     Difference,
@@ -112,8 +112,10 @@ class SweepResults:
 
     def full_label(self, row: Row) -> str:
         """The label with its footnotes, such as [supervised]."""
-        words = _each_once(marks(run.record, run.about, self.split) for run in self.finished(row))
-        return marked(self.label(row), words)
+        words = _each_once(
+            footnotes(run.record, run.about, self.split) for run in self.finished(row)
+        )
+        return with_footnotes(self.label(row), words)
 
     def table(self, table: Table) -> ScoreTable:
         return _TableBuilder(self, table).build()
@@ -214,7 +216,7 @@ class _TableBuilder:
             runs,
             "row" if line.row else "published",
             row.scenario if row else line.scenario,
-            _each_once(marks(*run) for run in finished),
+            _each_once(footnotes(*run) for run in finished),
             _each_once(remarks(*run) for run in finished),
         )
 

@@ -8,7 +8,7 @@ from typing import Literal
 from groundtell.evaluation.result import Result
 from groundtell.metrics.built_in import BASELINES
 from groundtell.reports.bootstrap import LEVEL, Bootstrap, Draws, Interval
-from groundtell.reports.remarks import marked
+from groundtell.reports.remarks import with_footnotes
 
 Kind = Literal["row", "baseline", "published", "training-free", "oracle"]
 MINUS, ABSENT = "\N{MINUS SIGN}", "–"
@@ -133,7 +133,7 @@ class TableLine:
 
     @property
     def full_label(self) -> str:
-        return marked(self.label, self.footnotes)
+        return with_footnotes(self.label, self.footnotes)
 
     @property
     def finished(self) -> list[Result]:

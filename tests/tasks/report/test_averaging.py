@@ -9,8 +9,8 @@ from tests.tasks.report.folders import REPORT, column, copy_run
 
 
 def other_loss(config):
-    modules = config["provenance"]["code"]["weights"]
-    modules["groundtell.objectives.variational"] = "0123456789ab"
+    for kind in ("weights", "sources"):
+        config["provenance"]["code"][kind]["groundtell.objectives.variational"] = "0123456789ab"
 
 
 def other_corpus(config):
