@@ -1,5 +1,6 @@
 """Learning curves, from the runs' logs. A dashed line is always a baseline's."""
 
+import csv
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,8 +15,9 @@ from numpy.typing import NDArray
 
 from groundtell.evaluation.result import Result
 from groundtell.metrics import built_in
-from groundtell.reports.figures import History, Panels, read_history
+from groundtell.reports.figures import Panels
 
+History = dict[str, dict[int, float]]  # metric → update → value
 _NO_LOSS_TERMS = re.compile(r"train/(beta|reward|lr([-/].*)?|updates_at_.*)")
 _FAR_SMALLER = 20  # than the total loss, beside which a term would look flat
 _TERMS = {"loss": "total", "ceiling": "oracle", "cider": "CIDEr", "kl": "KL", "beta": "β"}
@@ -37,6 +39,21 @@ class _Panel(NamedTuple):
 
 def _updates(synthetic: bool) -> str:
     return "updates (synthetic data)" if synthetic else "updates"
+
+
+def read_history(folder: Path) -> History:
+    """A run's CSV logs. A later attempt replaces the steps that it repeated."""
+    history: History = {}
+    paths = folder.glob("logs/version_*/metrics.csv")
+    for path in sorted(paths, key=lambda path: int(path.parent.name.rpartition("_")[2])):
+        with path.open(newline="", encoding="utf-8") as file:
+            for row in csv.DictReader(file):
+                if None in row or None in row.values():  # cut short by a kill
+                    continue
+                for name, value in row.items():
+                    if value and "/" in name:
+                        history.setdefault(name, {})[int(row["step"]) + 1] = float(value)
+    return history
 
 
 def _history(folder: Path) -> History:

@@ -1,6 +1,5 @@
 """Saves figures, and lays out those of equal panels."""
 
-import csv
 import io
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,28 +15,12 @@ from groundtell.reports.page import data_url
 from groundtell.reports.tsne import shown_objects, space_figure  # noqa: F401  # TEMP
 from groundtell.storage.files import write_bytes
 
-History = dict[str, dict[int, float]]  # metric → update → value
 _STYLE = {
     "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
     "text.hinting": "none",  # hinted words are longer than they were measured, and would touch
 }
 _INCHES, _LEGEND_LINE_INCHES = (4.2, 2.8), 0.16
 _TWO_COLUMNS_UP_TO = 30  # characters in a label
-
-
-def read_history(folder: Path) -> History:
-    """A run's CSV logs. A later attempt replaces the steps that it repeated."""
-    history: History = {}
-    paths = folder.glob("logs/version_*/metrics.csv")
-    for path in sorted(paths, key=lambda path: int(path.parent.name.rpartition("_")[2])):
-        with path.open(newline="", encoding="utf-8") as file:
-            for row in csv.DictReader(file):
-                if None in row or None in row.values():  # cut short by a kill
-                    continue
-                for name, value in row.items():
-                    if value and "/" in name:
-                        history.setdefault(name, {})[int(row["step"]) + 1] = float(value)
-    return history
 
 
 def _encoded(figure: Figure, kind: str, dpi: int = 200) -> bytes:

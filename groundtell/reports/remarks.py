@@ -31,8 +31,8 @@ def with_footnotes(label: str, words: Iterable[str]) -> str:
 
 
 def remarks(record: Record, about: About | None, split: str | None = None) -> list[str]:
-    """Sentences that explain the footnotes, and one that says what is unknown. They are of one split,
-    or by default of all."""
+    """Sentences that explain the footnotes, and one that says what is unknown. They are of one
+    split, or by default of all."""
     sentences = []
     if record.supervision:
         sentences.append(

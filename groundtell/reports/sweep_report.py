@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -18,19 +19,19 @@ from groundtell.evaluation.result import Result
 from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.metrics.phrases import FIRST_MERGED
 from groundtell.reports import caption_statistics as captions
-from groundtell.reports.comparable import Differences, as_typed, differing_settings, scored_alike
+from groundtell.reports.comparable import as_typed, differing_settings, scored_alike
 from groundtell.reports.curves import sweep_curves
 from groundtell.reports.explorer import Explorer
 from groundtell.reports.figures import Panels, SavedFigure, figure_files, save_figure
-from groundtell.reports.gallery import Scene, gallery_pictures, sweep_scenes
+from groundtell.reports.gallery import gallery_pictures, sweep_scenes
 from groundtell.reports.ground_truth import Classes, truth_of
-from groundtell.reports.misses import Analysis, ByClass, Choice, accuracy_by_class, analyse
+from groundtell.reports.misses import Analysis, Choice, accuracy_by_class, analyse
 from groundtell.reports.page import PAGE, picture_url, write_page
 from groundtell.reports.paper_figures import generated_figure, kinds_figure, reference_figure
 from groundtell.reports.setting_plots import setting_plot, swept_settings
 from groundtell.reports.sources import Pictures, Sources
 from groundtell.reports.sweep_tables import SweepResults
-from groundtell.reports.tables import ABSENT, number
+from groundtell.reports.tables import ABSENT, score_cell
 from groundtell.reports.text_formats import CSV_HEADER, TextTable, as_csv, latex, markdown, records
 from groundtell.storage.files import write_text
 
@@ -51,18 +52,66 @@ class _RunLine(NamedTuple):
     page: str | None  # the address of the run's page
 
 
-class _Section(NamedTuple):
+class _Section:
     """What the page shows of one sweep."""
 
-    sweep: SweepResults
-    differences: dict[str, Differences]
-    runs: list[_RunLine]
-    against: dict[str, SavedFigure]  # by setting
-    curves: SavedFigure | None
-    by_class: ByClass
-    gallery: list[Scene]
-    misses: Analysis | None
-    chosen: list[SavedFigure]  # of the images and sentences that the user chose
+    def __init__(
+        self, sweep: SweepResults, choice: Choice, pictures: Pictures, against: Sequence[str]
+    ) -> None:
+        self.sweep, self._images, self._pictures = sweep, choice.images, pictures
+        self.misses, self.by_class = _analysis(sweep, choice, pictures), accuracy_by_class(sweep)
+        first = dict[str, Result]()
+        for row in filter(sweep.finished, sweep.rows):
+            first.setdefault(row.name, sweep.finished(row)[0])
+        self.gallery = sweep_scenes(first, sweep.split, sweep.sweep.gallery)
+        self.differences = differing_settings(sweep.first_runs(), sweep.arguments())
+        self.varied = [*dict.fromkeys(chain(*self.differences.values()))]
+        self.plots: dict[str, Panels] = {}  # by setting, of the first table whose lines vary it
+        for key in against or swept_settings(sweep.first_runs(), self.differences):
+            plots = (setting_plot(t, key, self.varied, sweep.synthetic) for t in sweep.tables)
+            if plot := next(filter(None, plots), None):
+                self.plots[key] = plot
+
+    def write_figures(self, folder: Path) -> None:
+        """Saves the figures, and keeps them for the page as `against`, `curves` and `chosen`."""
+        sweep, name = self.sweep, self.sweep.name
+        self.against = {
+            key: plot.save(folder, f"against_{name}_{_file_name(key)}")
+            for key, plot in self.plots.items()
+        }
+        rows = {sweep.full_label(row): sweep.runs(row) for row in sweep.rows}
+        baselines = [line.runs for line in sweep.tables[0].lines if line.kind == "baseline"]
+        baseline = next((label for label, runs in rows.items() if runs in baselines), None)
+        curves = sweep_curves(rows, baseline if len(rows) > 1 else None, sweep.synthetic)
+        self.curves = curves and curves.save(folder, f"curves_{name}")
+        if self.misses:
+            save_figure(kinds_figure(self.misses, sweep.synthetic), folder, f"misses_{name}")
+        self.chosen = []
+        for ending, title, figure in self._chosen_figures():
+            png = save_figure(figure, folder, f"{name}_{ending}", dpi=140)
+            url = picture_url(Image.open(io.BytesIO(png)), longest_side=4000, quality=90)
+            self.chosen.append(SavedFigure(f"{name}_{ending}", [(title, url)]))
+
+    def _chosen_figures(self) -> Iterator[tuple[str, str, Figure]]:
+        """The figures of chosen images, each with the end of its files' name and its title."""
+        sweep, images = self.sweep, self._images
+        titles = {label: f"{label}, {seed}" for label, seed in sweep.first_seeds().items()}
+        if images:
+            rows = {label: run.details(sweep.split) for label, run in sweep.first_runs().items()}
+            sentences: dict[str, dict[str, GroundedSentence]] = {image: {} for image in images}
+            for label, details in rows.items():
+                for sentence in (said for said in details.sentences if said.image in sentences):
+                    sentences[sentence.image][titles.get(label, label)] = sentence
+            truth, classes = truth_of(rows.values(), images), Classes(rows.values())
+            for image in filter(sentences.get, images):
+                picture = self._pictures.open(image)
+                figure = generated_figure(sentences[image], picture, truth.get(image, []), classes)
+                yield f"{_file_name(image)}_generated", f"Image {image}: generated captions", figure
+        for case in self.misses.cases if self.misses else ():
+            panels = {titles.get(label, label): phrases for label, phrases in case.panels.items()}
+            title = f"Image {case.image}: {' '.join(case.tokens)}"
+            figure = reference_figure(case._replace(panels=panels))
+            yield f"{_file_name(case.image)}_{case.caption}", title, figure
 
 
 def report_files(sweeps: Iterable[str], chosen: bool = False) -> list[str]:
@@ -82,31 +131,27 @@ def write_sweep_report(
     against: Sequence[str],
 ) -> None:
     """Writes the page, tables and figures. `against` names the settings to plot scores against."""
-    split, rows = sweeps[0].split, dict[str, Result]()
-    seeds = dict[str, str]()
+    split, rows, seeds = sweeps[0].split, dict[str, Result](), dict[str, str]()
     for sweep in sweeps:
-        new = {label: run for label, run in sweep.first_runs().items() if label not in rows}
-        rows |= new
-        seeds |= {label: seed for label, seed in sweep.first_seeds().items() if label in new}
+        seeds |= {label: seed for label, seed in sweep.first_seeds().items() if label not in rows}
+        rows |= {label: run for label, run in sweep.first_runs().items() if label not in rows}
     pictures = sources.pictures.or_else(gallery_pictures(rows.values(), split))
     sources = sources._replace(pictures=pictures)
     # All that may be refused comes before the first file.
     choice = choice._replace(images=_known_ids(choice.images, rows.values(), split))
-    analyses = [_analysis(sweep, choice, pictures) for sweep in sweeps]
-    differences = [differing_settings(sweep.first_runs(), sweep.arguments()) for sweep in sweeps]
-    plots = [dict(_plots(*pair, against)) for pair in zip(sweeps, differences, strict=True)]
-    _require_plotted(against, plots, differences)
+    sections = [_Section(sweep, choice, pictures, against) for sweep in sweeps]
+    for key in (key for key in against if not any(key in part.plots for part in sections)):
+        others = {name for part in sections for name in part.varied} - {key}
+        remedy = f"Did you mean {nearest(key, others)}?" if others else "Leave it out."
+        raise InputError(f"against= names {key}, in which no table's rows differ. {remedy}")
     statistics = captions.caption_statistics(rows, split, sources)
 
     problems = list(dict.fromkeys(line for sweep in sweeps for line in sweep.problems()))
-    texts = _table_files(sweeps, problems, statistics, _examples(rows, split, pictures))
-    parts = zip(sweeps, differences, plots, analyses, strict=True)
-    sections = [_section(folder, *part, choice.images, pictures) for part in parts]
-    analysed = [(section.sweep.name, section.misses) for section in sections if section.misses]
-    if counts := [[name, *line] for name, misses in analysed for line in misses.records()]:
-        texts["misses.csv"] = as_csv(("sweep", "row", "by", "name", *OUTCOMES), counts)
+    texts = _table_files(sections, problems, statistics, _examples(rows, split, pictures))
     for name, text in texts.items():
         write_text(folder / name, text)
+    for section in sections:
+        section.write_figures(folder)
     write_page(
         folder,
         "sweep.html",
@@ -115,6 +160,7 @@ def write_sweep_report(
         sections=sections,
         problems=problems,
         as_typed=as_typed,
+        run_lines=lambda sweep: _run_lines(sweep, folder),
         statistics=statistics,
         statistics_note=captions.NOTE,
         files=[name for name in _TABLE_FILES if name in texts],
@@ -138,21 +184,23 @@ def _known_ids(names: Sequence[str], runs: Iterable[Result], split: str) -> list
 
 
 def _table_files(
-    sweeps: Sequence[SweepResults],
+    sections: Sequence[_Section],
     problems: Sequence[str],
     statistics: Mapping[str, captions.CaptionStatistics],
     samples: Sequence[list[tuple[str, str, str]]],
 ) -> dict[str, str]:
-    """Each file's text, by its name."""
-    tables, others = [table for sweep in sweeps for table in sweep.tables], list[TextTable]()
-    texts = {}
+    """The text of each file of tables, by its name."""
+    sweeps, texts, others = [section.sweep for section in sections], {}, list[TextTable]()
+    tables = [table for sweep in sweeps for table in sweep.tables]
     if statistics:
         others.append(captions.statistics_table(statistics))
         described = captions.statistics_records(statistics)
         texts["caption_statistics.csv"] = as_csv(captions.CSV_HEADER, described)
-    if few := [line for image in samples[:_EXAMPLES_IN_TEXT] for line in image]:
+    if few := [*chain(*samples[:_EXAMPLES_IN_TEXT])]:
         lines = [("Image", "By", "Caption"), *few]
         others.append(TextTable("Example captions", lines, columns=r"llp{0.6\linewidth}"))
+    if counts := [[s.sweep.name, *n] for s in sections if s.misses for n in s.misses.records()]:
+        texts["misses.csv"] = as_csv(("sweep", "row", "by", "name", *OUTCOMES), counts)
     scores = (
         (sweep.name, sweep.label(row), run.seed, *score)
         for sweep in sweeps
@@ -165,9 +213,7 @@ def _table_files(
         "report.tex": latex(tables, others),
         "report.csv": as_csv(CSV_HEADER, records(tables)),
         "runs.csv": as_csv(("sweep", "row", "seed", "metric", "value"), scores),
-        "captions.csv": as_csv(
-            ("image", "by", "caption"), (n for sample in samples for n in sample)
-        ),
+        "captions.csv": as_csv(("image", "by", "caption"), chain(*samples)),
     }
 
 
@@ -187,110 +233,21 @@ def _examples(
     return [*lines.values()]
 
 
-def _plots(
-    sweep: SweepResults, differences: Mapping[str, Differences], against: Sequence[str]
-) -> Iterator[tuple[str, Panels]]:
-    """For each setting, a plot of the first table whose lines vary it."""
-    varied = [*dict.fromkeys(key for settings in differences.values() for key in settings)]
-    for key in against or swept_settings(sweep.first_runs(), differences):
-        plots = (setting_plot(table, key, varied, sweep.synthetic) for table in sweep.tables)
-        if plot := next(filter(None, plots), None):
-            yield key, plot
-
-
-def _require_plotted(
-    against: Sequence[str],
-    plots: Sequence[Mapping[str, Panels]],
-    differences: Sequence[Mapping[str, Differences]],
-) -> None:
-    keys = {key for rows in differences for settings in rows.values() for key in settings}
-    for key in (key for key in against if not any(key in plotted for plotted in plots)):
-        others = keys - {key}
-        remedy = f"Did you mean {nearest(key, others)}?" if others else "Leave it out."
-        raise InputError(f"against= names {key}, in which no table's rows differ. {remedy}")
-
-
 def _file_name(text: str) -> str:
     """An id or a key as a part of a file's name."""
     return re.sub(r"[^\w-]", "_", text)[:60]
 
 
-def _section(
-    folder: Path,
-    sweep: SweepResults,
-    differences: dict[str, Differences],
-    plots: Mapping[str, Panels],
-    misses: Analysis | None,
-    images: Sequence[str],
-    pictures: Pictures,
-) -> _Section:
-    name, labelled = sweep.name, {sweep.full_label(row): sweep.runs(row) for row in sweep.rows}
-    baselines = [line.runs for line in sweep.tables[0].lines if line.kind == "baseline"]
-    baseline = next((label for label, runs in labelled.items() if runs in baselines), None)
-    curves = sweep_curves(labelled, baseline if len(labelled) > 1 else None, sweep.synthetic)
-    if misses:
-        save_figure(kinds_figure(misses, sweep.synthetic), folder, f"misses_{name}")
-    chosen = []
-    for ending, title, figure in _chosen_figures(sweep, images, pictures, misses):
-        png = save_figure(figure, folder, f"{name}_{ending}", dpi=140)
-        url = picture_url(Image.open(io.BytesIO(png)), longest_side=4000, quality=90)
-        chosen.append(SavedFigure(f"{name}_{ending}", [(title, url)]))
-    first = dict[str, Result]()
-    for row in filter(sweep.finished, sweep.rows):
-        first.setdefault(row.name, sweep.finished(row)[0])
-    return _Section(
-        sweep,
-        differences,
-        [*_run_lines(sweep, folder)],
-        {
-            key: plot.save(folder, f"against_{name}_{_file_name(key)}")
-            for key, plot in plots.items()
-        },
-        curves.save(folder, f"curves_{name}") if curves else None,
-        accuracy_by_class(sweep),
-        sweep_scenes(first, sweep.split, sweep.sweep.gallery),
-        misses,
-        chosen,
-    )
-
-
 def _run_lines(sweep: SweepResults, folder: Path) -> Iterator[_RunLine]:
+    split, metrics = sweep.tables[0].split, sweep.columns.values()
     for row in sweep.rows:
         for run in sweep.runs(row):
-            scores = []
-            for metric in sweep.columns.values():
-                value = run.scores.get(metric, run.scores.get(f"{sweep.split}/{metric}"))
-                scores.append(
-                    ABSENT if value is None else number(value, run.describe(metric).digits)
-                )
+            scores = [score_cell([run], split, metric, sweep.bootstrap).text for metric in metrics]
             page = run.folder.resolve() / PAGE
             address = quote(os.path.relpath(page, folder.resolve())) if page.is_file() else None
             has_seed = run.seed or len(row.folders) > 1 or run.config.get("task") == "train"
             seed = str(run.seed) if has_seed else ABSENT
             yield _RunLine(sweep.full_label(row), seed, scores, run.state, address)
-
-
-def _chosen_figures(
-    sweep: SweepResults, images: Sequence[str], pictures: Pictures, misses: Analysis | None
-) -> Iterator[tuple[str, str, Figure]]:
-    """The figures of chosen images, each with the end of its files' name and its title."""
-    seeds = sweep.first_seeds()
-    titles = {label: f"{label}, {seed}" for label, seed in seeds.items()}
-    if images:
-        rows = {label: run.details(sweep.split) for label, run in sweep.first_runs().items()}
-        sentences: dict[str, dict[str, GroundedSentence]] = {image: {} for image in images}
-        for label, details in rows.items():
-            for sentence in (said for said in details.sentences if said.image in sentences):
-                sentences[sentence.image][titles.get(label, label)] = sentence
-        truth, classes = truth_of(rows.values(), images), Classes(rows.values())
-        for image, by_row in (pair for pair in sentences.items() if pair[1]):
-            figure = generated_figure(by_row, pictures.open(image), truth.get(image, []), classes)
-            yield f"{_file_name(image)}_generated", f"Image {image}: generated captions", figure
-    for case in misses.cases if misses else ():
-        panels = {titles.get(label, label): phrases for label, phrases in case.panels.items()}
-        title = f"Image {case.image}: {' '.join(case.tokens)}"
-        figure = reference_figure(case._replace(panels=panels))
-        yield f"{_file_name(case.image)}_{case.caption}", title, figure
 
 
 def _analysis(sweep: SweepResults, choice: Choice, pictures: Pictures) -> Analysis | None:

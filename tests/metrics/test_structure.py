@@ -6,7 +6,7 @@ import torch
 
 from groundtell.metrics import structure
 from groundtell.metrics.structure import Structure, class_sums, structure_scores
-from groundtell.reports import figures
+from groundtell.reports import tsne
 
 
 def cos(a, b):
@@ -81,11 +81,11 @@ def test_many_objects_need_no_table_of_pairs():
 @pytest.mark.parametrize("chosen", [(), (5, 0, 2)])
 def test_class_sums_and_a_few_objects_map_what_all_objects_do(chosen, monkeypatch):
     mapped = []
-    monkeypatch.setattr(figures, "_tsne", lambda rows: mapped.append(rows) or rows[:, :2].numpy())
+    monkeypatch.setattr(tsne, "_tsne", lambda rows: mapped.append(rows) or rows[:, :2].numpy())
     vectors, labels = torch.randn(900, 5), torch.randint(1, 11, (900,))
     rest = labels, torch.randn(12, 3), list("abcdefghijkl"), chosen
-    figures.space_figure({"space": vectors}, *rest)
-    few, sums = vectors[figures.shown_objects(labels, chosen)], class_sums(vectors, labels).raw
-    figures.space_figure({"space": few}, *rest, class_sums={"space": sums})
+    tsne.space_figure({"space": vectors}, *rest)
+    few, sums = vectors[tsne.shown_objects(labels, chosen)], class_sums(vectors, labels).raw
+    tsne.space_figure({"space": few}, *rest, class_sums={"space": sums})
     assert len(few) == 60 * (2 if chosen else 8)
     torch.testing.assert_close(mapped[2:], mapped[:2])

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.reports.conftest import HOSTILE
+from tests.support import read, write
+from tests.tasks.report.folders import REPORT, copy_run
 
 
 def test_text_stays_text_in_markdown_and_csv(report):
@@ -63,3 +65,14 @@ def test_damaged_scores_count_as_a_failed_run(report, cli):
     shutil.copytree(report, "copy")
     Path("copy/cvae-seed1/metrics.json").write_text('{"test/cider": 1')
     assert "0 of 1 (1 failed)" in cli("task=report", "runs=copy", "logger=csv")
+
+
+def test_each_runs_scores_are_of_the_first_tables_split(cli, quick_run):
+    scores = read(quick_run / "metrics.json") | {"val/cider": 123.4}
+    write(copy_run(quick_run, "runs/a") / "metrics.json", scores)
+    table = {"title": "T", "columns": {"CIDEr": "cider"}, "split": "val"}
+    sweep = {"rows": {"a": ""}, "tables": [table]}
+    started = {"sweep": sweep, "rows": [{"name": "a", "folders": {1: "a"}}]}
+    write("runs/sweeps.json", {"format": 3, "sweeps": {"mine": started}})
+    cli(*REPORT, "runs=runs", "max_pictures=0")
+    assert "123.4" in Path("runs/report.html").read_text("utf-8").partition('class="runs"')[2][:600]
