@@ -54,6 +54,10 @@ class Difference:
             return "no" if self.interval else "unknown"
         return "for one seed" if self.one_seed else "yes"
 
+    @property
+    def star(self) -> str:
+        return {"yes": "*", "for one seed": "(*)"}.get(self.verdict, "")
+
 
 @dataclass
 class Cell:
@@ -205,6 +209,8 @@ class ScoreTable:
             f"Difference to {self.baseline}, with its {LEVEL}% interval from a paired bootstrap "
             "over images and seeds. A star marks one that is beyond noise."
         )
+        if any(d and d.star == "(*)" for line in differences for d in line):
+            legend += " In brackets, it holds only for the one seed that was trained."
         return [legend, *self._about_intervals(differences)]
 
     def _about_intervals(self, lines: Sequence[Sequence[Difference | None]]) -> Iterator[str]:

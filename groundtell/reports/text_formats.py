@@ -74,7 +74,7 @@ class _Style(NamedTuple):
     text: Callable[[str], str]
     label: Callable[[str], str]
     places: dict[str, str]
-    star: str
+    star: Callable[[str], str]
     beneath: str = ""  # for published values and intervals, if they get a row of their own
 
 
@@ -96,7 +96,9 @@ def _grids(table: ScoreTable, style: _Style) -> tuple[list[list[str]], list[list
     def change(cell: Cell) -> tuple[str, str]:
         if not (difference := cell.difference):
             return text(ABSENT), ""
-        return text(difference.text) + style.star * difference.beyond_noise, difference.span
+        return text(difference.text) + (
+            difference.star and style.star(difference.star)
+        ), difference.span
 
     header = ["", *map(label, table.columns)]
     scores = [[*header, "Seeds"]]
@@ -111,7 +113,7 @@ def markdown(
     tables: Sequence[ScoreTable], problems: Sequence[str], others: Sequence[TextTable]
 ) -> str:
     places, blocks = {"best": "**{}**", "runner-up": "*{}*"}, []
-    style = _Style(markdown_text, markdown_text, places, r"\*")
+    style = _Style(markdown_text, markdown_text, places, markdown_text)
     for table in tables:
         scores, changes = _grids(table, style)
         blocks += [f"## {markdown_text(f'{table.sweep}: {table.title}')}", grids.markdown(scores)]
@@ -153,7 +155,7 @@ def latex(tables: Sequence[ScoreTable], others: Sequence[TextTable]) -> str:
     places = {"best": r"\textbf{{{}}}", "runner-up": r"\textit{{{}}}"}
     small = r"{{\scriptsize {}}}"
     for table in tables:
-        style = _Style(latex_text, partial(_latex_label, table), places, "$^*$", small)
+        style = _Style(latex_text, partial(_latex_label, table), places, "$^{{{}}}$".format, small)
         (scores, changes), name = _grids(table, style), label(table.sweep, table.title)
         caption = _authors_latex(table, " ".join([f"{table.title}.", *table.caption]))
         blocks.append(grids.latex(scores, caption, name, footer=len([*table.footer()])))

@@ -14,6 +14,7 @@ from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.definition import Row, Started, Sweep, read_sweep
 from groundtell.reports.sweep_tables import SweepResults
 from groundtell.reports.text_formats import latex, markdown
+from groundtell.tasks.multirun.sweep_plan import built_in as our_sweeps
 from tests.support import write
 
 RECALL = "phrase/merged/recall1"
@@ -75,7 +76,9 @@ def test_only_the_best_is_bold_and_its_lead_is_over_the_runner_up():
     assert [*table.footer()][1:] == [["95% interval", strong.lead.span], ["Beyond noise", "no"]]
     assert latex([table], []).count(r"\textbf") == 1
     assert [*table_of({"a": [0.9] * 5}).footer()][2][1] == "yes"
-    assert [*table_of({"a": [0.9]}).footer()][2][1] == "for one seed"
+    assert "$^{*}$" in latex([table], []) and "(*)" not in latex([table], [])
+    once = table_of({"a": [0.9]})
+    assert [*once.footer()][2][1] == "for one seed" and "$^{(*)}$" in latex([once], [])
 
 
 def test_a_difference_to_a_perfect_score_cannot_be_positive():
@@ -129,6 +132,12 @@ def test_a_line_that_is_unclear_is_refused(line, tmp_path):
     sweep = {"rows": {"a": ""}, "tables": [{"title": "T", "columns": {}, "lines": [line]}]}
     with pytest.raises(InputError, match="tables.0.lines.0: a line"):
         read_sweep(write(tmp_path / "sweep.yaml", sweep))
+
+
+def test_each_of_our_tables_of_box_accuracy_lists_a_training_free_baseline():
+    tables = [table for path in our_sweeps().values() for table in read_sweep(path).tables]
+    boxed = [t for t in tables if t.lines and any("box_acc" in m for m in t.columns.values())]
+    assert boxed and all(any(line.training_free for line in table.lines) for table in boxed)
 
 
 def test_only_a_declared_label_is_latex_and_a_minus_is_a_minus():

@@ -1,5 +1,6 @@
-// A table that is wider than the page becomes a list of its lines, so that no number is cut.
+// The summary's tables and gallery.
 
+// A table that is wider than the page becomes a list of its lines, so that no number is cut.
 const refitted = new ResizeObserver((entries) => {
   for (const { target, contentRect } of entries) {
     if (target.fitted === contentRect.width) continue;
@@ -18,3 +19,18 @@ const refitted = new ResizeObserver((entries) => {
   }
 });
 for (const holder of document.querySelectorAll(".table")) refitted.observe(holder);
+
+// A word lights up its regions in every panel that shows its sentence.
+function light(button) {
+  const { sentence, word } = button.dataset;
+  for (const part of button.closest(".scene").querySelectorAll(`[data-sentence=${sentence}]`)) {
+    part.classList.toggle("lit", part.dataset.word === word);
+    if (part.matches("button")) part.ariaPressed = part === button;
+  }
+}
+
+for (const sentence of document.querySelectorAll(".scene .sentence")) {
+  for (const button of sentence.children) button.onclick = () => light(button);
+  const first = sentence.querySelector(".groundable") ?? sentence.firstElementChild;
+  if (first) light(first);
+}
