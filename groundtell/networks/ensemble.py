@@ -24,13 +24,19 @@ class Ensemble(Captioner[EnsembleImages]):
     """Several captioners as one.
 
     A word's probability is the weighted mean of the members', and so is its alignment: the one
-    by which each member grounds given words, or generated ones.
+    by which each member grounds given words, or generated ones. `best` names the alignment that
+    users are shown of each member. Where that is another, their mean is the alignment `best`.
     """
 
     given_alignment = generated_alignment = "ensemble"
 
-    def __init__(self, members: Sequence[Captioner[Any]], weights: Sequence[float]) -> None:
+    def __init__(
+        self, members: Sequence[Captioner[Any]], weights: Sequence[float], best: Sequence[str] = ()
+    ) -> None:
         super().__init__()
+        given = [member.given_alignment for member in members]
+        self.best_alignment = "best" if best and [*best] != given else self.given_alignment
+        self._mixed = {self.best_alignment: best, self.given_alignment: given}
         self.members, self._registered = list(members), nn.ModuleList(members)
         self.log_weights = [math.log(weight / sum(weights)) for weight in weights]
         self.embedding, self.needs_labels = members[0].embedding, members[0].needs_labels
@@ -74,14 +80,19 @@ class Ensemble(Captioner[EnsembleImages]):
         return self._mean(log_p), sum(states, ())
 
     def read(self, images: EnsembleImages, sentences: Sentences) -> Reading:
-        readings = [(m, m.read(encoded, sentences)) for m, encoded in self._each(images)]
-        alignment = self._mean([read.alignments[m.given_alignment] for m, read in readings])
-        log_p = self._mean([read.log_likelihood for _, read in readings])
-        return Reading(log_p, {self.given_alignment: alignment})
+        readings = [member.read(encoded, sentences) for member, encoded in self._each(images)]
+        alignments = {
+            name: self._mean([read.alignments[n] for read, n in zip(readings, parts, strict=True)])
+            for name, parts in self._mixed.items()
+        }
+        return Reading(self._mean([read.log_likelihood for read in readings]), alignments)
 
     def logit_weights(self) -> Mapping[str, float]:
-        weights = [m.logit_weights().get(m.given_alignment) for m in self.members]
-        return {self.given_alignment: min(filter(None, weights))} if all(weights) else {}
+        weights = {
+            name: [m.logit_weights().get(n, 0) for m, n in zip(self.members, parts, strict=True)]
+            for name, parts in self._mixed.items()
+        }
+        return {name: min(each) for name, each in weights.items() if all(each)}
 
     def align_generated(self, images: EnsembleImages, sentences: Sentences) -> Tensor:
         return self._mean([m.align_generated(part, sentences) for m, part in self._each(images)])
