@@ -15,7 +15,7 @@ from groundtell.reports.page import data_url
 from groundtell.reports.tsne import shown_objects, space_figure  # noqa: F401  # TEMP
 from groundtell.storage.files import write_bytes
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
     "text.hinting": "none",  # hinted words are longer than they were measured, and would touch
 }
