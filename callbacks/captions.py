@@ -10,7 +10,7 @@ from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
 from groundtell.data.info import CorpusInfo
 from groundtell.decoding.pointing import VARIANTS, PointingOptions
-from groundtell.decoding.predictor import Captions, Protocol
+from groundtell.decoding.predictor import CaptionBatch, Protocol
 from groundtell.decoding.rarity import STANDARD_BONUS
 from groundtell.evaluation.details import Details
 from groundtell.evaluation.evaluator import Evaluator, Measure
@@ -82,12 +82,11 @@ class CaptionEvaluation(Evaluation):
         )
         self._variants = self._protocols()
         options = {start: pointing for start, (pointing, _) in self._variants.items()}
-        drawn = self.module.predictor.best_protocol(self.module.pointing, None).pointing
         self._given = NetworkAnswers(
             self._evaluator,
             self.module.predictor,
             info,
-            options | ({} if self.final else {_DRAWN: drawn}),
+            options | ({} if self.final else {_DRAWN: self.module.best_protocol.pointing}),
             getattr(self.data, "evidence", None) if info.has_boxes else None,
             with_baselines=self.final or not self._baselines,
         )
@@ -97,7 +96,7 @@ class CaptionEvaluation(Evaluation):
 
     def _measures(self, truth: GroundTruth) -> set[Measure]:
         measures: set[Measure] = {"captions"}
-        if self.can_give(replace(built_in.GROUNDING[0], label="grounding scores")):
+        if self.can_give(built_in.ANY_GROUNDING):
             measures |= {"f1", "box_acc"}
         callbacks: Any = self.trainer.callbacks  # type: ignore[attr-defined]
         monitored = any("/phrase/" in str(getattr(c, "monitor", "")) for c in callbacks)
@@ -116,16 +115,18 @@ class CaptionEvaluation(Evaluation):
         offered = {name: (options, 0.0) for name, options in VARIANTS.items()}
         offered["favoured"] = VARIANTS["refined"], STANDARD_BONUS
         names = ("plain", *self.extra_scores) if self.final else ()
-        own = self.module.pointing, self.module.rare_bonus
-        return {"": own} | {f"{name}/": offered[name] for name in offered if name in names}
+        configured = self.module.pointing, self.module.rare_bonus
+        return {"": configured} | {f"{name}/": offered[name] for name in offered if name in names}
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         module, evaluator = self.module, self._evaluator
-        captions: dict[float, Captions] = {module.rare_bonus: outputs["captions"]}
+        as_in_the_step = self.trainer.precision_plugin.forward_context  # which made `images`
+        captions: dict[float, CaptionBatch] = {module.rare_bonus: outputs["captions"]}
         sentences = {self._variants[""]: [decoded.sentence for decoded in outputs["predictions"]]}
         for start, (pointing, bonus) in self._variants.items():
             if bonus not in captions:
-                captions[bonus] = module.caption(outputs["images"], batch.regions, bonus)
+                with as_in_the_step():
+                    captions[bonus] = module.caption(outputs["images"], batch.regions, bonus)
             if (pointing, bonus) not in sentences:
                 scored = captions[bonus].scored_sentences(Protocol(pointing), batch.ids)
                 sentences[pointing, bonus] = scored
@@ -134,9 +135,10 @@ class CaptionEvaluation(Evaluation):
         self._given.update(batch, outputs["given"])
         self._alignments = [*outputs["given"].alignments]
         if self.final and self.data.info.has_boxes:
-            best = module.predictor.best_protocol(module.pointing, module.best_alignment)
-            for image, (drawn,) in zip(batch.ids, outputs["captions"].sentences(best), strict=True):
-                evaluator.answers.best_sentences[image] = replace(drawn, image=image)
+            with as_in_the_step():
+                drawn = [*outputs["captions"].sentences(module.best_protocol)]
+            for image, (sentence,) in zip(batch.ids, drawn, strict=True):
+                evaluator.update_best(replace(sentence, image=image))
         real = batch.sentences.mask
         nll = -outputs["log_likelihood"].masked_fill(~real, 0).sum((1, 2))
         self._likelihood.update(batch.ids, real.sum((1, 2)).tolist(), {"nll": nll.tolist()})
@@ -174,9 +176,12 @@ class CaptionEvaluation(Evaluation):
 
     def _of_a_fit(self, scores: dict[str, float]) -> dict[str, float]:
         """Chooses the alignment that users are shown, and repeats the baselines' scores."""
-        names = dict.fromkeys([self.network.given_alignment, *self._alignments])
-        accuracy = {n: scores[key] for n in names if (key := f"{_DRAWN}box_acc/{n}") in scores}
-        self.module.best_alignment = max(accuracy, key=accuracy.__getitem__, default=None)
+        start, given = f"{_DRAWN}box_acc/", self.network.given_alignment
+        names = (key.removeprefix(start) for key in scores if key.startswith(start))
+        if alignments := [name for name in names if name not in built_in.BASELINES]:
+            self.module.best_alignment = max(
+                alignments, key=lambda n: (scores[start + n], n == given)
+            )
         scores = {name: value for name, value in scores.items() if not name.startswith(_DRAWN)}
         if not self._baselines and not self.trainer.sanity_checking:
             baselines = (f"box_acc/{name}" for name in built_in.BASELINES)

@@ -10,6 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from groundtell.data.batch import Batch
 from groundtell.data.info import CorpusInfo, Reference
 from groundtell.errors import InputError
+from groundtell.evaluation.references import why_absent
 from groundtell.metrics.score import Score
 from groundtell.networks.captioner import Captioner
 from groundtell.settings import Decides
@@ -65,17 +66,10 @@ class Evaluation(Callback):
 
     def can_give(self, score: Score) -> bool:
         """Whether the split has what the score needs. If not, a note says so."""
-        captions = [c for image in self.data.references(self.split).values() for c in image]
-        offered = {
-            "reference captions": bool(captions),
-            "boxes": self.data.info.has_boxes,
-            "annotations": any(caption.annotations for caption in captions),
-        }
-        if lacking := [need for need in ("reference captions", *score.needs) if not offered[need]]:
-            self.note(
-                f"No {score.label or score.name}: the {self.split} split has no {lacking[0]}."
-            )
-        return not lacking
+        references, has_boxes = self.data.references(self.split), self.data.info.has_boxes
+        if reason := why_absent(score, references, self.split, has_boxes):
+            self.note(reason)
+        return not reason
 
     def note(self, message: str) -> None:
         """Keeps a line to go with the final scores, such as why one is absent."""
@@ -115,7 +109,8 @@ class Evaluation(Callback):
 
 
 def described_scores(callbacks: Iterable[Callback]) -> list[Score]:
-    found = [score for c in callbacks if isinstance(c, Evaluation) for score in c.describes]
-    if twice := [name for name, n in Counter(score.name for score in found).items() if n > 1]:
+    """The descriptions of all scores that these callbacks give."""
+    scores = [score for c in callbacks if isinstance(c, Evaluation) for score in c.describes]
+    if twice := [name for name, n in Counter(score.name for score in scores).items() if n > 1]:
         raise InputError(f"Two metrics are named {twice[0]}. Give yours another name.")
-    return found
+    return scores

@@ -43,7 +43,7 @@ class Gallery(Evaluation):
         ids = self.data.references(self.split) if self.final and self.images else ()
         self._wanted = sorted(ids, key=lambda image: not self.data.has_picture(image))
         del self._wanted[self.images :]
-        self._kept: dict[str, tuple[dict[str, Any], Example]] = {}
+        self._shown: dict[str, tuple[dict[str, Any], Example]] = {}
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         if not (places := [b for b, image in enumerate(batch.ids) if image in self._wanted]):
@@ -76,11 +76,11 @@ class Gallery(Evaluation):
             entry = gallery_entry(caption, given, text, boxes, p, network.given_alignment)
             if network.generated_alignment == "attention":  # its prior is the same
                 given = [sentence for sentence in given if sentence.alignment != "prior"]
-            self._kept[image] = entry, Example(f"{self.split} image {image}", caption, given)
+            self._shown[image] = entry, Example(f"{self.split} image {image}", caption, given)
 
     def finish(self) -> Mapping[str, float]:
-        parts = from_every_process(self._kept) if self._wanted else []
-        gathered = {image: kept for part in parts for image, kept in part.items()}
+        parts = from_every_process(self._shown) if self._wanted else []
+        gathered = {image: pair for part in parts for image, pair in part.items()}
         if chosen := [gathered[image] for image in self._wanted if image in gathered]:
             self.entries[self.split] = [entry for entry, _ in chosen]
             self.examples = [example for _, example in chosen]

@@ -14,7 +14,7 @@ from groundtell.data.batch import Batch
 from groundtell.data.info import Box
 from groundtell.data.pictures import picture_if_readable
 from groundtell.data.sentence import GroundedSentence
-from groundtell.decoding.predictor import Captions
+from groundtell.decoding.predictor import CaptionBatch
 from groundtell.settings import Decides, Whole
 
 if TYPE_CHECKING:
@@ -44,20 +44,20 @@ class Samples(Evaluation):
         shows = not self.final and not trainer.sanity_checking and trainer.is_global_zero
         self._wanted = self.images if shows else 0
         # Each image's batch of captions, and its place there.
-        self._pictured: dict[str, tuple[Captions, int]] = {}
-        self._others: dict[str, tuple[Captions, int]] = {}
+        self._pictured: dict[str, tuple[CaptionBatch, int]] = {}
+        self._others: dict[str, tuple[CaptionBatch, int]] = {}
 
     def add(self, outputs: Mapping[str, Any], batch: Batch) -> None:
         for b, image in enumerate(batch.ids):
             if len(self._pictured) == self._wanted:
                 return
-            kept = self._pictured if self.data.has_picture(image) else self._others
-            if len(kept) < self._wanted:
-                kept[image] = outputs["captions"], b
+            group = self._pictured if self.data.has_picture(image) else self._others
+            if len(group) < self._wanted:
+                group[image] = outputs["captions"], b
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """This validation has now chosen the alignment that users are shown."""
-        best = self.module.predictor.best_protocol(self.module.pointing, self.module.best_alignment)
+        """Shows the samples, now that this validation has chosen the best alignment."""
+        best = self.module.best_protocol
         chosen = [*(self._pictured | self._others).items()][: self._wanted]
         with trainer.precision_plugin.forward_context():  # as when they were generated
             samples = {image: [*of.sentences(best)][b][0] for image, (of, b) in chosen}
@@ -70,13 +70,13 @@ class Samples(Evaluation):
                 logger.log_metrics({"val/samples": pictures}, trainer.global_step)  # type: ignore[dict-item]
 
     def _for_wandb(self, image: str, sentence: GroundedSentence) -> "wandb.Image":
-        own = replace(sentence, picture=picture_if_readable(self.data.picture(image)))
+        shown = replace(sentence, picture=picture_if_readable(self.data.picture(image)))
         # W&B keeps one list of classes for all steps, so it cannot be these sentences' words.
-        return boxed_image({"generated": own}, caption=f"{image}: {sentence.text}")
+        return boxed_image({"generated": shown}, caption=f"{image}: {sentence.text}")
 
 
 def with_boxes(sentence: GroundedSentence) -> str:
-    """As in `a dog [12, 30, 80, 95] runs`."""
+    """The sentence with its drawn boxes, as in `a dog [12, 30, 80, 95] runs`."""
     return " ".join(
         " ".join([word, *(str([*map(round, box)]) for box in boxes)])
         for word, boxes in sentence.shown()
@@ -111,6 +111,6 @@ def boxed_image(
 
 
 def _shares(box: Box, scale: float) -> dict[str, float]:
-    """Of the padded picture's sides."""
+    """A box's corners as shares of the padded picture's sides."""
     values = zip(_CORNERS, box, _PICTURE_SIZE * 2, strict=True)
     return {name: value * scale / side for name, value, side in values}

@@ -1,5 +1,6 @@
 """Measures and maps the objects' space before and after the model's projection."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -10,11 +11,12 @@ from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
 from groundtell.errors import InputError
 from groundtell.metrics import built_in
-from groundtell.metrics.base import percent
 from groundtell.metrics.processes import from_every_process
+from groundtell.metrics.score import percent
 from groundtell.metrics.structure import NEIGHBOURS, class_sums, image_digest
 from groundtell.objectives.object_terms import LabelEmbeddings
-from groundtell.reports.figures import save_figure, shown_objects, space_figure
+from groundtell.reports.figures import save_figure
+from groundtell.reports.tsne import shown_objects, space_figure
 from groundtell.settings import Count, Incidental
 from groundtell.settings.ranges import Range
 
@@ -85,7 +87,7 @@ class StructureEvaluation(Evaluation):
     def finish(self) -> Mapping[str, float]:
         if not self._is_due:
             return {}
-        images = {i: own for part in from_every_process(self._objects) for i, own in part.items()}
+        images = dict(ChainMap(*from_every_process(self._objects)))
         ordered = (images[image] for image in sorted(images, key=image_digest))
         labels, *vectors = map(torch.cat, zip(*ordered, strict=True))
         del images, self._objects

@@ -34,12 +34,15 @@ def load(  # type: ignore[misc]
     ensemble_weights: Sequence[float] | None = None,
     **system: Any,
 ) -> System:
-    """Without a `checkpoint`, the pretrained system, whose settings `system` holds, such as
-    `captioner` and `grounder`. Beside one, `grounder` finds the boxes for that model's captions.
+    """Loads a trained model, or without a `checkpoint` the pretrained system.
+
+    `system` holds the latter's settings, such as `captioner` and `grounder`. Beside a checkpoint,
+    `grounder` finds the boxes for that model's captions.
 
     `extractor` is for a model whose features came from a file: the one that made them. `device` is
     for every model. `imports` names the modules that define a captioner of one's own. `ensemble`
-    lists more checkpoints that work together with the first."""
+    lists more checkpoints that work together with the first.
+    """
     if checkpoint is None:
         if extractor or ensemble or ensemble_weights:
             raise InputError("extractor and ensemble are for a checkpoint. Give one.")

@@ -11,7 +11,7 @@ from groundtell.data.batch import Batch, Regions
 from groundtell.data.info import CorpusInfo
 from groundtell.data.sentence import GroundedSentence
 from groundtell.decoding.pointing import PointingOptions
-from groundtell.decoding.predictor import Captions, Predictor, Protocol
+from groundtell.decoding.predictor import CaptionBatch, Predictor, Protocol
 from groundtell.lightning_modules.data import CorpusData, corpus_data
 from groundtell.networks.captioner import Captioner, Encoded
 from groundtell.settings.training import Search
@@ -64,6 +64,8 @@ class EvaluatedModule(LightningModule):
         info, is_final = data.info if data else self._info, self.stage != "fit"
         assert info is not None, "without a corpus, the module needs `info`"
         evidence = [copy.deepcopy(data.evidence)] if data and info.has_logits else []
+        if not is_final:  # its callbacks choose anew, for these weights
+            self.best_alignment = None
         self.predictor = Predictor(self.network, info, evidence, is_final, self._info)
         if data and self.stage in ("validate", "test") and (detector := self.predictor.detector):
             split = "val" if self.stage == "validate" else data.test_split
@@ -76,7 +78,12 @@ class EvaluatedModule(LightningModule):
     on_test_start = on_predict_start = on_validation_start
     on_test_end = on_predict_end = on_validation_end
 
-    def caption(self, images: Encoded, regions: Regions, rare_bonus: float) -> Captions:
+    @property
+    def best_protocol(self) -> Protocol:
+        """The pointing options and the alignment whose boxes users are shown."""
+        return self.predictor.best_protocol(self.pointing, self.best_alignment)
+
+    def caption(self, images: Encoded, regions: Regions, rare_bonus: float) -> CaptionBatch:
         """Validation during a fit uses plain beam search, and no bonus for rare classes."""
         search, weight = (Search(), 0.0) if self.stage == "fit" else (self.search, rare_bonus)
         bonus = self.predictor.bonus(weight, regions)
@@ -103,7 +110,7 @@ class EvaluatedModule(LightningModule):
         images = self.network.encode(batch.regions)
         return self._decoded(self.caption(images, batch.regions, self.rare_bonus), batch)
 
-    def _decoded(self, captions: Captions, batch: Batch) -> list[Decoded]:
+    def _decoded(self, captions: CaptionBatch, batch: Batch) -> list[Decoded]:
         sentences = captions.scored_sentences(Protocol(self.pointing), batch.ids)
         words = (best.words for best, *_ in captions.generated.candidates)
         return [*map(Decoded, batch.ids, words, sentences)]

@@ -9,7 +9,7 @@ from groundtell.errors import InputError
 from groundtell.readers.problems import Problems
 from groundtell.settings import BeamSize, PathText, Split
 from groundtell.settings.training import CheckpointSearch
-from groundtell.tasks.inference.images import Source, SourceSettings
+from groundtell.tasks.inference.images import ImageSource, SourceSettings
 from groundtell.tasks.inference.sentence_files import SentenceFiles
 from groundtell.tasks.inference.systems import NO_CHECKPOINT
 
@@ -33,20 +33,20 @@ class Settings(SourceSettings):
 
 def run(settings: Settings) -> None:
     decoding = {"beam_size": settings.beam_size, "n_best": settings.n_best, **dict(settings.search)}
-    source = Source(settings, Problems(settings.skip_bad), **decoding)
+    source = ImageSource(settings, Problems(settings.skip_bad), **decoding)
     keys = list(source.ids)
     if source.corpus and settings.split:
         keys = [source.corpus.keys[i] for i in source.corpus.images(settings.split)]
         if not keys:
             raise InputError(f"{source.corpus.path}: has no {settings.split} images. Set split=.")
     repays = len(keys) > 4 * settings.batch_images and not settings.has_system
-    kept: Kept | None = {} if repays else None
+    derived: Kept | None = {} if repays else None
     results = SentenceFiles(source, "captions.json", dict.fromkeys(keys, settings.n_best))
     with results.claimed("caption"):
         for batch in source.batches(keys):
-            with fixed_weights(kept):
+            with fixed_weights(derived):
                 captions = source.system.caption_images([item.image for item in batch])
-            for item, own in zip(batch, captions, strict=True):
-                for caption in own:
+            for item, of_image in zip(batch, captions, strict=True):
+                for caption in of_image:
                     results.add(item.key, caption)
         results.save()

@@ -20,7 +20,7 @@ from groundtell.readers.problems import Problems
 from groundtell.settings import PathText, Section
 from groundtell.storage.files import existing, json_start, read_text, write_json
 from groundtell.systems.system import lacks
-from groundtell.tasks.inference.images import Item, Source, SourceSettings
+from groundtell.tasks.inference.images import ImageSource, Item, SourceSettings
 from groundtell.tasks.inference.sentence_files import SentenceFiles
 from groundtell.tasks.inference.systems import NO_CHECKPOINT
 from groundtell.text.words import require_spaced
@@ -63,7 +63,7 @@ def run(settings: Settings) -> None:
     alone, option = bool(settings.phrases), "phrases" if settings.phrases else "sentences"
     path = existing(getattr(settings, option), option)
     problems = Problems(settings.skip_bad, match_by=dict(settings.match_by))
-    source = Source(settings, problems, alignment=settings.alignment)
+    source = ImageSource(settings, problems, alignment=settings.alignment)
     if not source.system.does("detect"):
         raise lacks("detect")
     images, first_pixel = _sentences(path, source, settings)
@@ -80,11 +80,10 @@ def run(settings: Settings) -> None:
     ranked, unknown = [], dict[str, None]()
     with results.claimed("ground", [_RANKED] if marked else []):
         for batch in source.batches(list(images)):
-            own = [images[item.key] for item in batch]
-            for item, found in zip(
-                batch, _grounded(source, batch, own, marked, settings), strict=True
-            ):
-                for k, sentence in enumerate(found):
+            captioned = [images[item.key] for item in batch]
+            grounded = _grounded(source, batch, captioned, marked, settings)
+            for item, sentences in zip(batch, grounded, strict=True):
+                for k, sentence in enumerate(sentences):
                     results.add(item.key, sentence)
                     unknown |= dict.fromkeys(w.word for w in sentence.words if not w.in_vocabulary)
                     if marked and sentence.phrases:
@@ -104,25 +103,25 @@ def run(settings: Settings) -> None:
 
 
 def _grounded(
-    source: Source,
+    source: ImageSource,
     batch: list[Item],
     images: list[CaptionedImage],
     marked: bool,
     settings: Settings,
 ) -> list[list[GroundedSentence]]:
-    """`marked` says that the file marks its phrases."""
+    """Each image's sentences with their boxes. `marked` says that the file marks its phrases."""
     tokenizer = source.system.tokenizer
     texts, asked = [[caption.text for caption in image.captions] for image in images], None
     if settings.phrases:
-        asked = [asked_of(own, None, tokenizer)[1] for own in texts]
+        asked = [asked_of(lines, None, tokenizer)[1] for lines in texts]
     elif marked:
         pairs = zip(texts, images, strict=True)
-        asked = [annotated_phrases(own, image.phrases(), tokenizer) for own, image in pairs]
+        asked = [annotated_phrases(lines, image.phrases(), tokenizer) for lines, image in pairs]
     return source.system.ground_images([item.image for item in batch], texts, asked)
 
 
 def _sentences(
-    path: Path, source: Source, settings: Settings
+    path: Path, source: ImageSource, settings: Settings
 ) -> tuple[dict[str, CaptionedImage], int]:
     """The images that have sentences by the source's keys, and the file's first pixel.
 
@@ -146,15 +145,15 @@ def _sentences(
     pairs = problems.join(source.names(), written.id_index.names, path, "sentences").pairs
     captioned = {key: image for key, image in written.images.items() if image.captions}
     absent = [image.id for key, image in captioned.items() if key not in pairs]
-    found = {pairs[key]: image for key, image in captioned.items() if key in pairs}
-    if found and absent:
+    present = {pairs[key]: image for key, image in captioned.items() if key in pairs}
+    if present and absent:
         log.warning(
             "%d images of %s are not there, and are left out: %s",
             len(absent),
             path,
             examples(absent),
         )
-    return found, written.first_pixel
+    return present, written.first_pixel
 
 
 def _names_images(path: Path, text: str, name: str) -> bool:

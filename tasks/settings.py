@@ -44,6 +44,11 @@ class TaskSettings(Section):
     )
 
     @classmethod
+    def completed(cls, config: Node) -> Node:
+        """A resolved config with the values that it leaves to a file, such as a checkpoint."""
+        return config
+
+    @classmethod
     def validated(cls, config: Node, keys: Iterable[Key] | None = None) -> Self:
         """From a resolved config, and its `keys` if they are listed already."""
         settings = cls.of(config | {"config": config})
@@ -106,3 +111,8 @@ class EnsembleSettings(CheckpointSettings):
     """More checkpoints that work together with it, such as [run2,run3]."""
     ensemble_weights: list[Positive] | None = None
     """One for the checkpoint and each of those; equal by default."""
+
+    @property
+    def members(self) -> list[str]:
+        """The checkpoint, and then the rest of its ensemble."""
+        return [str(self.checkpoint), *(self.ensemble or ())]

@@ -65,19 +65,13 @@ def _words(text: str) -> list[str]:
 def find_phrases(phrases: Sequence[str], words: list[str], tokenizer: str) -> list[int | None]:
     """Where each phrase ends among a sentence's words. One that stands there several times must be
     listed as often, and takes its places in turn. Otherwise its result is None."""
-    split = [tuple(split_words(phrase, tokenizer)) for phrase in phrases]
-    ends = {
-        own: [
-            at + len(own)
-            for at in range(len(words))
-            if own and own == (*words[at : at + len(own)],)
-        ]
-        for own in split
-    }
-    turns = {
-        own: iter(found if len(found) == split.count(own) else ()) for own, found in ends.items()
-    }
-    return [next(turns[own], None) for own in split]
+    split = [split_words(phrase, tokenizer) for phrase in phrases]
+    turns = {}
+    for phrase in split:
+        stops = range(len(phrase), len(words) + 1) if phrase else ()
+        ends = [stop for stop in stops if words[stop - len(phrase) : stop] == phrase]
+        turns[tuple(phrase)] = iter(ends if len(ends) == split.count(phrase) else ())
+    return [next(turns[tuple(phrase)], None) for phrase in split]
 
 
 def end_of(text: str, stop: int, tokenizer: str) -> int:
@@ -97,7 +91,7 @@ def locate(
     ]
     words = [[piece for _, piece in caption] for caption in placed]
     claims: dict[tuple[int, int], list[_Claim]] = defaultdict(list)
-    found = Located([], [], [])
+    located = Located([], [], [])
     for box in boxes:
         phrase, claimed = _words(box.phrase), False
         for k in _meant_captions(box, words):
@@ -111,12 +105,12 @@ def locate(
                 claims[k, position].append(_Claim(rank, box, len(ends) > 1, word, start))
                 claimed = True
         if not claimed:
-            found.absent.append(box)
+            located.absent.append(box)
 
     doubted: dict[GroundTruthBox, None] = {}
-    for (k, position), own in sorted(claims.items()):
-        top = max(claim.rank for claim in own)
-        best = [claim for claim in own if claim.rank == top]
+    for (k, position), rivals in sorted(claims.items()):
+        top = max(claim.rank for claim in rivals)
+        best = [claim for claim in rivals if claim.rank == top]
         if _is_ambiguous(best) and not unite_ambiguous:
             doubted |= dict.fromkeys(claim.box for claim in best)
         else:
@@ -124,15 +118,15 @@ def locate(
                 tuple(dict.fromkeys(c.box.box for c in best)),
                 _class_name(best[0], classes),
             )
-            found.words.append(BoxedWord(k, position, union(each), name, best[0].start, each))
-    found.ambiguous.extend(doubted)
-    return found
+            located.words.append(BoxedWord(k, position, union(each), name, best[0].start, each))
+    located.ambiguous.extend(doubted)
+    return located
 
 
 def _meant_captions(box: GroundTruthBox, words: list[list[str]]) -> list[int]:
     if isinstance(box.caption, str):
         meant = _words(box.caption)
-        return [k for k, own in enumerate(words) if own == meant]
+        return [k for k, caption in enumerate(words) if caption == meant]
     return [k for k in range(len(words)) if box.caption in (None, k)]
 
 

@@ -48,14 +48,14 @@ def annotated_phrases(
     sentences: Sequence[str], phrases: Sequence[Phrase], tokenizer: str
 ) -> list[list[Asked]]:
     """An image's phrases with ground-truth boxes, by sentence. Their boxes are not read."""
-    found = [list[Asked]() for _ in sentences]
+    asked = [list[Asked]() for _ in sentences]
     for phrase in phrases:
         tokens = (text := sentences[phrase.caption]).split(" ")
         last, head = len(checked_words(text, tokenizer)) - 1, phrase.head(tokens)
         start, end = (min(word_at(text, at, tokenizer), last) for at in (phrase.start, head))
         words = " ".join(tokens[phrase.start : phrase.stop])
-        found[phrase.caption].append(Asked(words, start, end + 1, is_annotated=True))
-    return found
+        asked[phrase.caption].append(Asked(words, start, end + 1, is_annotated=True))
+    return asked
 
 
 def require_text(value: object) -> str:

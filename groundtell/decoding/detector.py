@@ -26,7 +26,8 @@ class Detected(NamedTuple):
 
 
 class Detector:
-    """Without a text encoder it knows only the vocabulary's words, each alone."""
+    """Gives the detector's logit for a sentence's phrases in each region. Without a text encoder
+    it knows only the vocabulary's words, each alone."""
 
     def __init__(
         self, info: CorpusInfo, evidence: WordEvidence | None, encoder: TextEncoder | None
@@ -36,7 +37,7 @@ class Detector:
 
     @classmethod
     def of(cls, info: CorpusInfo, offered: Iterable[WordEvidence]) -> Self | None:
-        """With the first of the `offered` evidence that has logits. None if there are none."""
+        """Builds it on the first `offered` evidence that has logits. None if there are none."""
         evidence = next((part for part in offered if part.has_logits), None)
         encoder = TextEncoder.of(info)
         return cls(info, evidence, encoder) if info.has_logits and (evidence or encoder) else None
@@ -53,10 +54,10 @@ class Detector:
         }
 
     def _find_phrases(self, words: tuple[str, ...]) -> dict[int, str]:
-        found = noun_phrases(words)
-        starts = {t: start for start, stop, _ in found for t in range(start, stop)}
+        phrases = noun_phrases(words)
+        starts = {t: start for start, stop, _ in phrases for t in range(start, stop)}
         named = (t for t, word in enumerate(words) if self.info.is_groundable(word))
-        ends = sorted({*named, *(phrase.stop - 1 for phrase in found)})
+        ends = sorted({*named, *(phrase.stop - 1 for phrase in phrases)})
         return {t: " ".join(words[starts.get(t, t) : t + 1]) for t in ends}
 
     def expect(self, phrases: Iterable[str]) -> None:
@@ -65,7 +66,7 @@ class Detector:
             self.encoder(distinct, keep=True)
 
     def __call__(self, regions: Regions, words: Tensor, phrases: Phrases) -> Detected:
-        """`words` is [B, K, T]."""
+        """The answer for each of `words` [B, K, T], or for the phrase that ends there."""
         features, terms = regions.features, regions.logit_terms
         if self.evidence is None:
             evidence = torch.zeros(*words.shape, features.shape[1], device=words.device)

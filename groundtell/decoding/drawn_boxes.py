@@ -32,8 +32,8 @@ class DrawnBoxes:
         written: str | None = None,
         asked: Sequence[Asked] | None = None,
     ) -> GroundedSentence:
-        """`place` has its image and its number. Its phrases are by default the noun phrases, which
-        the punctuation of the `written` text helps to find."""
+        """One sentence with its boxes. `place` has its image and its number. Its phrases are by
+        default the noun phrases, which the punctuation of the `written` text helps to find."""
         info = self.info
         if any(word in info.vocabulary for word in _ENGLISH):
             spans = things_among(words, written, info.tokenizer)

@@ -39,7 +39,7 @@ class Pointed(NamedTuple):
 
 @dataclass(frozen=True)
 class PointingOptions:
-    """With all off, a word gets its likeliest region, as in the papers."""
+    """How an alignment becomes a box. With all off, it is the likeliest region, as published."""
 
     box_prior: bool = False  # favours large regions that the detector is sure of
     expected_iou: bool = False  # takes the region with the highest expected IoU
@@ -54,7 +54,7 @@ class PointingOptions:
         detected: Detected | None = None,
         holds_logit: bool = False,
     ) -> Pointed:
-        """`log_alignment` is [B, K, T, M], and `plural` [B, K, T]."""
+        """Each word's box. `log_alignment` is [B, K, T, M], and `plural` [B, K, T]."""
         boxes, padding = regions.boxes.float(), ~regions.mask[:, None, None]
         logits = log_alignment.float()
         if detected is not None:

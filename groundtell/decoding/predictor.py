@@ -7,21 +7,64 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parametrize
 
 from groundtell.data.batch import Regions, Sentences
 from groundtell.data.info import CorpusInfo
 from groundtell.data.sentence import GroundedSentence, GroundedWord
-from groundtell.decoding.captions import Generated, generate
 from groundtell.decoding.detector import Detected, Detector, Phrases, Texts
 from groundtell.decoding.drawn_boxes import DrawnBoxes
-from groundtell.decoding.mentions import with_distinct_mentions
+from groundtell.decoding.instances import with_distinct_mentions
 from groundtell.decoding.pointing import VARIANTS, Pointed, PointingOptions
 from groundtell.decoding.rarity import RareClasses
+from groundtell.decoding.sampling import sample_captions
+from groundtell.decoding.search import Candidate, best_captions
 from groundtell.errors import InputError
 from groundtell.networks.captioner import Captioner, Encoded
 from groundtell.networks.evidence import WordEvidence
 from groundtell.settings.training import Search
 from groundtell.text.word_kinds import is_plural
+
+
+class Generated(NamedTuple):
+    """A batch's generated captions, with their words' alignment."""
+
+    candidates: list[list[Candidate]]  # K or fewer for each image
+    sentences: Sentences  # the same, as a batch
+    alignment: Tensor  # [B, K, T, M]
+
+
+@torch.no_grad()
+@parametrize.cached()
+def _generate(
+    network: Captioner[Any],
+    images: Encoded,
+    regions: Regions,
+    beam_size: int,
+    max_words: int,
+    bonus: Tensor | None,
+    search: Search,
+    count: int = 1,
+) -> list[Generated]:
+    """`count` captions of each image: samples, or else one for each of the network's `views` of the
+    image, or else the beam's best. There is an entry for each view."""
+    views = None if search.sample or count == 1 else network.views(images, count)
+    if not (search.sample or views or count <= beam_size):
+        raise InputError(
+            f"n_best={count} needs a beam_size of at least {count}, or search.sample=true."
+        )
+    generated = []
+    for view in views or [images]:
+        if search.sample:
+            candidates = sample_captions(network, view, regions, max_words, bonus, search, count)
+        else:
+            each = 1 if views else count
+            candidates = best_captions(network, view, beam_size, max_words, bonus, search, each)
+        sentences = Sentences.of([[c.words for c in image] for image in candidates]).to(
+            images.mask.device
+        )
+        generated.append(Generated(candidates, sentences, network.align_generated(view, sentences)))
+    return generated
 
 
 class Protocol(NamedTuple):
@@ -64,8 +107,8 @@ class Predictor:
         self._plural = torch.tensor([is_plural(word) for word in info.words])
 
     def best_protocol(self, pointing: PointingOptions, alignment: str | None) -> Protocol:
-        """The one by which users are shown boxes: every pointing option that the regions allow,
-        and the `alignment` that was best on validation data, or else one that has read the word."""
+        """The protocol by which users are shown boxes: every pointing option that the regions
+        allow, and the `alignment` that was best on validation data, or else the posterior."""
         options = VARIANTS["refined"] if self.info.has_logits else pointing
         return Protocol(options, alignment or self.network.given_alignment)
 
@@ -79,11 +122,12 @@ class Predictor:
         search: Search,
         bonus: Tensor | None = None,
         count: int = 1,
-    ) -> list["Captions"]:
+    ) -> list["CaptionBatch"]:
         """`count` captions of each image. A network that describes several views of an image
         gives an entry for each view. `bonus` is `RareClasses`'."""
-        views = generate(self.network, images, regions, beam_size, max_words, bonus, search, count)
-        return [Captions(self, images, regions, view, len(views) > 1) for view in views]
+        options = beam_size, max_words, bonus, search, count
+        views = _generate(self.network, images, regions, *options)
+        return [CaptionBatch(self, images, regions, view, len(views) > 1) for view in views]
 
     @torch.no_grad()
     def read(
@@ -106,8 +150,8 @@ class Predictor:
     ) -> Detected | None:
         if self.detector is None:
             return None
-        found = self.detector.phrases(texts) if self.asks_for_phrases else {}
-        return self.detector(regions, words, {**found, **(phrases or {})})
+        noun_phrases = self.detector.phrases(texts) if self.asks_for_phrases else {}
+        return self.detector(regions, words, {**noun_phrases, **(phrases or {})})
 
     def aligned(
         self,
@@ -116,7 +160,7 @@ class Predictor:
         words: Tensor,
         detected: Detected | None,
     ) -> Aligned:
-        """A network reads each word's logit. This puts the whole phrase's in its place."""
+        """Puts the detector's logit for each whole phrase in the place of its last word's."""
         weights = {n: w for n, w in self.network.logit_weights().items() if n in alignments}
         rephrased = {}
         if detected is not None and weights:
@@ -130,7 +174,8 @@ class Predictor:
     def point(
         self, aligned: Aligned, name: str, options: PointingOptions, holds_logit: bool = False
     ) -> Pointed:
-        """By the alignment `name`. `holds_logit` is for one that is not the network's."""
+        """Each word's box by the alignment `name`. `holds_logit` says that a baseline's alignment
+        has the detector's logit in it already."""
         if name not in aligned.alignments:
             raise InputError(
                 f"This model has no alignment {name}. Choose from {', '.join(aligned.alignments)}."
@@ -145,12 +190,12 @@ class Predictor:
         return RareClasses(self._trained_on).to(self.network.embedding.weight.device)
 
     def bonus(self, weight: float, regions: Regions) -> Tensor | None:
-        """What favours rare classes in `caption`."""
+        """The words' logit bonus that favours rare classes in `caption`."""
         return self._rare_classes.bonus(weight, self.network, regions) if weight else None
 
 
 @dataclass
-class Captions:
+class CaptionBatch:
     """A batch's generated captions, which any protocol can then give boxes."""
 
     predictor: Predictor
@@ -185,7 +230,7 @@ class Captions:
         return self.predictor.point(self._as_read, protocol.alignment, protocol.pointing)
 
     def sentences(self, protocol: Protocol) -> Iterator[list[GroundedSentence]]:
-        """Each image's, with their noun phrases, as a user is shown them."""
+        """Each image's captions with their noun phrases, as a user is shown them."""
         name = protocol.alignment or self.predictor.network.generated_alignment
         drawn = DrawnBoxes(self.predictor.info, self.regions, self.point(protocol), name)
         for b, candidates in enumerate(self.generated.candidates):
@@ -195,8 +240,7 @@ class Captions:
             yield [*map(with_distinct_mentions, sentences)]
 
     def scored_sentences(self, protocol: Protocol, ids: Sequence[str]) -> list[GroundedSentence]:
-        """Each image's first, with its words' exact boxes and no phrases, which is all that the
-        scorers read."""
+        """Each image's first caption as the scorers read it: words with exact boxes, no phrases."""
         pointed, info = self.point(protocol), self.predictor.info
         p = pointed.probabilities.gather(-1, pointed.regions[..., None])[:, 0, :, 0].tolist()
         boxes, sizes = pointed.boxes[:, 0].tolist(), self.regions.sizes.int().tolist()

@@ -20,6 +20,8 @@ LAYOUT = 4  # of the files in details/
 
 @dataclass
 class About:
+    """What a result's scores are of, in words and counts for its reader."""
+
     model: str
     data: str
     size: str = ""
@@ -37,7 +39,7 @@ class About:
 
     @property
     def names_its_split(self) -> bool:
-        """Images of no known split are filed under `test`."""
+        """Whether the scores' split is known. Images of no known split are filed under `test`."""
         return self.split_is_known or self.scored_split != "test"
 
     def write(self, folder: Path) -> None:
@@ -54,7 +56,7 @@ def read_about(folder: Path) -> About | None:
 
 
 def weights_digest(state: Mapping[str, "Tensor"]) -> str:
-    found = hashlib.sha256()
+    digest = hashlib.sha256()
     for name in sorted(state):
-        found.update(state[name].detach().float().cpu().contiguous().numpy().data)
-    return found.hexdigest()[:12]
+        digest.update(state[name].detach().float().cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:12]

@@ -15,7 +15,7 @@ from groundtell.data.sentence import GroundedPhrase, GroundedSentence
 from groundtell.errors import InputError
 from groundtell.metrics.boxes.misses import JudgedImage
 from groundtell.metrics.boxes.trials import Trials, read_trials, write_trials
-from groundtell.storage.files import read_json, reading, write_json, write_text
+from groundtell.storage.files import read_json, reading, replacing, write_json
 
 T = TypeVar("T")
 FILES = {
@@ -24,8 +24,8 @@ FILES = {
     "bleu_counts": "bleu_counts_{}.json",
     "trials": "trials_{}.npz",
     "ratios": "ratios_{}.npz",
-    "sentences": "sentences_{}.jsonl",
     "best_sentences": "best_sentences_{}.jsonl",
+    "sentences": "sentences_{}.jsonl",
     "reference_captions": "reference_captions_{}.json",
     "references": "references_{}.json",
     "judged": "phrases_{}.jsonl",
@@ -63,8 +63,11 @@ class JsonLines(Generic[T]):
 
 
 class Details:
-    """An evaluator assigns each part. One that was not assigned is read from the result's
-    `folder` on first use, and is empty if there is no such file. Tables go by the images' ids."""
+    """One split's values image by image, its sentences and its references.
+
+    An evaluator assigns each part. A loaded result reads it from `folder` on first use, and it is
+    empty if there is no such file. Tables go by the images' ids.
+    """
 
     def __init__(self, split: str, folder: Path | None = None) -> None:
         self.split, self.folder = split, folder
@@ -133,17 +136,16 @@ class Details:
 
     @cached_property
     def images(self) -> frozenset[str] | None:
-        """Those that were scored, or None if that is not known."""
+        """The ids of the images that were scored, or None if that is not known."""
         if self.per_image:
             return frozenset(next(iter(self.per_image.values())))
         trials = self.trials or self.ratios
         return trials and frozenset(trials.images)
 
     def save(self, folder: Path) -> None:
-        self.folder = self.folder or folder
-        for name, pattern in FILES.items():
-            path = folder / "details" / pattern.format(self.split)
-            if not (part := vars(self).get(name) if self.folder == folder else getattr(self, name)):
+        for name, part in [(name, getattr(self, name)) for name in FILES]:
+            path = folder / "details" / FILES[name].format(self.split)
+            if not part:
                 continue
             if isinstance(part, Trials):
                 write_trials(path, part)
@@ -167,7 +169,9 @@ class Details:
 
 
 def write_lines(path: Path, records: Iterable[object]) -> None:
-    write_text(path, "".join(json.dumps(record) + "\n" for record in records))
+    """Writes JSON lines, one record at a time."""
+    with replacing(path) as partial, partial.open("w", encoding="ascii", newline="") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
 
 
 def _damaged(path: Path | None) -> InputError:
@@ -190,7 +194,7 @@ def _sentence(line: _SentenceLine) -> GroundedSentence:
 
 
 def _official_image(image: str, references: Sequence[Reference]) -> dict[str, Any]:
-    """As GVD's scorer reads it."""
+    """An image's references as GVD's scorer reads them."""
     captions = [
         {
             "tokens": reference.tokens,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from groundtell.data.boxes import hits
-from groundtell.data.sentence import GroundedPhrase, GroundedSentence
+from groundtell.data.sentence import GroundedPhrase, GroundedSentence, GroundedWord
 from groundtell.evaluation.details import Details
 from groundtell.evaluation.references import GroundTruth
 from groundtell.evaluation.result import Result
@@ -52,7 +52,7 @@ class Answers:
     images: set[str] = field(default_factory=set)
 
     def include(self, other: "Answers") -> None:
-        """An image that both have counts once."""
+        """Adds another process's answers. An image that both have counts once."""
         for variant, sentences in other.sentences.items():
             self.sentences[variant] = sentences | self.sentences[variant]
         for name, parts in other.word_boxes.items():
@@ -104,6 +104,14 @@ class Evaluator:
         self.answers.sentences[variant].setdefault(sentence.image, sentence)
         self.answers.images.add(sentence.image)
 
+    def update_best(self, sentence: GroundedSentence) -> None:
+        """Takes a caption again with the best boxes that its model has, which reports can draw.
+        The other ranks are let go, as a large split's would fill memory."""
+        phrases = [p._replace(boxes=p.boxes[:1], probabilities=()) for p in sentence.phrases]
+        words = [GroundedWord(word.word) for word in sentence.words]
+        best = replace(sentence, words=words, phrases=phrases)
+        self.answers.best_sentences[sentence.image] = best
+
     def update_given(self, sentence: GroundedSentence, reference: int) -> None:
         """Takes the boxes for one of the references of `sentence.image`, by its number. The
         sentence has that reference's tokens and boxed phrases, as `on_reference` gives it."""
@@ -138,7 +146,7 @@ class Evaluator:
 
     @property
     def images(self) -> list[str]:
-        """Those that are scored."""
+        """The ids of the images that are scored."""
         answered = self.answers.images
         return [i for i in self.truth.references if i in answered or not self.only_answered]
 
@@ -202,23 +210,24 @@ class Evaluator:
             return
         references = references.subset(texts)
         results = self.suite.score(references, texts, self.final, self.pictures)
-        overall, per_image, own = results.overall, results.per_image, [*texts.values()]
+        overall, per_image, captions = results.overall, results.per_image, [*texts.values()]
         for variant, sentences in self.answers.sentences.items():
             if variant and find(name := f"{variant}cider", built_in.CAPTIONS):
                 overall[name], per_image[name] = overall["cider"], per_image["cider"]
-                if (others := [sentences[image].text for image in texts]) != own:
+                if (others := [sentences[image].text for image in texts]) != captions:
                     scored = references.score(others)
                     overall[name] = scored.overall["cider"]
                     per_image[name] = dict(zip(texts, scored.per_image["cider"], strict=True))
         if self.final and len(texts) == 1:
-            self._notes.append("No CIDEr: it is meaningless for a single image, and would be 0.")
+            self._notes.append(f"No {split} CIDEr: it is meaningless for a single image.")
             for name in [name for name in overall if name.endswith("cider")]:
                 del overall[name], per_image[name]
         self._notes += results.missing
         self._scores = percent(overall) | self._scores
         if self.final:
             self._details.per_image = {name: percent(values) for name, values in per_image.items()}
-            self._details.bleu_counts = dict(zip(texts, references.bleu_counts(own), strict=True))
+            counts = references.bleu_counts(captions)
+            self._details.bleu_counts = dict(zip(texts, counts, strict=True))
 
     def _score_by_users_metrics(self) -> None:
         described = {
@@ -290,8 +299,8 @@ class Evaluator:
             known = [answers.reachable[image] for image in ids if image in answers.reachable]
             references = [self.truth.references[image] for image in ids]
             outcomes = judge(truth, references, ranked[:, 0], np.hstack(known) if known else None)
-            for image, own, outcome in zip(ids, references, outcomes, strict=True):
-                texts = [reference.text for reference in own]
+            for image, captions, outcome in zip(ids, references, outcomes, strict=True):
+                texts = [reference.text for reference in captions]
                 judged.append(JudgedImage(image, self._size(image), texts, outcome).in_order())
         self._details.judged = judged if any(image.phrases for image in judged) else []
 
@@ -310,7 +319,7 @@ class Evaluator:
             self._notes.append(f"No chair_i{end}: no caption names an object.")
 
     def _pool_counts(self) -> None:
-        """A score without any trial is absent."""
+        """Scores the ratios of hits to trials. One without any trial is absent."""
         places = {image: at for at, image in enumerate(self.images)}
         tables = defaultdict[str, NDArray[np.int32]](lambda: np.zeros((2, len(places)), np.int32))
         for images, counts in self._counts:
@@ -332,7 +341,7 @@ class Evaluator:
         self._details.reference_captions = {i: references[i] for i in captions if i in references}
 
     def _as_scored(self, sentence: GroundedSentence) -> GroundedSentence:
-        """Where only its words have boxes, each that names a class becomes a phrase."""
+        """A sentence as a result stores it: a boxed word that names a class becomes a phrase."""
         phrases = sentence.phrases or [
             GroundedPhrase(sentence.words[at].word, [box], [], [box], (at, at + 1))
             for at, _, scored in self.named_words(sentence)

@@ -20,8 +20,8 @@ def gallery_entry(
     probabilities: Mapping[str | None, "Tensor"],
     given_alignment: str,
 ) -> dict[str, Any]:
-    """`given` has the first reference under each alignment. `probabilities` [T, M] of the
-    `regions` go by the alignment, and under None for the generated caption."""
+    """One image of a gallery. `given` has its first reference under each alignment. The `regions`'
+    `probabilities` [T, M] go by the alignment, and under None for the generated caption."""
     return {
         "image": generated.image,
         "picture": generated.picture and picture_url(generated.picture),
@@ -35,21 +35,17 @@ def gallery_entry(
 
 
 def _words(sentence: GroundedSentence, p: "Tensor | None") -> list[dict[str, Any]]:
-    """A page draws the `groundable` ones, and shades each word's likeliest regions."""
+    """Each word with the boxes that a page draws, and the likeliest regions, which it shades."""
     words = []
-    for t, (word, (_, boxes)) in enumerate(zip(sentence.words, sentence.shown("nouns"))):  # noqa: B905
-        regions, weights = [], []
+    for t, (_, boxes) in enumerate(sentence.shown("nouns")):
+        word, regions, weights = sentence.words[t], [], []
         if p is not None:
             top = p[t].topk(min(_REGIONS_PER_WORD, p.shape[1]))
             regions = top.indices[top.values > 0].tolist()
             weights = top.values.double().round(decimals=3).tolist()
         words.append(
             {"word": word.word, "box": word.box, "probability": word.probability}
-            | {
-                "groundable": bool(boxes),
-                "instances": boxes,
-                "regions": regions,
-                "weights": weights,
-            }
+            | {"groundable": bool(boxes), "instances": boxes}
+            | {"regions": regions, "weights": weights}
         )
     return words

@@ -63,7 +63,9 @@ class NetworkAnswers:
         """Has the text encoder read all of the split's annotated phrases at once."""
         if (detector := self.predictor.detector) and (phrases := self.truth.phrases) is not None:
             references = self.truth.references.items()
-            detector.expect(_text(p, own[p.caption]) for i, own in references for p in phrases[i])
+            detector.expect(
+                _text(p, texts[p.caption]) for i, texts in references for p in phrases[i]
+            )
 
     def update(self, batch: Batch, given: Aligned) -> None:
         if "box_acc" in self.evaluator.measures:
@@ -117,12 +119,12 @@ class NetworkAnswers:
         return by_options
 
     def _update_phrases(self, batch: Batch, given: Aligned, truth: TruePhrases) -> None:
-        """A phrase points where its last word does, with the detector's answer for all of it."""
+        """Points for phrases: each as its last word, with the detector's answer for all of it."""
         if not truth.phrases:
             return
-        references = [self.truth.references[image] for image in batch.ids]
-        pairs = [(p, references[b][p.caption]) for p, b in zip(truth.phrases, truth.image)]  # noqa: B905
-        aligned, own = self._aligned_phrases(given, truth, pairs), self.network.given_alignment
+        images = zip(batch.ids, truth.images, strict=True)
+        pairs = [(p, self.truth.references[i][p.caption]) for i, phrases in images for p in phrases]
+        aligned, pointer = self._aligned_phrases(given, truth, pairs), self.network.given_alignment
         kinds = np.array([self._match(r.tokens[p.head(r.tokens)]) for p, r in pairs])
         baselines = self._baseline_hits(truth, batch.regions, kinds)
         untrained = {end: truth.counts(hits) for end, hits in baselines.items()}
@@ -139,13 +141,15 @@ class NetworkAnswers:
 
         counts = {}
         for start in (start for start in self.options if start in _WITH_PHRASES):
-            names = {"": own} if start else {}  # the evaluator counts the run's own, by type too
+            names = (
+                {"": pointer} if start else {}
+            )  # the evaluator counts the run's options, by type too
             names |= {f"/{EVIDENCE}": EVIDENCE} if EVIDENCE in aligned.alignments else {}
             by_end = {end: counted(name, self.options[start]) for end, name in names.items()}
             for end, table in (by_end | untrained).items():
                 counts |= {start + score + end: values for score, values in table.items()}
         self.evaluator.update_counts(batch.ids, counts)
-        boxes, reachable = ranked(own, self.options[""]), baselines[f"/{ORACLE}"][FIRST_MERGED]
+        boxes, reachable = ranked(pointer, self.options[""]), baselines[f"/{ORACLE}"][FIRST_MERGED]
         for b, image in enumerate(batch.ids):
             rows = truth.image == b
             self.evaluator.update_phrases(image, boxes[rows], reachable[rows])
@@ -176,7 +180,7 @@ class NetworkAnswers:
     def _baseline_hits(
         self, truth: TruePhrases, regions: Regions, kinds: NDArray[Any]
     ) -> dict[str, dict[str, Flags]]:
-        """By the end of their scores' names."""
+        """Which phrases each baseline and the oracle hit, by the end of their scores' names."""
         real = regions.mask[..., None]
         boxes = regions.boxes.float().where(real, torch.nan).cpu().numpy()[truth.image]
         hits = {f"/{ORACLE}": truth.best_hits(boxes)}

@@ -10,6 +10,7 @@ from groundtell.data.phrases import end_of
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence, GroundedWord
 from groundtell.errors import InputError
 from groundtell.metrics.boxes.annotated import AnnotatedWords
+from groundtell.metrics.score import Score
 from groundtell.metrics.text.references import ReferenceSet
 
 
@@ -28,7 +29,7 @@ class GroundTruth:
 
     @classmethod
     def of(cls, data: Any, split: str) -> Self:
-        """A datamodule's. Its `scoring_references`, `phrases` and `scoring_info` are optional."""
+        """From a datamodule, which may lack `scoring_references`, `phrases` and `scoring_info`."""
         phrases = data.phrases() if hasattr(data, "phrases") else None
         return cls(
             data.references(split),
@@ -52,6 +53,20 @@ class GroundTruth:
         return AnnotatedWords(self.references, self.classes)
 
 
+def why_absent(
+    score: Score, references: Mapping[str, Sequence[Reference]], split: str, has_boxes: bool
+) -> str | None:
+    """A line that says what the split lacks for this score, or None if it lacks nothing."""
+    captions = [caption for image in references.values() for caption in image]
+    offered = {
+        "reference captions": bool(captions),
+        "boxes": has_boxes,
+        "annotations": any(caption.annotations for caption in captions),
+    }
+    lacking = next((n for n in ("reference captions", *score.needs) if not offered[n]), None)
+    return lacking and f"No {score.label or score.name}: the {split} split has no {lacking}."
+
+
 def on_reference(
     sentences: Iterable[GroundedSentence], reference: Reference, phrases: Sequence[Phrase]
 ) -> GroundedSentence:
@@ -73,8 +88,8 @@ def on_reference(
                 "other boxes. Keep one, and rank several boxes under `boxes`."
             )
         text = " ".join(tokens[start:stop])
-        found = fitting[0] if fitting else GroundedPhrase(text, [], [], [], (start, stop))
-        return found._replace(phrase=text, span=(start, stop))
+        chosen = fitting[0] if fitting else GroundedPhrase(text, [], [], [], (start, stop))
+        return chosen._replace(phrase=text, span=(start, stop))
 
     tokens = reference.tokens
     by_span = {(phrase.start, phrase.stop): answer(phrase.start, phrase.stop) for phrase in phrases}

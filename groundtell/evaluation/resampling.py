@@ -15,12 +15,14 @@ Floats = NDArray[np.float64]
 
 
 class Weighted(NamedTuple):
+    """A score as a function of its images' weights."""
+
     images: Sequence[str]
     score: Callable[[Floats], Floats]  # the images' weights [images, R] → [R]
 
 
 def weighted(details: Details, metric: str, score: Score) -> Weighted | None:
-    """None if the details lack what this score is made of. `score` describes the metric."""
+    """The metric that `score` describes under any weights, or None if its parts are lacking."""
     if score.resampling == "mean":
         if by_image := details.per_image.get(metric):
             values = np.array([*by_image.values()])

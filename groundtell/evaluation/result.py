@@ -12,7 +12,7 @@ import numpy as np
 from groundtell.data.info import SPLITS
 from groundtell.errors import InputError
 from groundtell.evaluation import subsets
-from groundtell.evaluation.about import About, read_about
+from groundtell.evaluation.about import LAYOUT, About, read_about
 from groundtell.evaluation.details import FILES, Details
 from groundtell.evaluation.resampling import Weighted, weighted
 from groundtell.metrics import built_in
@@ -21,8 +21,7 @@ from groundtell.provenance.record import Record
 from groundtell.settings import Node
 from groundtell.storage.files import read_json, read_text, write_json
 from groundtell.storage.migrations.results import stored_about, stored_details
-from groundtell.storage.run_folder import stored_config
-from groundtell.storage.run_state import failure_file, has_scores
+from groundtell.storage.run_folder import failure_file, has_scores, stored_config
 
 
 class Result:
@@ -50,7 +49,7 @@ class Result:
 
     @classmethod
     def load(cls, folder: Path, seed: int = 0, record: Record | None = None) -> Self:
-        """A folder without valid scores gives none, and says so in `state`."""
+        """Opens a folder of any release. One without valid scores says so in `state`."""
         result = cls()
         result.folder, result.seed, result.record = folder, seed, record or Record()
         if has_scores(folder):
@@ -73,24 +72,25 @@ class Result:
 
     def save(self, folder: Path) -> None:
         """Writes all but the record, which stands in the config.yaml of the task."""
-        self.folder = folder
-        for details in self._details.values():
-            details.save(folder)
-        write_descriptions(folder, self.described)
-        (self.about or About(folder.name, "")).write(folder)
+        described, about = self.described, self.about or About(folder.name, "")
+        for split in dict.fromkeys([*self._details, *SPLITS]):
+            self.details(split).save(folder)
+        self.folder, self.about = folder, replace(about, layout=LAYOUT)
+        write_descriptions(folder, described)
+        self.about.write(folder)
         start = f"{self.scored_split}/" if self.scored_split else ""
         scores = {name.removeprefix(start): value for name, value in self.scores.items()}
         write_json(folder / "metrics.json", scores, indent=2)  # last, as it vouches for the rest
 
     @staticmethod
     def files(splits: Iterable[str] = SPLITS) -> list[str]:
-        """All that `save` may write."""
+        """The names of all files that `save` may write."""
         details = (f"details/{name.format(split)}" for split in splits for name in FILES.values())
         return ["metrics.json", "details/scores.json", "details/about.json", *details]
 
     def subset(self, images: Mapping[str, frozenset[str]]) -> "Result":
-        """As if only these images of each split had been scored. A score that is not made of
-        the images' parts, as METEOR is not, is left out."""
+        """The result as if only these images of each split had been scored. A score that is not
+        made of the images' parts, as METEOR is not, is left out."""
         part, conditions = copy.copy(self), dict(self.record.conditions)
         part._details, part.scores = dict(self._details), dict(self.scores)
         for split, chosen in images.items():
@@ -132,7 +132,7 @@ class Result:
 
     @property
     def scored_split(self) -> str | None:
-        """Only a result of task=score has one."""
+        """The split of a result of task=score, whose stored scores do not name it."""
         return self.about.scored_split if self.about else None
 
     @property
@@ -151,7 +151,7 @@ class Result:
         return self._details[split]
 
     def images(self, split: str) -> frozenset[str] | None:
-        """Those that it was scored on, or None if that is not known."""
+        """The ids of the images that it was scored on, or None if that is not known."""
         return self.details(split).images
 
     def describe(self, metric: str) -> Score:

@@ -1,7 +1,8 @@
 """An evaluation's answers in the files that the official scorers read."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from groundtell.data.ids import json_id
 from groundtell.evaluation.evaluator import Evaluator
-from groundtell.storage.files import write_json
+from groundtell.storage.files import replacing, write_json
 
 
 def submission_files(splits: Iterable[str]) -> list[str]:
@@ -26,33 +27,35 @@ def submission_files(splits: Iterable[str]) -> list[str]:
 def write_submissions(
     evaluator: Evaluator, folder: Path, split: str, alignments: Mapping[str, str]
 ) -> None:
-    """In COCO's, GVD's and MDETR's formats. `alignments` has the score's name for each alignment
-    whose boxes for the references get a file."""
-    images, captions = evaluator.images, evaluator.captions()
-    if captions:
+    """Writes the answers in COCO's, GVD's and MDETR's formats. `alignments` has the score's name
+    for each alignment whose boxes for the references get a file."""
+    if captions := evaluator.captions():
         entries = [{"image_id": json_id(i), "caption": s.text} for i, s in captions.items()]
         write_json(folder / f"captions_{split}.json", entries)
-    files: dict[str, dict[str, list[dict[str, Any]]]] = {}
-    if "f1" in evaluator.measures and captions:
-        files["generated"] = {i: [_entry(evaluator.named_words(s))] for i, s in captions.items()}
-    for alignment, score in alignments.items():
-        if score in evaluator.answers.word_boxes:
-            files[alignment] = _given_entries(evaluator, score)
-    for name, results in files.items():
+    names = ["generated"] if "f1" in evaluator.measures and captions else []
+    names += [name for name, score in alignments.items() if score in evaluator.answers.word_boxes]
+    for name in names:
+        if name == "generated":
+            results = {i: [_entry(evaluator.named_words(s))] for i, s in captions.items()}
+        else:
+            results = _given_entries(evaluator, alignments[name])
         submission = {
             "results": results,
             "eval_mode": "gen" if name == "generated" else "GT",
             "external_data": {"used": True, "details": "Region features from a pretrained model."},
         }
         write_json(folder / f"grounding_{split}_{name}.json", submission)
-    if files:
-        write_json(folder / "details" / f"split_ids_{split}.json", {split: images})
-    if rankings := [*_rankings(evaluator)]:
-        write_json(folder / f"phrases_{split}.json", rankings)
+        del results, submission  # before the next, which is as large
+    if names:
+        write_json(folder / "details" / f"split_ids_{split}.json", {split: evaluator.images})
+    rankings = map(json.dumps, _rankings(evaluator))
+    if first := next(rankings, None):  # a sentence at a time: a phrase has forty numbers
+        with replacing(folder / f"phrases_{split}.json") as partial, partial.open("w") as file:
+            file.writelines(chain(["[", first], (f", {text}" for text in rankings), ["]\n"]))
 
 
 def _entry(words: Iterable[tuple[int, str, Any]]) -> dict[str, Any]:
-    """From each word's place, class and box."""
+    """A sentence in GVD's format, from each word's place, class and box."""
     places, names, boxes = [*zip(*words, strict=True)] or ((), (), ())
     return {"clss": names, "idx_in_sent": places, "bbox": boxes}
 
@@ -73,11 +76,11 @@ def _given_entries(evaluator: Evaluator, score: str) -> dict[str, list[dict[str,
 
 
 def _rankings(evaluator: Evaluator) -> Iterator[dict[str, Any]]:
+    """Each reference's phrases with their ranked boxes, in MDETR's format."""
     truth, ranked = evaluator.truth, evaluator.answers.ranked
-    for image in (image for image in evaluator.images if image in ranked and truth.phrases):
-        assert truth.phrases is not None
+    for image in (image for image in evaluator.images if image in ranked):
         boxes, counts = ranked[image] + truth.first_pixel, (~np.isnan(ranked[image][..., 0])).sum(1)
-        answers = zip(truth.phrases[image], boxes.tolist(), counts.tolist(), strict=True)
-        for caption, own in groupby(answers, lambda answer: answer[0].caption):
-            lists = [each[:count] for _, each, count in own]
+        answers = zip((truth.phrases or {})[image], boxes.tolist(), counts.tolist(), strict=True)
+        for caption, phrases in groupby(answers, lambda answer: answer[0].caption):
+            lists = [each[:count] for _, each, count in phrases]
             yield {"image_id": json_id(image), "sentence_id": caption, "boxes": lists}

@@ -41,7 +41,7 @@ def details_of(whole: Details, images: Container[str]) -> Details:
 
 
 def _weigh_ngrams_anew(part: Details, whole: Details) -> None:
-    """CIDEr weighs n-grams by the images that are scored, so each image's value changes."""
+    """Computes CIDEr again, as it weighs n-grams by the images that are scored."""
     names = [name for name in part.per_image if name.rpartition("/")[2] == "cider"]
     before = {name: part.per_image.pop(name) for name in names}
     captions = {sentence.image: sentence.text for sentence in part.sentences}
@@ -83,5 +83,5 @@ def conditions_of(details: Details, recorded: Digests) -> Digests:
         conditions.BOXES: conditions.conditions(details.references, {}, None, [], ""),
         conditions.PHRASES: conditions.conditions(sentences, {}, phrases, [], ""),
     }
-    kept = {name: recorded[name] for name in _WHATEVER_THE_IMAGES if name in recorded}
-    return kept | {name: digests[name] for name, digests in computed.items() if name in digests}
+    same = {name: recorded[name] for name in _WHATEVER_THE_IMAGES if name in recorded}
+    return same | {name: digests[name] for name, digests in computed.items() if name in digests}

@@ -88,7 +88,7 @@ class SystemAnswers:
 def _at_size(
     sentence: GroundedSentence, image: str, size: tuple[int, int] | None
 ) -> GroundedSentence:
-    """In pixels of the original picture, of which the system may have seen a resized copy."""
+    """Scales its boxes to the original picture, as the system may have seen a resized copy."""
     size = size or sentence.size
     scale = np.tile(np.divide(size or 1, sentence.size or 1), 2)
 
@@ -99,9 +99,9 @@ def _at_size(
         phrase._replace(boxes=scaled(phrase.boxes), instances=scaled(phrase.instances))
         for phrase in sentence.phrases
     )
-    kept = {name: getattr(sentence, name) for name in ("alignment", "picture", "written")}
+    fields = {name: getattr(sentence, name) for name in ("alignment", "picture", "written")}
     words = (word.word for word in sentence.words)
-    return GroundedSentence.of_phrases(words, phrases, image=image, size=size, **kept)
+    return GroundedSentence.of_phrases(words, phrases, image=image, size=size, **fields)
 
 
 def _row(sentence: GroundedSentence) -> dict[str, Any]:
@@ -118,6 +118,6 @@ def _characters(sentence: GroundedSentence) -> Iterator[tuple[int, int]]:
     """Each word's place in the text. The tokeniser respells a few, and these get no width."""
     at = 0
     for word in sentence.words:
-        found = re.compile(re.escape(word.word), re.IGNORECASE).search(sentence.text, at)
-        yield found.span() if found else (at, at)
-        at = found.end() if found else at
+        match = re.compile(re.escape(word.word), re.IGNORECASE).search(sentence.text, at)
+        yield match.span() if match else (at, at)
+        at = match.end() if match else at

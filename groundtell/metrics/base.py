@@ -9,7 +9,6 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from groundtell.errors import InputError
-from groundtell.metrics.score import percent as percent
 
 
 def as_tensors(scores: Mapping[str, float]) -> dict[str, Tensor]:
@@ -48,24 +47,9 @@ class PerImageMetric(Metric):
 
     def records(self) -> dict[str, Any]:
         """This process's records by id, or everyone's while the metric is synchronised."""
-        found: dict[str, Any] = {}
+        records: dict[str, Any] = {}
         for part in self.lines if isinstance(self.lines, list) else [self.lines]:
             for line in part.cpu().numpy().tobytes().splitlines():
                 for image, record in json.loads(line):
-                    found.setdefault(image, record)
-        return found
-
-    def gathered(self) -> dict[str, Any]:
-        """Every process's records. All processes must call it together."""
-        with self.sync_context(should_sync=self.sync_on_compute):
-            return self.records()
-
-
-class PerImageRecords(PerImageMetric):
-    """Only gathers."""
-
-    def update(self, ids: Iterable[int | str], records: Iterable[Any]) -> None:
-        self.keep(ids, records)
-
-    def compute(self) -> dict[str, Any]:
-        return self.records()
+                    records.setdefault(image, record)
+        return records

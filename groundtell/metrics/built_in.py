@@ -62,17 +62,20 @@ def _mean(name: str, label: str, most: float = 100, **others: Any) -> Score:
 def _grounding(start: str, marked: str) -> list[Score]:
     base = replace(_SHARE, needs=("boxes", "annotations"), listed=not start)
     base = replace(base, reads=() if start else ("pointing",))
-    own = start + "box_acc"
-    accuracy = replace(base, resampling="classes", family=own)
+    family = start + "box_acc"
+    accuracy = replace(base, resampling="classes", family=family)
     scores = [
         replace(
-            accuracy, name=own, label=f"Box accuracy{marked}", listed=not start or own in _NOTES
+            accuracy,
+            name=family,
+            label=f"Box accuracy{marked}",
+            listed=not start or family in _NOTES,
         ),
-        replace(accuracy, name=f"{own}/prior", label=f"Box accuracy of the prior{marked}"),
-        replace(accuracy, name=f"{own}/*"),
+        replace(accuracy, name=f"{family}/prior", label=f"Box accuracy of the prior{marked}"),
+        replace(accuracy, name=f"{family}/*"),
     ]
     scores += [
-        replace(accuracy, name=f"{own}/{baseline}", label=label + marked, note=_kind(baseline))
+        replace(accuracy, name=f"{family}/{baseline}", label=label + marked, note=_kind(baseline))
         for baseline, label in BASELINES.items()
     ]
     for mode in ("all", "loc"):
@@ -92,12 +95,12 @@ def _phrases(start: str) -> Iterator[Score]:
     base = replace(_SHARE, needs=("boxes",), resampling="ratio", listed=False)
     for measure, label in (measures | {"pointing": "Pointing game"}).items():
         name = f"{start}phrase/{measure}"
-        own = replace(base, name=name, family=name, reads=() if start else ("pointing",))
-        yield replace(own, label=label + OPTIONS[start], listed=not start)
-        yield replace(own, name=f"{name}/*")
+        score = replace(base, name=name, family=name, reads=() if start else ("pointing",))
+        yield replace(score, label=label + OPTIONS[start], listed=not start)
+        yield replace(score, name=f"{name}/*")
         if name == "phrase/merged/recall1":
             for baseline in BASELINES:
-                yield replace(own, name=f"{name}/{baseline}", listed=True, note=_kind(baseline))
+                yield replace(score, name=f"{name}/{baseline}", listed=True, note=_kind(baseline))
 
 
 CAPTIONS = [
@@ -119,6 +122,7 @@ CAPTIONS = [
     )
 ]
 GROUNDING = [_placed(score) for item in OPTIONS.items() for score in _grounding(*item)]
+ANY_GROUNDING = replace(GROUNDING[0], label="grounding scores")  # to say why all are absent
 PHRASES = [_placed(score) for start in ("", "plain/", "refined/") for score in _phrases(start)]
 UNFOUND = _placed(
     replace(

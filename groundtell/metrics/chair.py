@@ -1,12 +1,13 @@
 """CHAIR (Rohrbach et al.): how often captions name objects that are not in the image."""
 
 import logging
+import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
 
 from groundtell.errors import examples
-from groundtell.metrics.text.chair_words import official_words
 from groundtell.provenance.record import digest
 from groundtell.storage.files import read_text
 from groundtell.text import split_words
@@ -25,6 +26,35 @@ _PAIRS = {
     "wine glas": "wine glass",
     **{pair: pair for pair in ("motor bike", "street light", "home plate", "train track")},
 }
+# Punctuation stays as tokens, so it parts a pair of words. A hyphen or a slash joins.
+_PUNCTUATION = re.compile(
+    r"""[;@#$%&?!()\[\]{}<>"«»“”‘’] | [:,](?!\d) | \.\.\. | -- | `` | ''
+    | (?<!\.) \. (?= [?!)";}\]*:@'({\[] | [>»”’]* (?:\s|$) )""",
+    re.VERBOSE,
+)
+_CLITIC = re.compile(r"(?<=[^' ])(?:'s|'m|'d|'ll|'re|'ve|n't)?'?(?=\s|$)")
+# A word's ending, and what it becomes. The first that fits counts.
+_SINGULARS = [
+    (re.compile(f"{ending}$"), singular)
+    for ending, singular in (
+        ("(scissors|doggies|oxens)", r"\1"),
+        ("children", "child"),
+        ("people", "person"),
+        ("geese", "goose"),
+        ("oxen", "ox"),
+        ("kine", "cow"),
+        ("men", "man"),
+        ("mice", "mouse"),
+        ("(?<=.)ae", "a"),
+        ("(?<=[coprtv])i", "us"),
+        ("(o|bus|x|ch|ss|sh)es", r"\1"),
+        ("(?<=[^aeiouy])ies", "y"),
+        ("(?<=[lr])ves", "f"),
+        ("(?<=[lnw]i)ves", "fe"),
+        ("(?<=[it])a", "um"),
+        ("s", ""),
+    )
+]
 
 
 class Chair:
@@ -57,7 +87,7 @@ class Chair:
             typed = split_words(caption)
             words = [lemma(w) if w not in self.classes and is_plural(w) else w for w in typed]
         else:
-            typed = words = official_words(caption)
+            typed = words = _official_words(caption)
         joined, at = [], 0
         while at < len(words):
             spellings = (
@@ -84,3 +114,23 @@ def _classes(text: str) -> dict[str, str]:
     """Each name's class."""
     lines = [line.strip().split(", ") for line in text.splitlines() if line.strip()]
     return {name: names[0] for names in lines for name in names}
+
+
+def _official_words(caption: str) -> list[str]:
+    """A caption's words as the official scorer reads them.
+
+    It splits with NLTK 3.2.5 and makes every token singular with pattern 3.6, which is no longer
+    kept up. These are those of their rules that decide whether a word of the official list is
+    found. Their faults are part of the metric: "bus" becomes "bu" and "ties" becomes "ty", and
+    neither is counted.
+    """
+    spaced = _PUNCTUATION.sub(r" \g<0> ", caption.lower())
+    return [_singular(token) for token in _CLITIC.sub(r" \g<0>", spaced).split()]
+
+
+@lru_cache(maxsize=100_000)
+def _singular(word: str) -> str:
+    for ending, singular in _SINGULARS:
+        if ending.search(word):
+            return ending.sub(singular, word)
+    return word

@@ -17,7 +17,7 @@ from groundtell.text.lemmas import lemma
 _NO_BOX = [np.nan] * 4  # hits nothing
 
 
-class Entry(TypedDict):
+class SubmissionEntry(TypedDict):
     """The grounded words of one sentence, as the official submission has them."""
 
     clss: list[str]
@@ -45,10 +45,12 @@ class _GroundingMetric(PerImageMetric):
         self.per_class: dict[str, dict[str, float]] = {}
         self.trials: dict[str, list[tuple[str, str, bool]]] = {}
 
-    def update(self, ids: Sequence[int | str], entries: Sequence[Sequence[Entry]]) -> None:
+    def update(
+        self, ids: Sequence[int | str], entries: Sequence[Sequence[SubmissionEntry]]
+    ) -> None:
         self.keep(ids, entries)
 
-    def _submitted(self) -> dict[str, list[Entry]]:
+    def _submitted(self) -> dict[str, list[SubmissionEntry]]:
         records = self.records()
         return {image: records[image] for image in self.references if image in records}
 
@@ -59,8 +61,10 @@ class _GroundingMetric(PerImageMetric):
     def _keep_trials(self, scorer: GroundingScorer, trials: Mapping[str, TrialArray]) -> None:
         images, classes = scorer.images, scorer.words.classes
         self.trials = {
-            name: [(images[image], classes[kind], bool(hit)) for image, kind, hit in own.T.tolist()]
-            for name, own in trials.items()
+            name: [
+                (images[image], classes[kind], bool(hit)) for image, kind, hit in rows.T.tolist()
+            ]
+            for name, rows in trials.items()
         }
 
 
@@ -127,6 +131,6 @@ class GroundingF1(_GroundingMetric):
         return as_tensors(scores)
 
 
-def _box_at(entry: Entry, position: int) -> list[float]:
+def _box_at(entry: SubmissionEntry, position: int) -> list[float]:
     positions = entry["idx_in_sent"]
     return entry["bbox"][positions.index(position)] if position in positions else _NO_BOX

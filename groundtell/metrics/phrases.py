@@ -35,8 +35,8 @@ def overlap(first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
 def padded_boxes(lists: Sequence[Sequence[Sequence[float]]]) -> NDArray[np.float64]:
     """[n, most, 4]. The padding is NaN, which hits nothing."""
     boxes = np.full((len(lists), max([1, *map(len, lists)]), 4), np.nan)
-    for row, own in zip(boxes, lists, strict=True):
-        row[: len(own)] = np.reshape(own, (-1, 4))
+    for row, given in zip(boxes, lists, strict=True):
+        row[: len(given)] = np.reshape(given, (-1, 4))
     return boxes
 
 
@@ -44,7 +44,7 @@ class TruePhrases:
     """The ground-truth phrases of a few images, in order, against which boxes are scored."""
 
     def __init__(self, images: Sequence[Sequence[Phrase]]) -> None:
-        self.images, self.phrases = images, [phrase for own in images for phrase in own]
+        self.images, self.phrases = images, [phrase for image in images for phrase in image]
         self.image = np.repeat(np.arange(len(images)), [*map(len, images)])
         self.boxes = padded_boxes([phrase.boxes for phrase in self.phrases])
         low, high = np.nanmin(self.boxes[..., :2], 1), np.nanmax(self.boxes[..., 2:], 1)
@@ -83,8 +83,8 @@ class TruePhrases:
             groups[f"/{name}"] = np.array([name in phrase.types for phrase in self.phrases])
         return {
             score + group: np.stack(
-                [np.bincount(self.image[a], minlength=len(self.images)) for a in (own & of, of)]
+                [np.bincount(self.image[a], minlength=len(self.images)) for a in (hit & of, of)]
             )
-            for score, own in hits.items()
+            for score, hit in hits.items()
             for group, of in groups.items()
         }

@@ -17,13 +17,13 @@ def _several() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 
 
-def from_every_process(own: T) -> list[T]:
+def from_every_process(value: T) -> list[T]:
     """Each process's value, by rank. All processes must call it together."""
     if not _several():
-        return [own]
-    found: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(found, own)
-    return found
+        return [value]
+    values: list[Any] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return values
 
 
 def summed(values: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class ClassSums(NamedTuple):
     counts: Tensor  # [C]
     raw: Tensor  # [C, D] sums of the vectors
     unit: Tensor  # [C, D] sums of their directions
-    own: float  # Σ cos of each object with itself
+    diagonal: float  # Σ cos of each object with itself
     squares: float  # Σ cos² over the ordered pairs of objects of two classes
 
     def scores(self, label_embeddings: Tensor, k: int = NEIGHBOURS) -> dict[str, float]:
@@ -49,7 +49,7 @@ class ClassSums(NamedTuple):
         pairs = (self.counts[:, None] * self.counts).double()
         scores = {}
         if same_class := float(pairs.trace()) - int(self.counts.sum()):
-            scores["c_intra"] = (float(seen.trace()) - self.own) / same_class
+            scores["c_intra"] = (float(seen.trace()) - self.diagonal) / same_class
         seen.fill_diagonal_(0)
         if total := float(pairs.fill_diagonal_(0).sum()):
             scores["c_inter"] = seen_mean = float(seen.sum()) / total
@@ -81,7 +81,7 @@ def class_sums(vectors: Tensor, labels: Tensor) -> ClassSums:
     (classes, counts), width = labels.unique(return_counts=True), vectors.shape[1]
     raw, sums = torch.zeros(2, len(classes), width, dtype=torch.float64)
     moments = torch.zeros(width, width, dtype=torch.float64)
-    own, within, rare = 0.0, 0.0, []
+    diagonal, within, rare = 0.0, 0.0, []
     for c, rows in enumerate(labels.argsort(stable=True).split(counts.tolist())):
         # A rare class's table of pairs is smaller than its D×D moments.
         few, products = len(rows) <= min(_PIECE, width // 2), None
@@ -90,17 +90,17 @@ def class_sums(vectors: Tensor, labels: Tensor) -> ClassSums:
             unit = F.normalize(read, dim=1)
             raw[c] += read.sum(0)
             sums[c] += unit.sum(0)
-            found = _products(unit.T if few else unit)
-            products = found if products is None else products.add_(found)
+            part = _products(unit.T if few else unit)
+            products = part if products is None else products.add_(part)
         assert products is not None
-        own, within = own + float(products.trace()), within + _square_sum(products)
+        diagonal, within = diagonal + float(products.trace()), within + _square_sum(products)
         if few:
             rare.append(rows)
         else:
             moments += products
     for piece in torch.cat(rare).split(_PIECE) if rare else ():
         moments += _products(F.normalize(vectors[piece].detach().double(), dim=1))
-    return ClassSums(classes, counts, raw, sums, own, _square_sum(moments) - within)
+    return ClassSums(classes, counts, raw, sums, diagonal, _square_sum(moments) - within)
 
 
 def structure_scores(

@@ -28,9 +28,12 @@ class Candidates(NamedTuple):
 
 
 def choose_boxes(phrase: str, candidates: Candidates, min_score: float) -> Detection:
-    """With p = softmax(SHARPNESS · logit + AREA_POWER · log area), the first box is the likeliest
+    """A phrase's ranked boxes.
+
+    With p = softmax(SHARPNESS · logit + AREA_POWER · log area), the first box is the likeliest
     to hit one that is drawn from p, or for a plural the union of the likely ones. The others follow
-    by p, without near copies."""
+    by p, without near copies.
+    """
     best = candidates.logits.argsort(descending=True, stable=True)[:_CONSIDERED]
     if not len(best):
         return Detection([], [], found=False)

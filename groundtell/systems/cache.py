@@ -42,11 +42,11 @@ class CachedSystem(System):
         self, pictures: Sequence[Image.Image], phrases: Sequence[Sequence[str]]
     ) -> list[list[Detection]]:
         keys = [self._key("detect", *pair) for pair in zip(pictures, phrases, strict=True)]
-        found = self._answers(
+        answers = self._answers(
             keys,
             lambda new: self.system.detect([pictures[b] for b in new], [phrases[b] for b in new]),
         )
-        return [[Detection(*answer) for answer in own] for own in found]
+        return [[Detection(*answer) for answer in of_picture] for of_picture in answers]
 
     def _key(self, role: Role, picture: Image.Image, phrases: Sequence[str] = ()) -> str:
         asked = json.dumps([role, self._recipe(role), picture.size, phrases], default=str)

@@ -17,7 +17,7 @@ from groundtell.data.regions import MAX_REGIONS, ImageRegions, check_boxes, stac
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence
 from groundtell.decoding.asked import Asked
 from groundtell.decoding.drawn_boxes import DrawnBoxes
-from groundtell.decoding.mentions import with_distinct_mentions
+from groundtell.decoding.instances import with_distinct_mentions
 from groundtell.decoding.pointing import PointingOptions
 from groundtell.decoding.predictor import Predictor
 from groundtell.errors import InputError
@@ -99,7 +99,7 @@ class Model(System):
         boxes: ArrayLike | None = None,
         **search: Any,
     ) -> GroundedSentence:
-        """`boxes` [M, 4] is for a model that was trained on given boxes."""
+        """The best caption. `boxes` [M, 4] is for a model that was trained on given boxes."""
         return self.captions(picture, 1, beam_size, boxes, **search)[0]
 
     def captions(
@@ -147,7 +147,7 @@ class Model(System):
         ]
 
     def open(self, image: AnyImage, boxes: ArrayLike | None = None) -> ImageInput:
-        """With the picture's regions, which are extracted unless they are given."""
+        """The image with its regions, which are extracted unless they are given."""
         if isinstance(image, ImageRegions):
             return ImageInput(None, image)
         if isinstance(image, ImageInput) and image.regions is not None:
@@ -165,10 +165,8 @@ class Model(System):
     @without_tf32()
     def caption_images(self, images: Sequence[ImageInput]) -> list[list[GroundedSentence]]:
         predictor, regions = self._stacked(images)
-        longest, bonus = (
-            self.trained.config["data"]["max_words"],
-            predictor.bonus(self.rare_bonus, regions),
-        )
+        longest = self.trained.config["data"]["max_words"]
+        bonus = predictor.bonus(self.rare_bonus, regions)
         options = self.beam_size, longest, self.search, bonus, self.n_best
         captions: list[list[GroundedSentence]] = [[] for _ in images]
         for view in predictor.caption(self.network.encode(regions), regions, *options):
@@ -204,8 +202,8 @@ class Model(System):
             batch = Sentences.of([[*map(self.info.vocabulary.encode, texts)]]).to(self.device)
             phrases = {
                 (0, k, phrase.stop - 1): phrase.text.lower()
-                for k, own in enumerate((asked or ())[first:last])
-                for phrase in own
+                for k, of_sentence in enumerate((asked or ())[first:last])
+                for phrase in of_sentence
             }
             aligned, _ = predictor.read(encoded, regions, batch, [texts], phrases)
             pointed = predictor.point(aligned, name, self.protocol.pointing)

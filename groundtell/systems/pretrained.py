@@ -31,7 +31,7 @@ _GIVEN_CAPTIONS = IdleWhen(
 
 
 class Pretrained(System):
-    """Either model is a name on the Hugging Face Hub, or a folder.
+    """A pretrained captioner and detector, each a name on the Hugging Face Hub or a folder.
 
     Args:
         captioner: An image-to-text model; null for none.
@@ -69,16 +69,18 @@ class Pretrained(System):
         assert self._detector is not None
         return grounder_for(self._detector).to(self.device)
 
-    def _is_own(self, role: Role) -> bool:
-        """A subclass may replace either role."""
+    def _is_built_in(self, role: Role) -> bool:
+        """Whether no subclass has replaced that role."""
         return getattr(type(self), role) is getattr(Pretrained, role)
 
     def does(self, role: Role) -> bool:
-        return bool(self.captioner if role == "write" else self._detector) or not self._is_own(role)
+        return bool(self.captioner if role == "write" else self._detector) or not self._is_built_in(
+            role
+        )
 
     def model(self, role: Role) -> str | None:
         name = self._detector if role == "detect" else self.captioner and self.captioner.model
-        return name or None if self._is_own(role) else None
+        return name or None if self._is_built_in(role) else None
 
     def recipe(self, role: Role) -> Any:
         if not (model := self.model(role)):
@@ -98,6 +100,6 @@ class Pretrained(System):
             return super().detect(pictures, phrases)
         least = self.grounder.min_score if self.min_score is None else self.min_score
         return [
-            [choose_boxes(*pair, least) for pair in zip(own, candidates, strict=True)]
-            for own, candidates in zip(phrases, self.grounder(pictures, phrases), strict=True)
+            [choose_boxes(*pair, least) for pair in zip(asked, candidates, strict=True)]
+            for asked, candidates in zip(phrases, self.grounder(pictures, phrases), strict=True)
         ]

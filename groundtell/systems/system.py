@@ -12,7 +12,7 @@ from groundtell.data.pictures import PictureSource
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence
 from groundtell.decoding.asked import Asked, asked_of, require_text, things_of
-from groundtell.decoding.mentions import with_distinct_mentions
+from groundtell.decoding.instances import with_distinct_mentions
 from groundtell.errors import InputError
 from groundtell.extraction.extractor import LazyModels
 from groundtell.systems.pictures import picture_of, several
@@ -111,8 +111,10 @@ class System(LazyModels):
     ) -> list[list[GroundedSentence]]:
         """Each image's sentences. `asked` has their phrases, by default the noun phrases."""
         pictures, detects = _pictures(images), self.does("detect")
-        due = asked or [[things_of(text) if detects else [] for text in own] for own in sentences]
-        wanted = [[*dict.fromkeys(p.text for one in own for p in one)] for own in due]
+        due = asked or [
+            [things_of(text) if detects else [] for text in image] for image in sentences
+        ]
+        wanted = [[*dict.fromkeys(p.text for one in image for p in one)] for image in due]
         places = [b for b, phrases in enumerate(wanted) if phrases]
         queries = [pictures[b] for b in places], [wanted[b] for b in places]
         answers = {

@@ -25,21 +25,21 @@ def spans_of(label: str, sentence: str) -> list[Span]:
 
 
 def _spans(label: str, sentence: str, fold: Callable[[str], str]) -> list[Span]:
-    wanted, found = fold(label), []
+    wanted, spans = fold(label), []
     words = [(word.span(), fold(word[0])) for word in _WORD.finditer(sentence)]
     for at, ((start, _), first) in enumerate(words if wanted else ()):
         spelled = ""
         for (_, end), word in words[at:] if first and wanted.startswith(first) else ():
             if len(spelled := spelled + word) >= len(wanted):
-                found += [(start, end)] if spelled == wanted else []
+                spans += [(start, end)] if spelled == wanted else []
                 break
-    return found
+    return spans
 
 
 def spans_of_fragment(label: str, sentence: str) -> list[Span]:
     """Each place that has the label's words in order, with a few others between them. A detector
     keeps only the words that it is sure of, as in "a dog" for "a brown dog"."""
-    wanted, found = [*map(letters, _WORD.findall(label))], []
+    wanted, spans = [*map(letters, _WORD.findall(label))], []
     words = [(word.span(), letters(word[0])) for word in _WORD.finditer(sentence)]
     for at in (at for at, (_, word) in enumerate(words) if [word] == wanted[-1:]):
         missing = [*wanted]
@@ -47,6 +47,6 @@ def spans_of_fragment(label: str, sentence: str) -> list[Span]:
             if word == missing[-1]:
                 missing.pop()
             if not missing:
-                found.append((start, words[at][0][1]))
+                spans.append((start, words[at][0][1]))
                 break
-    return found
+    return spans

@@ -52,8 +52,8 @@ def noun_phrases(words: Sequence[str]) -> list[NounPhrase]:
     """Each noun with its determiner and modifiers, such as "a brightly painted wall"."""
     words = [word.lower() for word in words]
     return [
-        NounPhrase(*found.span(), found[0].endswith("S") or is_plural(words[found.end() - 1]))
-        for found in _PHRASE.finditer(_roles(words))
+        NounPhrase(*match.span(), match[0].endswith("S") or is_plural(words[match.end() - 1]))
+        for match in _PHRASE.finditer(_roles(words))
     ]
 
 

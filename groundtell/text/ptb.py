@@ -179,7 +179,7 @@ def _tokens(chunk: str, seen: str) -> tuple[str, ...]:
         if not matches:  # an emoji or a control character
             position += 1
             continue
-        match, write = max(matches, key=lambda found: found[0].end())
+        match, write = max(matches, key=lambda pair: pair[0].end())
         tokens.append(write(chunk[position : match.end(1)]).replace("\xad", "").lower())
         position = match.end(1)
     return tuple(token for token in tokens if token not in DROPPED)
@@ -205,7 +205,9 @@ def _is_broken_up(chunk: str) -> bool:
     """Whether the official lexer drops a part of a word, or cuts a sign off its letter."""
     if chunk.isascii():
         return False
-    parts = [own for own, seen in zip(chunk, _as_letters(chunk), strict=True) if own != seen]
+    parts = [
+        written for written, seen in zip(chunk, _as_letters(chunk), strict=True) if written != seen
+    ]
     signs = tuple(part for part in parts if part > _LAST_ALPHABET)
     return not all(map(_IS_LETTER, parts)) or bool(
         signs and any(token.startswith(signs) for token in _tokens(chunk, chunk))

@@ -26,9 +26,9 @@ def things_among(
         if token.endswith(_PUNCTUATION)
     }
     for at, word in enumerate(words):
-        own = [marks[at], word] if at in marks else [word]
-        tokens += own
-        places += [at] * len(own)
+        new = [marks[at], word] if at in marks else [word]
+        tokens += new
+        places += [at] * len(new)
     spans: list[Span] = []
     for phrase in noun_phrases(tokens):
         start, stop = places[phrase.start], places[phrase.stop - 1] + 1

@@ -19,8 +19,8 @@ class Vocabulary:
     @classmethod
     def frequent(cls, counts: Mapping[str, int], min_count: int) -> "Vocabulary":
         """The words seen at least `min_count` times, commonest first."""
-        kept = [w for w, n in counts.items() if n >= min_count and w and w not in SPECIAL_WORDS]
-        return cls([*SPECIAL_WORDS, *sorted(kept, key=lambda word: (-counts[word], word))])
+        words = [w for w, n in counts.items() if n >= min_count and w and w not in SPECIAL_WORDS]
+        return cls([*SPECIAL_WORDS, *sorted(words, key=lambda word: (-counts[word], word))])
 
     def __len__(self) -> int:
         return len(self.words)

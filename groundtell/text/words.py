@@ -30,7 +30,7 @@ _CLOSING = re.compile(
 def without_markers(text: str) -> tuple[str, int]:
     """A caption without the `<start>` and `<end>` around it, which as words would match in every
     caption, and how many tokens of `text.split(" ")` have gone from its beginning."""
-    opening = found[0] if (found := _OPENING.match(text)) else ""
+    opening = match[0] if (match := _OPENING.match(text)) else ""
     inner = text[len(opening) :]
     if inner.rstrip().endswith((">", "]", "q", "Q")):  # the search is slow
         inner = _CLOSING.sub("", inner)
@@ -101,8 +101,8 @@ def dropped_symbols(texts: Iterable[str], tokenizer: str = "ptb") -> str | None:
     """A line on what the tokeniser drops from these captions apart from punctuation: emoji."""
     damaged, lost = [], dict[str, None]()
     for text in (text for text in texts if not text.isascii()):
-        kept = set("".join(split_words(text, tokenizer)))
-        gone = (c for c in composed(text).lower() if c not in kept)
+        spelled = set("".join(split_words(text, tokenizer)))
+        gone = (c for c in composed(text).lower() if c not in spelled)
         if signs := [c for c in gone if unicodedata.category(c).startswith(("L", "M", "So"))]:
             damaged.append(text)
             lost |= dict.fromkeys(signs)

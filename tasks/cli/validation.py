@@ -21,8 +21,11 @@ class UnreadKey(InputError):
         self.key, self.switched_off = key, switched_off
 
 
-def validated(composed: Composed, without: Collection[str] = ()) -> TaskSettings:
-    """`without` are root keys that have been dealt with."""
+def validated(
+    composed: Composed, without: Collection[str] = (), reads_files: bool = True
+) -> TaskSettings:
+    """`without` are root keys that have been dealt with. `reads_files` is false for a command that
+    is checked ahead, before the files exist that complete its config."""
     config, choices = composed.config, composed.choices
     known: Node = {"chosen": {g: choices[g] for g in ("model", "data", "size") if choices.get(g)}}
     if composed.is_stored:
@@ -31,7 +34,9 @@ def validated(composed: Composed, without: Collection[str] = ()) -> TaskSettings
     keys = _Check(composed, values, referrers(plain(config, False, without))).keys()
     for part in (key.part for key in keys if hasattr(key.part, "check_config")):
         part.check_config(values)  # what only several keys together show
-    return settings_class(values["task"]).validated(values, keys)
+    kind = settings_class(values["task"])
+    complete = kind.completed(values) if reads_files else values
+    return kind.validated(complete, keys if complete is values else None)
 
 
 class _Check:

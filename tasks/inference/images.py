@@ -63,7 +63,7 @@ class Item(NamedTuple):
     image: ImageInput
 
 
-class Source:
+class ImageSource:
     """The system and the images that the settings name. `options` are a checkpoint's decoding."""
 
     def __init__(self, settings: SourceSettings, problems: Problems, **options: Any) -> None:
@@ -107,9 +107,9 @@ class Source:
 
     def origin(self, keys: Iterable[str]) -> Node | None:
         """The checkpoint's record, and which of these images it trained on."""
-        if not (checkpoint := self.settings.checkpoint):
+        if not self.settings.checkpoint:
             return None
-        members = [checkpoint, *(self.settings.ensemble or ())]
+        members = self.settings.members
         if self.corpus:
             return origin_of(members, self.corpus)
         return origin_of(members, None, ((self.ids[k], open_picture(self._paths[k])) for k in keys))

@@ -16,8 +16,8 @@ from groundtell.provenance.origin import origin_file, write_origin
 from groundtell.reports.picture_page import PicturePage
 from groundtell.storage.files import replacing, write_json
 from groundtell.storage.outputs import Output, claim
-from groundtell.tasks.inference.coco_boxes import CocoBoxes
-from groundtell.tasks.inference.images import Source
+from groundtell.tasks.inference.images import ImageSource
+from groundtell.text.lemmas import lemma
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class SentenceFiles:
     """Writes each sentence's picture as it comes, and the other files at the end."""
 
     def __init__(
-        self, source: Source, name: str, counts: Mapping[str, int], given: bool = False
+        self, source: ImageSource, name: str, counts: Mapping[str, int], given: bool = False
     ) -> None:
         """`counts` has the most sentences of each image. `given` marks sentences that the model
         did not write, so that none is scored as its own."""
@@ -41,7 +41,7 @@ class SentenceFiles:
 
     def claimed(self, task: str, more: Sequence[str] = ()) -> AbstractContextManager[Output]:
         """Holds out=, and on success removes what the task's last command there left over."""
-        pictures = (name for own in self._pictures.values() for name in own)
+        pictures = (name for of_image in self._pictures.values() for name in of_image)
         names = [self.path.name, self._coco_file.name, *more]
         if self.source.model:
             names += [
@@ -84,14 +84,9 @@ class SentenceFiles:
         phrases = [phrase for entry in self._entries for phrase in entry["phrases"]]
         if self.source.settings.has_system and phrases:
             unfound = [phrase["phrase"] for phrase in phrases if not phrase["found"]]
-            print(
-                f"Not found in their picture: {len(unfound):,} of {len(phrases):,} phrases"
-                + (
-                    f" ({100 * len(unfound) / len(phrases):.1f}%): {examples(unfound)}"
-                    if unfound
-                    else ""
-                )
-            )
+            line = f"Not found in their picture: {len(unfound):,} of {len(phrases):,} phrases"
+            share = len(unfound) / len(phrases)
+            print(f"{line} ({share:.1%}): {examples(unfound)}" if unfound else line)
         drawn = f", and drew them in {self.path.with_name('drawn')}" if self._pictures else ""
         print(f"Saved {len(self._entries):,} to {self.path}{drawn}")
         if self._pictures:
@@ -110,3 +105,51 @@ def _picture_names(ids: Mapping[str, str], counts: Mapping[str, int]) -> dict[st
             taken.add(name.casefold())
             names[key].append(f"drawn/{name}.png")
     return names
+
+
+class CocoBoxes:
+    """Grounded sentences as a COCO data set, which FiftyOne, CVAT and Label Studio import. Each
+    drawn instance of a phrase is an annotation, and its noun's lemma is the category."""
+
+    def __init__(self) -> None:
+        self._images: dict[str, dict[str, Any]] = {}
+        self._categories: dict[str, int] = {}
+        self._annotations: list[dict[str, Any]] = []
+
+    def add(self, sentence: GroundedSentence, file_name: str) -> None:
+        width, height = sentence.size or (0, 0)
+        new = {
+            "id": len(self._images) + 1,
+            "file_name": file_name,
+            "width": width,
+            "height": height,
+        }
+        image = self._images.setdefault(sentence.image, new)
+        for phrase in sentence.phrases:
+            noun = lemma(sentence.words[phrase.span[1] - 1].word)
+            scores = dict(zip(phrase.boxes, phrase.probabilities, strict=False))
+            for box in phrase.instances:
+                sides = [round(box[2] - box[0], 2), round(box[3] - box[1], 2)]
+                self._annotations.append(
+                    {
+                        "id": len(self._annotations) + 1,
+                        "image_id": image["id"],
+                        "category_id": self._categories.setdefault(noun, len(self._categories) + 1),
+                        "bbox": [*box[:2], *sides],
+                        "area": round(sides[0] * sides[1], 2),
+                        "iscrowd": 0,
+                        "segmentation": [],
+                        "score": scores.get(box, next(iter(scores.values()), 1.0)),
+                        "phrase": phrase.phrase,
+                        "caption": sentence.text,
+                    }
+                )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "info": {"description": "Boxes by groundtell, model-labelled"},
+            "licenses": [],
+            "images": [*self._images.values()],
+            "categories": [{"id": n, "name": name} for name, n in self._categories.items()],
+            "annotations": self._annotations,
+        }

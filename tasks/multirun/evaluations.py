@@ -51,11 +51,11 @@ class Job:
         return attempt(self.folder, self._score_unless_finished)
 
     def _score_unless_finished(self) -> bool:
-        from groundtell.tasks.evaluate import Evaluation
+        from groundtell.tasks.evaluate import EvaluationPlan, Settings
 
         if self.run and not has_scores(self.run):
             raise InputError(f"{self.run.name} did not finish, so it was not scored.")
-        evaluation = Evaluation.of(self.settings)
+        evaluation = EvaluationPlan(Settings.validated(Settings.completed(self.settings.config)))
         is_there = has_scores(self.folder) and stored_in(self.folder)
         if is_there and not evaluation.differences(self.folder):
             log.info("Finished already: %s", self.folder)
@@ -104,9 +104,8 @@ class EvaluationPlanner:
                 OmegaConf.update(composed.config, "seed", job.seed, force_add=True)
                 composed.config.checkpoint = escaped(run) + "${seed}"
             folder = self.root / (f"{name}-seed{job.seed}" if job else name)
-            self.jobs[folder] = Job(
-                settings := validated(composed), folder, job.folder if job else None
-            )
+            settings = validated(composed, reads_files=False)
+            self.jobs[folder] = Job(settings, folder, job.folder if job else None)
             self._check(settings, data)
             folders[job.seed if job else 0] = folder.name
         synthetic = row.synthetic or "demo_seed" in data
@@ -133,12 +132,12 @@ class EvaluationPlanner:
 
     def _check(self, settings: Any, data: Node) -> None:
         """Refuses now what would otherwise fail only after all the training."""
-        from groundtell.tasks.evaluate import checked_system
         from groundtell.tasks.inference.checkpoints import data_without_model
+        from groundtell.tasks.inference.subjects import Subject
         from groundtell.tasks.training.trainers import callbacks_of
 
         asked = repr([data, settings.images, settings.split, settings.system, settings.scoring])
         if asked not in self._checked:
             self._checked.add(asked)
-            system = checked_system(settings, loaded := data_without_model(data))
-            require_needs([system, *callbacks_of(settings)], loaded)
+            subject = Subject.of(settings, loaded := data_without_model(data))
+            require_needs([subject, *callbacks_of(settings)], loaded)

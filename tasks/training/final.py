@@ -58,32 +58,28 @@ def evaluate_and_report(
         evaluate = trainer.validate if split == "val" else trainer.test
         evaluate(module, datamodule=data, verbose=False)
     callbacks = [c for c in trainer.callbacks if isinstance(c, Evaluation)]  # type: ignore[attr-defined]
-    found = {name: value for callback in callbacks for name, value in callback.scores.items()}
-    scores = {name: value for name, value in found.items() if math.isfinite(value)}
+    computed = {key: value for callback in callbacks for key, value in callback.scores.items()}
+    scores = {key: value for key, value in computed.items() if math.isfinite(value)}
     scores |= extra or {}
     if trainer.is_global_zero:
         notes = [note for callback in callbacks for note in callback.notes]
-        notes += [f"No {key}: it came out as {found[key]}." for key in found if key not in scores]
+        notes += [f"No {k}: it came out as {v}." for k, v in computed.items() if k not in scores]
         details = [
             d for c in callbacks if isinstance(c, CaptionEvaluation) for d in c.details.values()
         ]
         result = Result(scores, [*described_scores(callbacks), *built_in.TRAINING], details, notes)
-        result.about = replace(
-            _about(module.get_submodule("network"), data, splits, record), name=name
-        )
-        result.record = record
+        about = _about(module.get_submodule("network"), data, splits, record)
+        result.about, result.record = replace(about, name=name), record
         for gallery in (callback for callback in callbacks if isinstance(callback, Gallery)):
             for split, entries in gallery.entries.items():
                 result.details(split).gallery = entries
-        save_and_report(result, Path(trainer.default_root_dir), trainer, data, splits)
+        save_and_report(result, trainer, data, splits[-1] if splits else "val")
     return scores
 
 
-def save_and_report(
-    result: Result, folder: Path, trainer: Trainer, data: CorpusModule, splits: Sequence[str]
-) -> None:
-    """Writes the result and its page, and prints the closing summary."""
-    result.save(folder)
+def save_and_report(result: Result, trainer: Trainer, data: CorpusModule, shown: str) -> None:
+    """Writes the result and its page, which is of the split `shown`, and prints the summary."""
+    result.save(folder := Path(trainer.default_root_dir))
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     galleries = [callback for callback in callbacks if isinstance(callback, Gallery)]
     sources = Sources(
@@ -93,7 +89,6 @@ def save_and_report(
     )
     curves, synthetic = all(gallery.curves for gallery in galleries), data.info.synthetic
     maps = next((c.png for c in callbacks if isinstance(c, StructureEvaluation)), None)
-    shown = splits[-1] if splits else "val"
     write_run_report(result, shown, result.notes, sources, synthetic, curves, maps)
     print("\nScores on the synthetic demo set" if synthetic else "\nScores")
     print(summary(result.scores, result.described))

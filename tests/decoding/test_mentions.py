@@ -28,6 +28,8 @@ class TwoMen(System):
         ("A man talks to a man", [LEFT, RIGHT]),
         ("The old man and the young man", [LEFT, RIGHT]),
         ("A man in a red shirt and a man in a blue shirt", [RIGHT, LEFT]),
+        ("The man in a red shirt and the man in a blue shirt", [RIGHT, LEFT]),
+        ("A man in a blue shirt waves, and a dog licks the man in a blue shirt", [LEFT, LEFT]),
         ("A tall man waves, and a dog follows the man", [LEFT, LEFT]),
         ("A man hugs a small man, and a dog licks the small man", [LEFT, RIGHT, RIGHT]),
         ("A man, a man and a man", [LEFT, LEFT, RIGHT]),  # there is no third

@@ -15,7 +15,7 @@ import pytest
 from groundtell.metrics.captions import ReferenceSet
 from groundtell.metrics.text import jars, java, spice_parses
 from groundtell.metrics.text.java import ScorerUnavailable, jar_folder
-from groundtell.metrics.text.spice_models import JARS, find_spice_models
+from groundtell.metrics.text.spice import JARS, find_spice_models
 from groundtell.metrics.text.suite import CaptionSuite
 from tests.support import QUICK, needs_java, read
 

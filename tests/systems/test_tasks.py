@@ -118,6 +118,13 @@ def test_a_system_is_scored_on_the_pictures_that_are_given(cli):
     assert "neither cropped nor turned" in cli.refuses(*EVALUATE, OWN, images, "out=turned")
 
 
+def test_a_system_on_a_corpus_without_boxes_says_what_cannot_be_scored(cli):
+    cli(*(key for key in PREPARE if not key.startswith("annotations")))
+    images = folder_of("two", [42, 43])
+    assert "No grounding scores: the test split has no annotations" in cli(*EVALUATE, OWN, images)
+    assert "nothing can be scored" in cli.refuses(*EVALUATE, "system.captioner=null", images)
+
+
 @pytest.mark.exhaustive
 def test_a_sweep_sets_systems_beside_trained_rows_on_the_same_images(cli):
     cli(*PREPARE)

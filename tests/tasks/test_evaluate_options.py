@@ -39,3 +39,9 @@ def test_a_damaged_checkpoint_is_refused(cli, quick_run):
     assert "cut.ckpt: not a groundtell checkpoint" in cli.refuses(
         "task=evaluate", "checkpoint=cut.ckpt"
     )
+
+
+def test_further_decoding_runs_in_the_trainers_precision(cli, quick_run):
+    options = "trainer.precision=bf16-mixed", "extra_scores=[favoured]"
+    cli("task=evaluate", f"checkpoint={quick_run}", *SCORED, *options, "out=mixed")
+    assert read("mixed/metrics.json")["test/favoured/cider"] >= 0

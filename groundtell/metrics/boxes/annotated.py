@@ -58,7 +58,7 @@ class AnnotatedWords:
     ) -> None:
         self.references, self.ids = references, list(references)
         self.places = {image: place for place, image in enumerate(self.ids)}
-        captions = [caption for own in references.values() for caption in own]
+        captions = [caption for of_image in references.values() for caption in of_image]
         words = [word for caption in captions for word in caption.annotations]
         self.classes = [*classes, *sorted({word.name for word in words} - set(classes))]
         self.kinds = {name: kind for kind, name in enumerate(self.classes)}
@@ -84,11 +84,11 @@ class AnnotatedWords:
         judged, keys, rows, excused = array("i"), array("q"), array("i"), array("q")
         for index, caption in enumerate(captions):
             key, start, at = index * len(self.classes), len(judged), dict[int, int]()
-            own = list(enumerate(caption.annotations, start))
-            judged.extend([at.setdefault(word.position, row) for row, word in own])
-            own.sort(key=lambda pair: pair[1])
-            keys.extend([key + self.kinds[word.name] for _, word in own])
-            rows.extend([row for row, _ in own])
+            annotated = list(enumerate(caption.annotations, start))
+            judged.extend([at.setdefault(word.position, row) for row, word in annotated])
+            annotated.sort(key=lambda pair: pair[1])
+            keys.extend([key + self.kinds[word.name] for _, word in annotated])
+            rows.extend([row for row, _ in annotated])
             bare = (token for t, token in enumerate(caption.tokens) if t not in at)
             excused.extend([key + kind for token in bare for kind in named_by(token)])
         self.judged_by = np.asarray(judged)  # of the words at one position, the first answers
@@ -109,5 +109,5 @@ class AnnotatedWords:
         image, slot = spans(self.offsets, images)
         rows = self.offsets[images][image] + slot
         caption = self.caption[rows] - self.caption_offsets[images][image]
-        own = self.word[rows], self.kind[rows], self.box[rows]
-        return BatchWords(images, rows, image, slot, caption, *own)
+        columns = self.word[rows], self.kind[rows], self.box[rows]
+        return BatchWords(images, rows, image, slot, caption, *columns)

@@ -51,18 +51,22 @@ class TrainingFreeBaselines:
         boxes, scores, real = (part.cpu().numpy()[image] for part in parts)
         sizes, matching = area(boxes), self._candidates(regions, image, kind)
         salience = (sizes * scores).astype(np.float64)
-        found = {
+        by_name = {
             "largest": sizes,
             "top_score": scores,
             "label_match": salience - ~matching * (np.ptp(salience, 1, keepdims=True) + 1),
         }
-        return {n: np.where(real, own, -np.inf) for n, own in found.items() if n in self.names}
+        return {
+            n: np.where(real, values, -np.inf) for n, values in by_name.items() if n in self.names
+        }
 
     def boxes(self, regions: Regions, words: BatchWords) -> dict[str, Boxes]:
         """The boxes [n, 4] that each baseline and the oracle give a batch's annotated words."""
         boxes, real = (
             part.cpu().numpy()[words.image] for part in (regions.boxes.float(), regions.mask)
         )
-        found = self.region_scores(regions, words.image, words.kind)
-        found[ORACLE] = np.where(real, iou(boxes, words.box[:, None]), -np.inf)
-        return {name: boxes[np.arange(len(boxes)), own.argmax(1)] for name, own in found.items()}
+        scores = self.region_scores(regions, words.image, words.kind)
+        scores[ORACLE] = np.where(real, iou(boxes, words.box[:, None]), -np.inf)
+        return {
+            name: boxes[np.arange(len(boxes)), values.argmax(1)] for name, values in scores.items()
+        }

@@ -69,11 +69,11 @@ class Judge:
         names = [self.name(phrase, captions[b][phrase.caption]) for phrase, b in pairs]
         boxes, labels = boxes.astype(np.float64), np.array(names, object)
         alike = (truth.image[:, None] == truth.image) & (labels[:, None] == labels)
-        own, other = np.nonzero(alike)
-        fits = (overlap(boxes[own, None], truth.boxes[other]) >= HIT_IOU).any(1)
-        fits |= overlap(boxes[own], truth.merged[other]) >= HIT_IOU
+        one, other = np.nonzero(alike)
+        fits = (overlap(boxes[one, None], truth.boxes[other]) >= HIT_IOU).any(1)
+        fits |= overlap(boxes[one], truth.merged[other]) >= HIT_IOU
         # A box that is also one of its own marks the same thing under another phrase.
-        same = (truth.boxes[own, :, None] == truth.boxes[other, None]).all(-1).any((1, 2))
+        same = (truth.boxes[one, :, None] == truth.boxes[other, None]).all(-1).any((1, 2))
         shared = shared_area(boxes, truth.merged)
         ours, theirs = shared_area(boxes, boxes), shared_area(truth.merged, truth.merged)
         holds: dict[Outcome, Any] = {
@@ -81,7 +81,7 @@ class Judge:
             "no_box": np.isnan(boxes[:, 0]),
             "plural": (overlap(boxes[:, None], truth.boxes) >= HIT_IOU).any(1),
             "no_proposal": np.zeros(len(boxes), bool) if reachable is None else ~reachable,
-            "other_instance": np.bincount(own[fits & ~same], minlength=len(boxes)) > 0,
+            "other_instance": np.bincount(one[fits & ~same], minlength=len(boxes)) > 0,
             "part": (2 * shared > ours) & (ours < theirs),
             "too_large": 2 * shared > theirs,
             "wrong_object": np.ones(len(boxes), bool),

@@ -43,8 +43,10 @@ class GroundingScorer:
     def f1(self, trials: Mapping[str, TrialArray]) -> tuple[dict[str, float], dict[str, Rates]]:
         """From `generated_trials`: the precisions, recalls and F1s, and each class's. There must
         be `classes`."""
-        per_class = {name: self._rates(own) for name, own in trials.items()}
-        scores = {name: sum(own.values()) / len(self.classes) for name, own in per_class.items()}
+        per_class = {name: self._rates(values) for name, values in trials.items()}
+        scores = {
+            name: sum(values.values()) / len(self.classes) for name, values in per_class.items()
+        }
         for mode in ("all", "loc"):
             precision, recall = per_class[f"precision_{mode}"], per_class[f"recall_{mode}"]
             scores[f"f1_{mode}"] = _f1(scores[f"precision_{mode}"], scores[f"recall_{mode}"])
@@ -63,7 +65,7 @@ class GroundingScorer:
         offsets = np.searchsorted(named["image"], np.arange(len(self.words.ids) + 1))
         images = np.repeat(np.arange(len(self.words.ids)), np.diff(self.words.caption_offsets))
         blocks = np.array_split(np.arange(len(images)), 1 + len(images) // _CAPTIONS_AT_ONCE)
-        parts = (self._precision(named, offsets, own, images[own]) for own in blocks)
+        parts = (self._precision(named, offsets, block, images[block]) for block in blocks)
         right, wrong = zip(*parts, strict=True)
         said, unsaid, unanswered = self._recall(named)
         return {

@@ -31,12 +31,12 @@ class CiderReward(nn.Module):
 
     def __init__(self, training: Iterable[Sentences]) -> None:
         super().__init__()
-        found, images = [], 0
+        ngrams, images = [], 0
         for sentences in training:
             keys, fits = _ngrams(sentences.words, sentences.mask)
-            found += [image[real].unique() for image, real in zip(keys, fits, strict=True)]
+            ngrams += [image[real].unique() for image, real in zip(keys, fits, strict=True)]
             images += len(keys)
-        keys, frequency = torch.cat(found).unique(return_counts=True)
+        keys, frequency = torch.cat(ngrams).unique(return_counts=True)
         self.unseen_idf = math.log(images)
         self.register_buffer("keys", keys, persistent=False)
         self.register_buffer("idf", self.unseen_idf - frequency.log(), persistent=False)

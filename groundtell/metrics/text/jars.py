@@ -11,8 +11,7 @@ from pathlib import Path
 from groundtell.metrics.text.java import Java, ScorerUnavailable, jar_folder, one_line
 from groundtell.metrics.text.paraphrases import write_needed_paraphrases
 from groundtell.metrics.text.references import BLEU_NAMES, ReferenceSet, Scored, regroup
-from groundtell.metrics.text.spice_models import find_spice_models
-from groundtell.metrics.text.spice_parses import cache_option
+from groundtell.metrics.text.spice import cache_option, find_spice_models
 from groundtell.text.ptb import officially_broken, tokenize_all
 
 SPICE_JAVA_VERSIONS = range(8, 15)  # it needs the JavaScript engine that Java 15 dropped
@@ -128,7 +127,7 @@ class JavaScorers:
 
 
 def _spice_scores(result: Path, images: int) -> list[float]:
-    found = {row["image_id"]: row["scores"]["All"]["f"] for row in json.loads(result.read_text())}
-    if None in found.values():
+    scores = {row["image_id"]: row["scores"]["All"]["f"] for row in json.loads(result.read_text())}
+    if None in scores.values():
         raise ValueError
-    return [float(found[image]) for image in range(images)]
+    return [float(scores[image]) for image in range(images)]

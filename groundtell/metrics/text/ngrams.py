@@ -28,12 +28,12 @@ def _numbered(lines: Iterable[str], ids: dict[str, int]) -> tuple[Ints, Ints]:
     """The ids of all words, and each line's length. New words are added to `ids`."""
     words, lengths = array("i"), array("q")
     for line in lines:
-        own = line.split()
-        lengths.append(len(own))
+        tokens = line.split()
+        lengths.append(len(tokens))
         try:
-            words.extend([ids[word] for word in own])
+            words.extend([ids[word] for word in tokens])
         except KeyError:
-            words.extend([ids.setdefault(word, len(ids)) for word in own])
+            words.extend([ids.setdefault(word, len(ids)) for word in tokens])
     return np.asarray(words), np.asarray(lengths)
 
 
@@ -131,18 +131,18 @@ class NgramReferences:
         matches, similarity = np.zeros((images, ORDERS)), np.zeros(len(self._image_of))
 
         known = np.zeros(1, np.int64)  # the references' id of each of our n-grams, or -1
-        for n, own in enumerate(_count(words, lengths, self._BASE)):
+        for n, counted in enumerate(_count(words, lengths, self._BASE)):
             order = self._orders[n]
-            keys = known[own.table // self._BASE] * self._BASE + own.table % self._BASE
+            keys = known[counted.table // self._BASE] * self._BASE + counted.table % self._BASE
             known = _find(order.table, keys)
-            gram = known[own.gram]
-            pair = _find(order.pairs, np.where(gram < 0, -1, own.sentence * order.width + gram))
-            times = np.zeros(len(order.pairs), own.times.dtype)
-            times[pair[pair >= 0]] = own.times[pair >= 0]
+            gram = known[counted.gram]
+            pair = _find(order.pairs, np.where(gram < 0, -1, counted.sentence * order.width + gram))
+            times = np.zeros(len(order.pairs), counted.times.dtype)
+            times[pair[pair >= 0]] = counted.times[pair >= 0]
             clipped = np.minimum(times, order.most_times)
             matches[:, n] = _sums(order.pairs // order.width, clipped, images)
 
-            norms = np.sqrt(_sums(own.sentence, (own.times * order.idf(gram)) ** 2, images))
+            norms = np.sqrt(_sums(counted.sentence, (counted.times * order.idf(gram)) ** 2, images))
             shared = np.flatnonzero(times[order.pair_of])  # few of the references' n-grams
             pair, theirs = order.pair_of[shared], order.times[shared]
             idf = order.idf(order.pairs[pair] % order.width)

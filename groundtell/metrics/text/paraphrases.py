@@ -39,15 +39,15 @@ def write_needed_paraphrases(sentences: Iterable[str], path: Path) -> None:
 
 def _phrases(sentences: Iterable[str]) -> set[bytes]:
     """The letters and digits of each stretch of a sentence that could be a phrase of the table."""
-    found = {b""}
+    phrases = {b""}
     for sentence in set(sentences):
         tokens = sentence.lower().encode(errors="replace").split()
         words = [pieces for token in tokens if (pieces := _PIECE.findall(token))]
         for at, word in enumerate(words):
             following = [*chain.from_iterable(words[at + 1 : at + _LONGEST_PHRASE])]
             for start in range(len(word)):
-                found.update(accumulate(word[start:] + following))
-    return found
+                phrases.update(accumulate(word[start:] + following))
+    return phrases
 
 
 def _pairs_among(phrases: set[bytes], table: Path) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ from groundtell.metrics.score import PAPERS_CLIP
 from groundtell.metrics.text.jars import JavaScorers
 from groundtell.metrics.text.java import Java, ScorerUnavailable
 from groundtell.metrics.text.references import ReferenceSet, Scored
-from groundtell.metrics.text.spice_models import find_spice_models
+from groundtell.metrics.text.spice import find_spice_models
 from groundtell.needs import Need
 from groundtell.settings import IdleWhen, Incidental, PathText, Positive, never
 
