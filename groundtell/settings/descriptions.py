@@ -11,10 +11,9 @@ from functools import cache
 
 from docstring_parser import parse_from_object
 
-from groundtell.settings.parts import Setting
+from groundtell.settings.parts import Setting, is_of_a_library
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.) (?=[A-Z])")
-_LIBRARIES = ("torch", "pytorch_lightning", "lightning_fabric", "torchmetrics", "pydantic")
 
 
 def description(name: str, setting: Setting) -> str | None:
@@ -27,11 +26,6 @@ def description(name: str, setting: Setting) -> str | None:
 def summary(part: object) -> str | None:
     """The first sentence of a class's, function's or module's own docstring."""
     return _first_sentence(inspect.cleandoc(part.__doc__ or "")) or None
-
-
-def is_of_a_library(source: object) -> bool:
-    """Whether PyTorch or Lightning defines it, whose own manuals describe it at length."""
-    return str(getattr(source, "__module__", "")).partition(".")[0] in _LIBRARIES
 
 
 def _sources(part: object) -> list[object]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from groundtell.settings import Decides, Mark
 from groundtell.settings.dotted import within
+from groundtell.settings.parts import Setting, is_of_a_library
 from groundtell.settings.schema import Key
 
 
@@ -22,6 +23,11 @@ def _is_lower(limit: Any, other: Any) -> bool:
     """Compares two limits on training, of which None and -1 set none."""
     limit, other = (math.inf if value in (None, -1) else value for value in (limit, other))
     return isinstance(limit, int) and isinstance(other, int | float) and limit < other
+
+
+def _names_an_input(setting: Setting) -> bool:
+    """The folders that Lightning's own callbacks take are for their output."""
+    return setting.allows(Path) and not any(map(is_of_a_library, setting.owners[:1]))
 
 
 class Identity:
@@ -47,7 +53,7 @@ class Identity:
             value = repr(key.value)
         if key.is_marked(Mark.EXTENDABLE):
             self.extendable.add(key.name)
-        if key.is_marked(Mark.PATH) or (key.setting and key.setting.allows(Path)):
+        if key.is_marked(Mark.PATH) or (key.setting and _names_an_input(key.setting)):
             self.paths.add(key.name)
         elif isinstance(value, str) and key.setting and key.setting.allows(str, Any):
             self.texts.add(key.name)

@@ -20,6 +20,12 @@ from groundtell.settings import TakenBy
 TARGET_KEYS = ("_target_", "function")  # a class to build, or a function to call later
 ANY_KEY = "**"  # stands among the settings of a part that takes any keyword
 _SUPPLIED = ("self", "info", "config", "params", "optimizer", "network_class")  # by the builder
+_LIBRARIES = ("torch", "pytorch_lightning", "lightning_fabric", "torchmetrics", "pydantic")
+
+
+def is_of_a_library(part: object) -> bool:
+    """Whether PyTorch, Lightning or pydantic defines a class or function."""
+    return str(getattr(part, "__module__", "")).partition(".")[0] in _LIBRARIES
 
 
 def import_if_present(module: str) -> bool:
@@ -86,6 +92,12 @@ class Setting:
 
     def allows(self, *kinds: object) -> bool:
         return any(kind in kinds for kind, _ in _options(self.annotation))
+
+    @property
+    def refuses_null(self) -> bool:
+        """Whether it takes only numbers or text, and has one as its default."""
+        kinds = (kind for kind, _ in _options(self.annotation))
+        return self.default is not None and all(kind in (str, int, float) for kind in kinds)
 
     def marked(self, kind: type) -> list[Any]:
         return [mark for mark in self.marks if isinstance(mark, kind)]

@@ -30,6 +30,8 @@ class Key(NamedTuple):
             raise InputError(f"{called} is required. Add {called}=...")
         if self.setting and (allowed := out_of_range(self.setting.annotation, self.value)):
             raise InputError(f"{called}={self.value} is out of range. Give {allowed}.")
+        if self.value is None and self.setting and self.setting.refuses_null:
+            raise InputError(f"{called} cannot be null. Give a value, or leave it out.")
 
 
 class Schema:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import yaml
 
 from groundtell.settings import IdleWhen, Mark, Node, always
-from groundtell.settings.descriptions import description, is_of_a_library, summary
+from groundtell.settings.descriptions import description, summary
 from groundtell.settings.dotted import within
-from groundtell.settings.parts import settings_of
+from groundtell.settings.parts import is_of_a_library, settings_of
 from groundtell.settings.schema import Key, Schema
 from groundtell.tasks.cli.composing import Composed, settings_class, task_module
 from groundtell.tasks.cli.interpolations import TABLES, names_in, resolved

@@ -143,11 +143,13 @@ class StoredRun:
         )
 
     def continued_record(self) -> Record:
-        """For going on with it. A file that has gone since it began stays known."""
+        """The record with which it goes on. Its inputs stay those that it began with: a file that
+        has appeared since is one that it wrote. An earlier release may not have listed them."""
         then, now = self.kept_record, self.record
         scores = {"scores": now.code.scores, "earlier_scores": None}
         kept = {name: getattr(then, name) for name in ("begun_in", "precision", "same_code")}
-        kept |= {"code": then.code.model_copy(update=scores), "inputs": then.inputs | now.inputs}
+        inputs = then.inputs | (now.inputs if self.stored.record.code.weights is None else {})
+        kept |= {"code": then.code.model_copy(update=scores), "inputs": inputs}
         return now.model_copy(update=kept)
 
     def is_scored_alike(self) -> bool:
@@ -179,8 +181,8 @@ def require_current(runs: Sequence[StoredRun]) -> None:
     if any(run.may_be_same_code for run in stale):
         ways.append("add same_code=true if the change alters no result")
     lines = [f"{run.folder}: holds another run ({examples(run.why_stale)})." for run in stale]
-    if len(runs) == 1 and runs[0].differences():
-        ways.append("go on with that one by from_config={0} out={0}".format(runs[0].folder))
+    if other := next((run.folder for run in stale if run.differences()), None):
+        ways.append(f"go on with a stored run by from_config={other} out={other}")
     remedy = f"Choose another out=, or {', or '.join(ways)}."
     raise InputError((" " if len(lines) == 1 else "\n").join([*lines, remedy]))
 

@@ -160,8 +160,9 @@ class Stages:
         reasons = [f"{part} changed" for part in rules.changed_inputs(theirs, record, uncompared)]
         if theirs.format >= 3 and config.get("task") == "train":  # the stage's whole config
             now = identity_of(self._fits[0].settings.config)
-            by_content = {"data.path", *rules.known_inputs(theirs, record)}
-            reasons += now.differences(identity_of(config), by_content, growing=True)
+            # A stage's limit follows its epochs, and a file is known by its content.
+            ignored = {"trainer.max_epochs", "data.path", *rules.known_inputs(theirs, record)}
+            reasons += now.differences(identity_of(config), ignored, growing=True)
         elif config.get("seed") != self.settings.seed:
             reasons.append("the seed changed")
         if (then := theirs.code.checks) and (checks := record.code.checks):

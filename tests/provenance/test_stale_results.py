@@ -321,3 +321,11 @@ def test_a_limit_may_be_lifted_but_not_set_afterwards(cli, corpus):
     assert "max_steps was -1, is 1" in cli.refuses(*run, "patience=1", "trainer.max_steps=1")
     assert "Resuming" in cli(*run, "patience=null")
     assert "patience was None, is 1" in cli.refuses(*run, "patience=1")
+
+
+def test_a_callbacks_output_is_no_input_and_a_last_stage_may_grow(cli, corpus):
+    Path("more").mkdir()
+    saver = "callbacks.more._target_=pytorch_lightning.callbacks.ModelCheckpoint"
+    run = (*on(corpus), "model=butd", "evaluate_on=[]", saver, "callbacks.more.dirpath=more")
+    cli(*run, "out=run", "self_critical.epochs=1")
+    assert "Resuming" in cli(*run, "out=run", "self_critical.epochs=2")

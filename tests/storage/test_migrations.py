@@ -288,3 +288,8 @@ def test_an_old_checkpoint_is_not_scored_on_its_data_in_another_split(cli):
     )
     Path("export/corpus.h5").symlink_to(Path("kept.h5").resolve())
     assert "6 of its 6 test images" in cli.refuses(*evaluate, "checkpoint=export")
+
+
+def test_a_multirun_from_before_the_lists_goes_on(cli):
+    arguments, _ = stored_command(2, "multirun")
+    assert cli(*arguments).count("Finished already") == 2

@@ -55,6 +55,7 @@ from groundtell.tasks.cli.composing import Composer
         ("logger=null", "logger=null does not exist"),
         ("data=corpus data.path=null", "data.path is required"),
         ("model._target_=os.path", "no class or function"),
+        ("scoring.java=null", "scoring.java cannot be null"),
         ("~seed", "cannot be removed"),
     ],
 )
