@@ -114,6 +114,9 @@ def test_users_are_shown_the_alignment_that_was_best_on_validation_data(cli, qui
     assert {entry["alignment"] for entry in read("runs/caption/captions.json")} == {"prior"}
     grounded = groundtell.load("prior.ckpt").ground(Corpus(corpus).regions(0), "a man")
     assert grounded.alignment == "prior"
+    twins = groundtell.load("prior.ckpt", ensemble="prior.ckpt")
+    together = twins.ground(Corpus(corpus).regions(0), "a man")
+    assert together.phrases[0].probabilities == pytest.approx(grounded.phrases[0].probabilities)
 
 
 def test_captions_come_with_a_page_and_their_boxes_in_cocos_format(cli, quick_run):

@@ -39,7 +39,9 @@ def load_ensemble(
     if not others:
         return first
     networks = [member.network for member in members]
+    best = [member.best_alignment or member.network.given_alignment for member in members]
     # As shares of the largest, so that their sum cannot overflow, nor a share of it vanish.
     weights = [1.0] * len(paths) if weights is None else weights
     shares = [max(weight / max(weights), 1e-300) for weight in weights]
-    return first._replace(network=Ensemble(networks, shares).eval(), best_alignment=None)
+    ensemble = Ensemble(networks, shares, best).eval()
+    return first._replace(network=ensemble, best_alignment=ensemble.best_alignment)
