@@ -12,7 +12,6 @@ from matplotlib.figure import Figure, SubFigure
 from PIL import Image
 
 from groundtell.reports.page import data_url
-from groundtell.reports.tsne import shown_objects, space_figure  # noqa: F401  # TEMP
 from groundtell.storage.files import write_bytes
 
 _STYLE: dict[Any, Any] = {
