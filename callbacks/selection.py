@@ -103,8 +103,8 @@ class BestCheckpoint(ModelCheckpoint):
         self.mode = _direction_in(trainer, str(self.monitor), self._given)
         if self._path.is_file():  # its own score counts, whatever last.ckpt knows of it
             stored = read_checkpoint(self._path, "Restore it, or delete the run to train again")
-            own = stored.get("callbacks", {}).get(self.state_key, {})
-            if (score := own.get("best_model_score")) is not None:
+            state = stored.get("callbacks", {}).get(self.state_key, {})
+            if (score := state.get("best_model_score")) is not None:
                 self.best_model_score = self.kth_value = score
                 self.best_model_path = self.kth_best_model_path = str(self._path)
                 self.best_k_models = {str(self._path): score}

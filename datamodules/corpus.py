@@ -265,10 +265,10 @@ class Corpus:
             self.dataset("references/texts").asstr()[:],
             self.dataset("references/offsets")[:],
         )
-        found = {
+        by_image = {
             self.ids[i]: texts[offsets[i] : offsets[i + 1]].tolist() for i in self.images(split)
         }
-        return {image: own for image, own in found.items() if own}
+        return {image: captions for image, captions in by_image.items() if captions}
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -282,7 +282,8 @@ class Corpus:
 
     def image_names(self) -> dict[str, dict[str, str]]:
         """The names that the images had in their caption file, for `identity.join`."""
-        stored = {kind: own.asstr()[:] for kind, own in self._file.get("images/names", {}).items()}
+        group = self._file.get("images/names", {})
+        stored = {kind: dataset.asstr()[:] for kind, dataset in group.items()}
         return {
             kind: {key: name for key, name in zip(self.keys, names, strict=True) if name}
             for kind, names in (stored or {"id": self.ids}).items()

@@ -43,9 +43,9 @@ def run(settings: Settings) -> None:
             k: v for k, v in stored.get("model", {}).items() if k != "detector_weights"
         }
         shared["provenance"] = record.in_todays_format()
-        own = read_checkpoint(source)[KEY]["settings"]
+        arguments = read_checkpoint(source)[KEY]["settings"]
         described, weights = (
-            header(network, own, info, shared, lineage.as_tensor(), best_alignment),
+            header(network, arguments, info, shared, lineage.as_tensor(), best_alignment),
             network.state_dict(),
         )
 
@@ -62,7 +62,7 @@ def run(settings: Settings) -> None:
 
 
 def _is_best_of_its_folder(file: Path, config: Node) -> bool:
-    """It may have been copied there from another run."""
+    """Whether `file` is its folder's best.ckpt, and was not copied there from another run."""
     if file.name != "best.ckpt" or not (file.parent / "metrics.json").is_file():
         return False
     run = stored_config(file.parent)

@@ -53,7 +53,7 @@ def with_settings(record: Record, identity: Identity) -> Record:
 
 
 def record_of(folder: Path) -> Record:
-    """An empty one where the folder has none."""
+    """The record of the result in `folder`, or an empty one."""
     return stored.record if (stored := stored_in(folder)) else Record()
 
 

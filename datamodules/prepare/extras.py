@@ -28,22 +28,22 @@ class Extra:
     def spool(self, scratch: IO[bytes], images: Names, problems: Problems) -> None:
         """Keeps the arrays on disk, since the names can be joined only once all are known."""
         self._scratch, source = scratch, f"extras.{self.name}"
-        id_index, found = IdIndex(), dict[str, tuple[int, int, np.dtype[Any]]]()
+        id_index, places = IdIndex(), dict[str, tuple[int, int, np.dtype[Any]]]()
         for pair in progress(self._pairs(source), source):
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InputError(f"{source}: its reader must yield pairs of a name and an array.")
             with problems.at(f"{source}, image {pair[0]}"):
                 key, array = id_index.add(pair[0]), self._checked(*pair)
-                if key in found:
+                if key in places:
                     raise InputError("it comes twice. Keep one.")
-                found[key] = (scratch.seek(0, os.SEEK_END), len(array), array.dtype)
+                places[key] = (scratch.seek(0, os.SEEK_END), len(array), array.dtype)
                 scratch.write(array.tobytes())
         pairs = problems.join(images, id_index.names, source, "extras").pairs
-        self.images = {own: found[key] for key, own in pairs.items() if key in found}
+        self.images = {image: places[key] for key, image in pairs.items() if key in places}
         if not self.images:
             raise InputError(
                 f"{source}: has none of the captioned images (it names "
-                f"{examples(map(id_index.id, found)) or 'none'}). Check its reader's names."
+                f"{examples(map(id_index.id, places)) or 'none'}). Check its reader's names."
             )
 
     def _pairs(self, source: str) -> Iterator[Any]:

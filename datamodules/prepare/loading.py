@@ -153,7 +153,7 @@ class RegionLoader:
         widths = image.features.shape[1], len(image.overview)
         if widths != (earlier := (spool.feature_size, spool.global_size)):
             raise InputError(
-                f"its region and image features are {widths} wide, but earlier images' are "
+                f"its region and global features are {widths} wide, but earlier images' are "
                 f"{earlier}. Use features from one extraction."
             )
         differing = {

@@ -197,8 +197,9 @@ def _write_outside_the_fingerprint(file: h5py.File, contents: Contents) -> None:
     hashes = packed(range(len(images)), (image.hashes for image in images))
     file["marks/images"], file["marks/values"] = hashes
     file.attrs["supervision"] = json.dumps(contents.supervision)
-    for kind, own in contents.names.items():
-        spelled = [own.get(i.key, "").encode(errors="replace").replace(b"\0", b"") for i in images]
+    for kind, by_key in contents.names.items():
+        names = (by_key.get(image.key, "") for image in images)
+        spelled = [name.encode(errors="replace").replace(b"\0", b"") for name in names]
         file.create_dataset(f"images/names/{kind}", data=spelled, dtype=h5py.string_dtype())
 
 

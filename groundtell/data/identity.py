@@ -44,9 +44,9 @@ class IdIndex:
             key = self._keys[text] = self._place(text)
             # One file's rows are named in one way, whatever each calls its column.
             usual = next(iter(self.names), kind)
-            own = self.names.setdefault(kind if others.get(usual) is not None else usual, {})
-            if key not in own or is_picture_name(text):
-                own[key] = text
+            of_kind = self.names.setdefault(kind if others.get(usual) is not None else usual, {})
+            if key not in of_kind or is_picture_name(text):
+                of_kind[key] = text
         for other, value in others.items():
             if value is not None and other not in self._varying and (value := written(value)):
                 self._note(key, other, value)
@@ -74,24 +74,24 @@ class IdIndex:
         return new
 
     def _place(self, text: str) -> str:
-        own = Spelling.of(text)
-        places = self._spellings.setdefault(own.key, {})
-        near = list(places) if own.folders is None else [own.folders, None]
+        spelled = Spelling.of(text)
+        places = self._spellings.setdefault(spelled.key, {})
+        near = list(places) if spelled.folders is None else [spelled.folders, None]
         members = [member for place in near for member in places.get(place, ())]
-        same = {key for key, other in members if _one_picture(own, other)}
+        same = {key for key, other in members if _one_picture(spelled, other)}
         # A bare 1 may stand for 1.jpg, but cannot then stand for 1.png as well.
         known = (m for place in places.values() for m in place) if same else ()
-        rival = next((s for key, s in known if key in same and not _one_picture(own, s)), None)
+        rival = next((s for key, s in known if key in same and not _one_picture(spelled, s)), None)
         if len(same) > 1 or rival:
             names = sorted(t for t, key in self._keys.items() if key in same)
             raise InputError(
                 f"{examples([text, *names], 4)} could be one picture or several. Name each "
                 "picture in one way."
             )
-        key = next(iter(same), text + "/" if places else own.key)  # no `image_key` is a twin's
+        key = next(iter(same), text + "/" if places else spelled.key)  # no `image_key` is a twin's
         if places and not same:
             self.twins |= {key, next(iter(places.values()))[0][0]}
-        places.setdefault(own.folders, []).append((key, own))
+        places.setdefault(spelled.folders, []).append((key, spelled))
         self._first.setdefault(key, text)
         return key
 
@@ -158,7 +158,7 @@ def join(
         _pair(families[0][mine], families[1][other], ours[mine], theirs[other], mine, other)
         for mine, other in product(ours, theirs)
     ]
-    joins = [found for found in joins if found.size]
+    joins = [candidate for candidate in joins if candidate.size]
     if by is not None:
         best = _chosen(joins, by, f"{source}: {setting}={by}", {*ours, *theirs})
     elif joins := _comparable(joins, ours, theirs):
@@ -175,15 +175,15 @@ def join(
 def _telling(names: Names) -> Names:
     """Without numbers that several images share, such as a column of class labels."""
     telling = {
-        kind: own
-        for kind, own in names.items()
-        if kind == "file_name" or len(set(own.values())) == len(own)
+        kind: of_kind
+        for kind, of_kind in names.items()
+        if kind == "file_name" or len(set(of_kind.values())) == len(of_kind)
     }
-    return {kind: own for kind, own in (telling or names).items() if own}
+    return {kind: of_kind for kind, of_kind in (telling or names).items() if of_kind}
 
 
 def _chosen(joins: list[Join], by: str, said: str, kinds: set[str]) -> Join:
-    if not (fitting := [found for found in joins if by in (found.our_kind, found.their_kind)]):
+    if not (fitting := [j for j in joins if by in (j.our_kind, j.their_kind)]):
         raise InputError(
             f"{said} pairs no image. The files have names of the kinds "
             f"{examples(sorted(kinds), 4)}: choose another, or leave the key out."
@@ -196,8 +196,8 @@ def _comparable(joins: list[Join], ours: Names, theirs: Names) -> list[Join]:
     our_files, their_files = (
         {
             kind
-            for kind, own in side.items()
-            if 2 * sum(map(is_picture_name, own.values())) > len(own)
+            for kind, names in side.items()
+            if 2 * sum(map(is_picture_name, names.values())) > len(names)
         }
         for side in (ours, theirs)
     )
@@ -218,13 +218,13 @@ def _fitting(
     wholes: Iterable[Collection[str]],
 ) -> Join:
     """The join that is beyond doubt: it alone leaves nothing over, or no other comes near it."""
-    images, rows = ({key for own in side.values() for key in own} for side in (ours, theirs))
+    images, rows = ({key for names in side.values() for key in names} for side in (ours, theirs))
     complete = [images, *map(set, wholes)]
 
-    def is_exact(found: Join) -> bool:
-        return len(found.pairs) == len(rows) and set(found.pairs.values()) in complete
+    def is_exact(candidate: Join) -> bool:
+        return len(candidate.pairs) == len(rows) and set(candidate.pairs.values()) in complete
 
-    best = max(joins, key=lambda found: (is_exact(found), found.size))
+    best = max(joins, key=lambda candidate: (is_exact(candidate), candidate.size))
     nearly_all = best.size >= 0.9 * min(len(images), len(rows))
     for other in joins:
         if other is best or (row := best.contradiction(other)) is None:
@@ -242,8 +242,8 @@ def _fitting(
     return best
 
 
-def _label(found: Join, ours: Names) -> str:
-    return found.our_kind if len(ours) > 1 else found.their_kind
+def _label(joined: Join, ours: Names) -> str:
+    return joined.our_kind if len(ours) > 1 else joined.their_kind
 
 
 def _families(names: Mapping[str, str]) -> dict[str, _Family]:
@@ -265,7 +265,7 @@ class _Detail(NamedTuple):
         depth, suffix = 0, False
         for family in (family for family in families if len(family) > 1):
             folders = {spelling.folders or () for spelling in family.values()}
-            while len({own[:depth] for own in folders}) < len(folders):
+            while len({path[:depth] for path in folders}) < len(folders):
                 depth += 1
             suffix |= len({spelling.suffix for spelling in family.values()} - {""}) > 1
         return cls(depth, suffix)
@@ -292,7 +292,7 @@ def _pair(
     our_kind: str,
     their_kind: str,
 ) -> Join:
-    found, detail = (
+    joined, detail = (
         Join({}, our_kind, their_kind, []),
         _Detail.needed([*ours.values(), *theirs.values()]),
     )
@@ -302,17 +302,17 @@ def _pair(
         if len(rows) == len(images) == 1:
             ((row, their),), ((image, our),) = rows.items(), images.items()
             if detail.agree(our, their):
-                found.pairs[row] = image
+                joined.pairs[row] = image
             continue
         pairs, unclear = _pair_twins(images, rows, detail)
-        found.pairs.update(pairs)
+        joined.pairs.update(pairs)
         for some_rows, some_images in unclear:
-            found.unclear.append(
+            joined.unclear.append(
                 f"{' and '.join(their_names[row] for row in some_rows[:3])} could be "
                 f"{' or '.join(our_names[image] for image in some_images[:3])}. Give each picture "
                 "its whole name, spelled alike in both files."
             )
-    return found
+    return joined
 
 
 def _pair_twins(
@@ -354,11 +354,11 @@ def _pair_twins(
 
 
 def _warn_of_other_suffixes(
-    found: Join, ours: Mapping[str, str], theirs: Mapping[str, str], source: object
+    joined: Join, ours: Mapping[str, str], theirs: Mapping[str, str], source: object
 ) -> None:
     differing = [
         f"{theirs[row]} for {ours[image]}"
-        for row, image in found.pairs.items()
+        for row, image in joined.pairs.items()
         if is_picture_name(theirs[row])
         and is_picture_name(ours[image])
         and theirs[row].rpartition(".")[2].lower() != ours[image].rpartition(".")[2].lower()

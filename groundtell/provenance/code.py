@@ -107,7 +107,7 @@ def is_users(module: str) -> bool:
 
 
 def raised_through(error: BaseException) -> list[str]:
-    """The modules of its traceback, ending with the one that raised it."""
+    """The modules of an error's traceback, ending with the one that raised it."""
     return [
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
     ]
@@ -130,8 +130,8 @@ def run_digests(
 
 def source_digests(modules: Iterable[str]) -> dict[str, str]:
     """The digest of each of these modules as a whole, whichever of its definitions are used."""
-    own = (module for module in modules if not module.startswith("installed "))
-    return _by_module({(m, name): d.digest for m in own for name, d in _definitions(m).items()})
+    parsed = (module for module in modules if not module.startswith("installed "))
+    return _by_module({(m, name): d.digest for m in parsed for name, d in _definitions(m).items()})
 
 
 def _computes(user: str, used: str) -> bool:
@@ -149,7 +149,7 @@ def _by_module(reached: _Reached) -> dict[str, str]:
     for (module, name), digest in sorted(reached.items()):
         if digest:
             digests[module].append(f"{name} {digest}")
-    return {module: _digest(own) for module, own in digests.items()}
+    return {module: _digest(lines) for module, lines in digests.items()}
 
 
 def _digest(lines: Iterable[str]) -> str:
@@ -161,7 +161,7 @@ def _reached(parts: Iterable[Any], counts: Callable[[str, str], bool]) -> _Reach
     first = {p if isinstance(p, str) else f"{p.__module__}.{p.__qualname__}" for p in parts}
     first = {name for name in first if _top(name) not in _VERSIONED | sys.stdlib_module_names}
     is_followed, defined, counts = cache(_is_followed), cache(_definitions), cache(counts)
-    is_own, is_module = cache(is_users), cache(_spec)
+    of_user, is_module = cache(is_users), cache(_spec)
     installed = {top for top in map(_top, first) if not is_followed(top)} - {"", "__main__"}
     reached = {(f"installed {top}", ""): _installed_digest(top) for top in installed}
     waiting, seen, is_dynamic = {("", name) for name in first}, set[tuple[str, str]](), False
@@ -169,14 +169,14 @@ def _reached(parts: Iterable[Any], counts: Callable[[str, str], bool]) -> _Reach
 
     def reach(module: str, name: str) -> None:
         nonlocal is_dynamic
-        if (module, name) not in reached and (own := defined(module).get(name)):
-            reached[module, name] = own.digest
-            waiting.update((module, used) for used in own.uses)
+        if (module, name) not in reached and (definition := defined(module).get(name)):
+            reached[module, name] = definition.digest
+            waiting.update((module, used) for used in definition.uses)
             reach(module, ON_IMPORT)
-            if is_own(module):  # only a user's modules do things to each other on import
-                is_dynamic |= own.is_dynamic
-                for loaded in (above for name in own.imports for above, _ in _splits(name)):
-                    if is_followed(_top(loaded)) and is_own(loaded):
+            if of_user(module):  # only a user's modules do things to each other on import
+                is_dynamic |= definition.is_dynamic
+                for loaded in (above for name in definition.imports for above, _ in _splits(name)):
+                    if is_followed(_top(loaded)) and of_user(loaded):
                         reach(loaded, ON_IMPORT)
 
     while waiting:
@@ -185,19 +185,19 @@ def _reached(parts: Iterable[Any], counts: Callable[[str, str], bool]) -> _Reach
         seen.add(pair)
         user, dotted = pair
         for module, rest in _splits(dotted) if is_followed(_top(dotted)) else ():
-            if not ((own := defined(module)) and (module in homes or counts(user, module))):
+            if not ((names := defined(module)) and (module in homes or counts(user, module))):
                 continue
-            if is_own(module):
+            if of_user(module):
                 reach(module, ON_IMPORT)
-            if rest and rest[0] not in own and is_module(f"{module}.{rest[0]}"):
+            if rest and rest[0] not in names and is_module(f"{module}.{rest[0]}"):
                 continue
-            is_named = bool(rest) and (rest[0] in own or STAR in own)
-            for name in [rest[0] if rest[0] in own else STAR] if is_named else own:
+            is_named = bool(rest) and (rest[0] in names or STAR in names)
+            for name in [rest[0] if rest[0] in names else STAR] if is_named else names:
                 reach(module, name)
                 further = rest[name != STAR :][:_DEEPEST] if is_named else []
-                waiting.update((user, ".".join([to, *further])) for to in own[name].aliases)
+                waiting.update((user, ".".join([to, *further])) for to in names[name].aliases)
         if is_dynamic and waiting <= seen:
-            waiting.update((module, module) for module, _ in reached if is_own(module))
+            waiting.update((module, module) for module, _ in reached if of_user(module))
     return reached
 
 
@@ -241,31 +241,31 @@ def _definitions(module: str) -> dict[str, Definition]:
 
 @cache
 def _read(module: str, file: Path, version: object) -> dict[str, Definition]:
-    """A module's definitions are kept in the user's cache, by all that they depend on, since
+    """Parses a module's definitions. They are cached on disk, by all that they depend on, since
     parsing a hundred modules takes as long as a short command's work."""
     source = file.read_bytes()
     key = hashlib.sha256(f"{module} {file.name} ".encode() + _PARSER + source)
-    kept = user_cache_path("groundtell") / "code" / key.hexdigest()
+    entry = user_cache_path("groundtell") / "code" / key.hexdigest()
     with suppress(OSError, ValueError):  # it is not there yet, or another process is writing it
-        return {name: Definition(*own) for name, own in json.loads(kept.read_bytes()).items()}
-    found = definitions.definitions(module, source, file.name == "__init__.py")
+        return {name: Definition(*row) for name, row in json.loads(entry.read_bytes()).items()}
+    parsed = definitions.definitions(module, source, file.name == "__init__.py")
     with suppress(OSError):
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps(found))
-    return found
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        entry.write_text(json.dumps(parsed))
+    return parsed
 
 
 def checkout() -> Checkout:
-    """That which groundtell runs from, if it is not installed."""
+    """The git checkout that groundtell runs from, unless it is installed."""
     root = Path(groundtell.__file__).parent.parent
     return _checkout_at(root) if (root / ".git").exists() else Checkout()
 
 
 def project_checkout(modules: Iterable[str]) -> Checkout:
-    """That which holds the user's own among these modules."""
+    """The git checkout that holds the user's own among these modules."""
     files = filter(None, map(source_file, filter(is_users, modules)))
     checkouts = map(_checkout_at, dict.fromkeys(file.parent for file in files))
-    return next((own for own in checkouts if own.commit), Checkout())
+    return next((project for project in checkouts if project.commit), Checkout())
 
 
 def _checkout_at(folder: Path) -> Checkout:

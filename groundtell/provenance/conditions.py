@@ -12,7 +12,8 @@ from typing import Any, Protocol
 from groundtell.data.ids import image_key
 from groundtell.data.info import Box, CorpusInfo, Phrase, Reference
 from groundtell.metrics.score import PAPERS_CLIP
-from groundtell.provenance.record import Digests, digest, file_digest
+from groundtell.provenance.record import Digests, digest
+from groundtell.storage.digests import file_digest
 from groundtell.text import split_words
 
 IMAGES = "images"
@@ -61,7 +62,7 @@ def conditions_for(metric: str) -> tuple[str, ...]:
 def conditions_of(
     data: ScoredData, split: str, scorer: str, images: Collection[str] | None = None
 ) -> Digests:
-    """Those of a datamodule's split, or of those of its `images` that were evaluated."""
+    """The conditions of a datamodule's split, or of its `images` alone."""
     references = data.references(split)
     if images is not None:
         references = {image: references[image] for image in images}
@@ -78,12 +79,12 @@ def conditions(
     classes: Sequence[str],
     scorer: str,
 ) -> Digests:
-    """Those of the images in `references`. Where an image has `texts`, its generated caption is
+    """The conditions of the images in `references`. Where an image has `texts`, its caption is
     scored against them instead of its own captions."""
     images, captions, boxes, boxed_phrases = list[str](), list[Any](), list[Any](), list[Any]()
-    for image, own in references.items():
-        sentences = [_words(caption.text) for caption in own]
-        known = dict(zip((caption.text for caption in own), sentences, strict=True))
+    for image, its_references in references.items():
+        sentences = [_words(caption.text) for caption in its_references]
+        known = dict(zip((caption.text for caption in its_references), sentences, strict=True))
         others = [known.get(text) or _words(text) for text in texts.get(image, ())]
         if not (scored_against := others or sentences):
             continue  # it is captioned, but not scored
@@ -91,7 +92,7 @@ def conditions(
         captions += [(key, sentence) for sentence in scored_against]
         boxes += [
             (key, sentence, word.position, _class_name(word.name), _as_stored([word.box]))
-            for sentence, caption in zip(sentences, own, strict=True)
+            for sentence, caption in zip(sentences, its_references, strict=True)
             for word in caption.annotations
         ]
         boxed_phrases += [
@@ -100,18 +101,18 @@ def conditions(
         ]
     parts = {IMAGES: images, CAPTIONS: captions, BOXES: boxes, PHRASES: boxed_phrases}
     parts[CLASSES] = [line.lower() for line in classes] if boxes else []
-    found = {name: digest(sorted(rows)) for name, rows in parts.items() if rows}
-    return found | {TOKENISER: digest(scorer)}
+    digests = {name: digest(sorted(rows)) for name, rows in parts.items() if rows}
+    return digests | {TOKENISER: digest(scorer)}
 
 
 def chair_conditions(words: Mapping[str, str], instances: Mapping[str, Iterable[str]]) -> Digests:
-    """From the class of each name in CHAIR's list, and the classes that each scored image shows."""
+    """CHAIR's conditions: the class of each listed name, and the classes in each scored image."""
     shown = sorted((image_key(image), sorted(names)) for image, names in instances.items())
     return {CHAIR_WORDS: digest(words), CHAIR_INSTANCES: digest(shown)}
 
 
 def clip_conditions(scoring: Mapping[str, Any]) -> Digests:
-    """From the `scoring` settings. A model is known by its name, or a folder by its content."""
+    """CLIPScore's condition: its model's name, or the content of its folder."""
     if scoring.get("clipscore", "never") == "never":
         return {}
     folder = Path(model := scoring.get("clip_model", PAPERS_CLIP)).expanduser()

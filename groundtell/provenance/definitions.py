@@ -48,7 +48,7 @@ def definitions(module: str, source: bytes, is_package: bool = False) -> dict[st
         for name in _defined(statement, aliases, statements):
             statements[name].append(statement)
 
-    found, names = {}, statements.keys() | aliases.keys()
+    by_name, names = {}, statements.keys() | aliases.keys()
     for name in names:
         text, uses, is_dynamic = [*map(_text, statements[name])], set[str](), False
         for node, chain in (pair for statement in statements[name] for pair in _walk(statement)):
@@ -59,11 +59,11 @@ def definitions(module: str, source: bytes, is_package: bool = False) -> dict[st
             uses |= {imported[-1] for _, _, imported in _imported(node, package)}
             called = chain[-1] if chain else getattr(node, "name", None)
             is_dynamic |= called in _LOOKUPS and (called != "modules" or chain[:1] == ["sys"])
-        own = aliases.get(name, [])
-        digest = _digest(ascii([text, own])) if text or own else ""
+        targets = aliases.get(name, [])
+        digest = _digest(ascii([text, targets])) if text or targets else ""
         on_import = imports if name == ON_IMPORT else []
-        found[name] = Definition(digest, sorted(uses), own, on_import, is_dynamic)
-    return found
+        by_name[name] = Definition(digest, sorted(uses), targets, on_import, is_dynamic)
+    return by_name
 
 
 def _digest(text: str) -> str:
@@ -99,7 +99,7 @@ def _defined(
 ) -> list[str]:
     """The names that a statement belongs to, with ON_IMPORT if it may do more than bind them."""
     if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        roots = (_chain(getattr(own, "func", own))[:1] for own in statement.decorator_list)
+        roots = (_chain(getattr(node, "func", node))[:1] for node in statement.decorator_list)
         makers = (aliases.get("".join(root), [""])[0].partition(".")[0] for root in roots)
         may_register = not {*makers} <= {*sys.stdlib_module_names, "torch", "groundtell"}
         return [statement.name, *[ON_IMPORT] * may_register]
@@ -124,7 +124,7 @@ def _chain(node: ast.AST) -> list[str]:
 
 
 def _fields(node: ast.AST) -> Iterator[tuple[str, Any]]:
-    """Without the empty ones, as a later Python adds such fields."""
+    """A node's fields that count. Empty ones do not, as a later Python adds such fields."""
     for field, value in sorted(ast.iter_fields(node)):
         if field in _UNCOUNTED_FIELDS or (field == "annotation" and isinstance(node, ast.arg)):
             continue

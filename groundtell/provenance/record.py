@@ -5,7 +5,6 @@ import json
 import platform
 from collections.abc import Mapping
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -80,12 +79,12 @@ class Record(Section):
         return [*(self.code.weights or ()), *(self.code.scores or ())]
 
     def stamped(self, **parts: Any) -> "Record":
-        """With `parts`, and with the versions and the checkouts of this process."""
+        """A copy with `parts`, and with the versions and the checkouts of this process."""
         record = Record.model_validate(dict(self) | parts)
         ours, project = checkout(), project_checkout(record.modules)
         code, trained = record.code, record.code.weights or {}
         sources = source_digests(code.scores or ())
-        sources |= {module: own for module, own in code.sources.items() if module in trained}
+        sources |= {module: source for module, source in code.sources.items() if module in trained}
         versions = {
             "code": code.model_copy(update={"sources": sources}),
             "format": VERSION,
@@ -106,20 +105,15 @@ class Record(Section):
         return {"code": code} | {name: getattr(self, name) for name in names}
 
     def in_todays_format(self) -> dict[str, Any]:
-        """As a config stores it."""
+        """The record as plain values, as a config stores it."""
         return self.model_dump() | {"format": VERSION}
 
 
 def record_in(config: Mapping[str, Any]) -> Record:
-    """A module that was trained under someone's own Trainer has an empty one."""
+    """A config's record, which is empty for a module that someone's own Trainer has trained."""
     return Record.of(config.get("provenance", {}))
 
 
 def digest(values: Any) -> str:
     text = json.dumps(values, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:12]

@@ -58,7 +58,7 @@ def changed_precision(then: Record, now: Record) -> list[str]:
 
 
 def changed_settings(then: Record, now: Record) -> list[str]:
-    """A path does not count where both know the content of its file."""
+    """The keys that differ. A path does not count where both know the content of its file."""
     keys = (key for key in then.settings | now.settings if key not in known_inputs(then, now))
     return [key for key in keys if then.settings.get(key) != now.settings.get(key)]
 
@@ -86,7 +86,7 @@ def why_scored_otherwise(one: Record, other: Record) -> list[str]:
 
 
 def why_not_averaged(one: Record, other: Record) -> list[str]:
-    """Runs are averaged only if they differ in their seed alone."""
+    """What two runs differ in besides their seed, which alone may differ within an average."""
     seeded = {key for key in one.settings | other.settings if _follows_seed(key, one, other)}
     modules = _changed_modules(one, other, "weights")
     if one.code.weights and other.code.weights:
@@ -101,13 +101,14 @@ def why_not_averaged(one: Record, other: Record) -> list[str]:
 
 
 def _follows_seed(key: str, one: Record, other: Record) -> bool:
-    """As `start_from: base/seed${seed}` does. An older record has only the value that it gave."""
+    """Whether a key derives from the seed, as `start_from: base/seed${seed}` does. An older record
+    has only the value that it gave."""
     if key.rpartition(".")[2] == "seed":
         return True
     if one.knows_code and other.knows_code:
         template = one.interpolations.get(key, "")
         return "${seed}" in template and template == other.interpolations.get(key)
-    pieces = (re.split(r"(\d+)", str(own.settings.get(key))) for own in (one, other))
+    pieces = (re.split(r"(\d+)", str(record.settings.get(key))) for record in (one, other))
     seeds = str(one.settings.get("seed")), str(other.settings.get("seed"))
     differing = {pair for pair in zip_longest(*pieces) if pair[0] != pair[1]}
     return isinstance(one.settings.get(key), str) and differing == {seeds}

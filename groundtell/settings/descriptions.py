@@ -17,10 +17,10 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.) (?=[A-Z])")
 
 
 def description(name: str, setting: Setting) -> str | None:
-    """Of the key with this dotted `name`. An item of a dict has the description of the dict."""
+    """The description of the key with this dotted `name`. An item of a dict has the dict's."""
     sources = [source for owner in setting.owners for source in _sources(owner)]
-    found = (_described(source).get(own) for own in name.split(".")[::-1] for source in sources)
-    return next(filter(None, found), None)
+    texts = (_described(source).get(word) for word in name.split(".")[::-1] for source in sources)
+    return next(filter(None, texts), None)
 
 
 def summary(part: object) -> str | None:
@@ -31,9 +31,9 @@ def summary(part: object) -> str | None:
 def _sources(part: object) -> list[object]:
     if not isinstance(part, type):
         return [part]
-    own = [source for base in part.__mro__[:-1] for source in (base, vars(base).get("__init__"))]
+    bases = [source for base in part.__mro__[:-1] for source in (base, vars(base).get("__init__"))]
     network = getattr(part, "network_class", None)
-    return [*filter(None, own), *(_sources(network) if network else ())]
+    return [*filter(None, bases), *(_sources(network) if network else ())]
 
 
 @cache
@@ -43,9 +43,9 @@ def _described(source: object) -> dict[str, str]:
     except TypeError:  # a class without a source file
         return {}
     shorten = _first_sentence if is_of_a_library(source) else _one_line
-    found = {param.arg_name: shorten(param.description or "") for param in params}
+    texts = {param.arg_name: shorten(param.description or "") for param in params}
     fields = getattr(source, "model_fields", {})
-    return {name: field.description for name, field in fields.items() if field.description} | found
+    return {name: field.description for name, field in fields.items() if field.description} | texts
 
 
 def _one_line(text: str) -> str:

@@ -75,10 +75,10 @@ class Identity:
     ) -> list[str]:
         """Describes each setting that decides the weights and differs from the stored one. With
         `growing`, a run may now train for longer."""
-        found, defaults = [], stored.defaults | self.defaults
+        reasons, defaults = [], stored.defaults | self.defaults
         for key in (key for key in stored.weights | self.weights if key not in apart_from):
             before, after = (side.weights.get(key, defaults[key]) for side in (stored, self))
             may_change = growing and key in self.extendable and not _is_lower(after, before)
             if before != after and not may_change:
-                found.append(f"{key} was {before}, is {after}")
-        return found
+                reasons.append(f"{key} was {before}, is {after}")
+        return reasons

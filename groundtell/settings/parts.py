@@ -29,7 +29,7 @@ def is_of_a_library(part: object) -> bool:
 
 
 def import_if_present(module: str) -> bool:
-    """False if there is no such module. An error inside one is its author's to see."""
+    """Imports a module, if there is one. An error inside one is its author's to see."""
     try:
         return all(map(str.isidentifier, module.split("."))) and bool(import_module(module))
     except ModuleNotFoundError as error:
@@ -44,19 +44,19 @@ def locate(name: object, imports: bool = True) -> Any:
     module, *attributes = str(name).split(".")
     if imports or (module == "groundtell" and attributes and attributes[0] in _packages()):
         import_if_present(str(name).rpartition(".")[0])
-    found = reduce(lambda at, part: getattr(at, part, None), attributes, sys.modules.get(module))
-    if found is None and imports:
+    target = reduce(lambda at, part: getattr(at, part, None), attributes, sys.modules.get(module))
+    if target is None and imports:
         raise InputError(
             f"{name} cannot be imported. Correct it, or start in its project's folder."
         )
-    return found
+    return target
 
 
 @cache
 def _packages() -> set[str]:
     # A checkout's other folders can be reached through the package too, and may be anyone's.
-    own = {module.name for module in pkgutil.iter_modules(groundtell.__path__[:1])}
-    return (own - {"__main__"}) | {"callbacks", "datamodules", "lightning_modules"}
+    names = {module.name for module in pkgutil.iter_modules(groundtell.__path__[:1])}
+    return (names - {"__main__"}) | {"callbacks", "datamodules", "lightning_modules"}
 
 
 def build(node: Mapping[str, Any], *args: Any, **extra: Any) -> Any:
@@ -129,7 +129,8 @@ def _options(annotation: Any, marks: tuple[Any, ...] = ()) -> Iterator[tuple[Any
 
 
 def settings_of(part: Any) -> dict[str, Setting]:
-    """Keywords that a constructor passes on go to its base class, and then to `network_class`."""
+    """The settings that a class or function takes. Keywords that a constructor passes on go to its
+    base class, and then to `network_class`."""
     return _cached_settings(part)  # mypy does not take a class for a cache's key
 
 
@@ -144,28 +145,28 @@ def _cached_settings(part: Any) -> dict[str, Setting]:
             for name, declared in part.model_fields.items()
             if not declared.exclude
         }
-    found = {ANY_KEY: Setting()}
+    settings = {ANY_KEY: Setting()}
     for constructor in (vars(base).get("__init__") for base in part.__mro__[:-1]):
-        if constructor and ANY_KEY in found:
-            del found[ANY_KEY]
-            found = _parameters(constructor) | found
+        if constructor and ANY_KEY in settings:
+            del settings[ANY_KEY]
+            settings = _parameters(constructor) | settings
             if "network_class" in inspect.signature(constructor).parameters:
                 break
-    if ANY_KEY in found and (network := getattr(part, "network_class", None)):
-        del found[ANY_KEY]
-        found = settings_of(network) | found
-    found = {name: replace(own, owners=(*own.owners, part)) for name, own in found.items()}
-    return found if part.__init__ is not object.__init__ else {}  # type: ignore[misc]
+    if ANY_KEY in settings and (network := getattr(part, "network_class", None)):
+        del settings[ANY_KEY]
+        settings = settings_of(network) | settings
+    settings = {name: replace(s, owners=(*s.owners, part)) for name, s in settings.items()}
+    return settings if part.__init__ is not object.__init__ else {}  # type: ignore[misc]
 
 
 def _parameters(function: Any) -> dict[str, Setting]:
-    hints, found = dict[str, Any](), {}
+    hints, settings = dict[str, Any](), {}
     with suppress(NameError, TypeError):  # names that are imported for type checkers alone
         hints = get_type_hints(function, include_extras=True)
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind == parameter.VAR_KEYWORD:
-            found[ANY_KEY] = Setting()
+            settings[ANY_KEY] = Setting()
         elif parameter.kind != parameter.VAR_POSITIONAL and name not in _SUPPLIED:
             default = None if parameter.default is parameter.empty else parameter.default
-            found[name] = Setting(hints.get(name, Any), default, (function,))
-    return found
+            settings[name] = Setting(hints.get(name, Any), default, (function,))
+    return settings

@@ -124,11 +124,11 @@ class Schema:
 
 
 def _restated(first: dict[str, Setting], later: dict[str, Setting]) -> dict[str, Setting]:
-    found = dict(first)
+    settings = dict(first)
     for name, setting in later.items():
         before = first.get(name, setting)
-        found[name] = Setting(setting.annotation, before.default, setting.owners + before.owners)
-    return found
+        settings[name] = Setting(setting.annotation, before.default, setting.owners + before.owners)
+    return settings
 
 
 def _holds(switch: IdleWhen, context: Mapping[str, Any]) -> bool:

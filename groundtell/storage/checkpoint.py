@@ -43,25 +43,25 @@ class Trained(NamedTuple):
 
     def mismatch(self, other: CorpusInfo) -> str | None:
         """Why the network cannot read the features of another corpus, if it cannot."""
-        own = self.info
+        trained = self.info
         labelled = self.network.needs_labels or self.network.reads_labels
-        if labelled and own.label_names != other.label_names:
+        if labelled and trained.label_names != other.label_names:
             return "its region labels differ"
         if self.network.needs_labels:
             return None
-        widths = [(info.feature_size, info.overview_size) for info in (other, own)]
+        widths = [(info.feature_size, info.overview_size) for info in (other, trained)]
         if widths[0] != widths[1]:
-            return "its region and image features are {} wide, the model's {}".format(*widths)
-        encoders = [info.image_encoder.get("model") for info in (other, own)]
+            return "its region and global features are {} wide, the model's {}".format(*widths)
+        encoders = [info.image_encoder.get("model") for info in (other, trained)]
         if all(encoders) and encoders[0] != encoders[1]:
             return "its image encoder is {}, the model's {}".format(*encoders)
-        if own.has_boxes != other.has_boxes:
+        if trained.has_boxes != other.has_boxes:
             return "only one of them has region boxes"
-        if own.has_logits and not other.has_logits and self.network.evidence_parts():
+        if trained.has_logits and not other.has_logits and self.network.evidence_parts():
             return "it has no logit shifts and scales (with text_encoder= or offsets)"
-        if own.extractor and other.extractor:  # features from a file do not say what made them
-            keys = [key for key in own.extractor | other.extractor if key != "precision"]
-            if differing := [k for k in keys if own.extractor.get(k) != other.extractor.get(k)]:
+        if trained.extractor and other.extractor:  # features from a file do not say what made them
+            keys = [key for key in trained.extractor | other.extractor if key != "precision"]
+            if differing := [k for k in keys if trained.extractor.get(k) != other.extractor.get(k)]:
                 return f"its extractor has another {differing[0]}"
         return None
 
@@ -97,7 +97,7 @@ def located(path: str | Path) -> Path:
 
 
 def weights_file(path: str | Path) -> Path:
-    """Of a checkpoint, a run folder or an export."""
+    """The file with the weights of a checkpoint, a run folder or an export."""
     if (path := located(path)).is_dir():
         return existing(path / (WEIGHTS if is_export(path) else "best.ckpt"), "checkpoint")
     return path
@@ -155,7 +155,7 @@ def require_fit(
 
 
 def import_modules(names: Iterable[str] | str) -> None:
-    """The user's say-so: importing a module makes its classes known to checkpoints."""
+    """Imports the modules that the user named, which makes their classes known to checkpoints."""
     for name in [names] if isinstance(names, str) else names:
         if not import_if_present(str(name)):
             raise InputError(
@@ -172,7 +172,7 @@ def not_imported(path: object, name: str) -> InputError:
 
 
 def network_class(described: dict[str, Any], path: object) -> type[Captioner[Any]]:
-    """Among groundtell's captioners and those that are imported already."""
+    """A checkpoint's class, among groundtell's captioners and those already imported."""
     for module in pkgutil.iter_modules(groundtell.networks.__path__, "groundtell.networks."):
         import_module(module.name)
     if (name := str(described["network_class"])) in Captioner.kinds:
@@ -196,12 +196,12 @@ def without_foreign_parts(config: dict[str, Any]) -> dict[str, Any]:
         return isinstance(part, type) and issubclass(part, base) or part in (cluster, perceptual)
 
     bases = {"optimizer": torch.optim.Optimizer, "scheduler": torch.optim.lr_scheduler.LRScheduler}
-    kept = {k: v for k, v in config.items() if k not in bases or known(v, bases[k])}
+    remaining = {k: v for k, v in config.items() if k not in bases or known(v, bases[k])}
     losses = config.get("losses", {})
     terms = {
         n: term for n, term in losses.get("terms", {}).items() if term and known(term, BatchLoss)
     }
-    return kept | {"losses": {**losses, "terms": terms}}
+    return remaining | {"losses": {**losses, "terms": terms}}
 
 
 def load_trained(path: str | Path, imports: Iterable[str] | str = ()) -> Trained:

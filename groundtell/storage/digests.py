@@ -1,4 +1,4 @@
-"""A cache of large files' digests, so that each is read once and not at every command."""
+"""Digests of files. Those of large ones are cached, so that not every command reads them."""
 
 import hashlib
 import os
@@ -15,6 +15,14 @@ from groundtell.storage.files import write_text
 
 CACHED_ABOVE = 2**25  # bytes; a smaller file is read every time
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0  # seconds between two values of a file system's clock
+
+
+def file_digest(path: Path) -> str:
+    def compute() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+
+    return cached_digest(path, "file", compute)
 
 
 def cached_digest(
@@ -48,11 +56,11 @@ def cached_digest(
 
 
 def _state(status: os.stat_result) -> str:
-    """Without the device, whose number differs among the nodes that share a file system."""
+    """What a write changes. It lacks the device, whose number differs among a cluster's nodes."""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _cache_folders() -> Iterator[Path]:
-    """The second serves where the home folder is read-only, as on many clusters."""
+    """The folders to try. The second serves where the home folder is read-only."""
     yield user_cache_path("groundtell") / "digests"
     yield Path(tempfile.gettempdir(), f"groundtell-digests-{os.getuid()}")

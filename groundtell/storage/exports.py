@@ -35,10 +35,10 @@ def is_export(path: Path) -> bool:
 
 
 def is_hub_name(name: str | Path) -> bool:
-    """`owner/name` or `owner/name@revision`. Where `owner` is a folder here, it is a mistyped path,
-    which must not fetch a stranger's model."""
-    found = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", Path(name).as_posix())
-    return bool(found) and not (str(name).endswith(".ckpt") or Path(Path(name).parts[0]).exists())
+    """Whether it is `owner/name` or `owner/name@revision`. Where `owner` is a folder here, it is a
+    mistyped path, which must not fetch a stranger's model."""
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", Path(name).as_posix())
+    return bool(match) and not (str(name).endswith(".ckpt") or Path(Path(name).parts[0]).exists())
 
 
 @cache
@@ -67,12 +67,12 @@ def fetched(name: str) -> Path:
 def write_export(
     folder: Path, described: Mapping[str, Any], weights: Mapping[str, Tensor], card: str
 ) -> None:
-    """`described` is a checkpoint's header. Nothing in `folder` changes until all is written."""
+    """Writes an export from a checkpoint's header, `described`, either whole or not at all."""
     rest, corpus = dict(described), dict(described["corpus"])
     # Tied weights are one tensor under two names, which the format refuses.
     tensors = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
-    if (marks := rest.pop("trained_on", None)) is not None:
-        tensors[_TRAINED_ON] = marks
+    if (hashes := rest.pop("trained_on", None)) is not None:
+        tensors[_TRAINED_ON] = hashes
     del rest["corpus"]
     packed = safetensors.torch.save(tensors)
     described = {EXTRACTOR: corpus.pop("extractor"), VOCABULARY: corpus, CONFIG: rest}
@@ -90,7 +90,7 @@ def write_export(
 
 
 def _checksums(weights: bytes, documents: Mapping[str, Any]) -> dict[str, str]:
-    """A JSON file counts by its values, as git or an editor may change its layout."""
+    """Each file's checksum. JSON counts by its values, as an editor may change its layout."""
     checksums = {name: digest(values) for name, values in documents.items()}
     return checksums | {WEIGHTS: hashlib.sha256(weights).hexdigest()}
 
@@ -105,8 +105,8 @@ def read_export(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             raise InputError(f"{folder}: exported by a newer groundtell. Upgrade groundtell.")
         packed = (folder / WEIGHTS).read_bytes()
         stated = config.pop("checksums") if version >= 3 else {}  # earlier ones had none
-        found = _checksums(packed, {EXTRACTOR: extractor, VOCABULARY: corpus, CONFIG: config})
-        if damaged := [name for name in found if stated and stated[name] != found[name]]:
+        computed = _checksums(packed, {EXTRACTOR: extractor, VOCABULARY: corpus, CONFIG: config})
+        if damaged := [name for name in computed if stated and stated[name] != computed[name]]:
             raise InputError(
                 f"{folder / damaged[0]}: is damaged or edited, as its checksum shows. Copy the "
                 "export again."

@@ -80,8 +80,8 @@ def read_text(path: Path) -> str:
 
 def json_start(text: str) -> str | None:
     """The bracket that opens text which is meant as JSON, though comments or a fence come first."""
-    found = re.match(r"(?:\s|(?:```|//).*|/\*(?s:.*?)\*/)*+([{\[])", text)
-    return found[1] if found else None
+    match = re.match(r"(?:\s|(?:```|//).*|/\*(?s:.*?)\*/)*+([{\[])", text)
+    return match[1] if match else None
 
 
 def parse_json(text: str, name: object, **options: Any) -> Any:
@@ -100,7 +100,7 @@ def parse_json(text: str, name: object, **options: Any) -> Any:
     except InputError:
         raise
     except ValueError:  # Python reads no integer of over 4,300 digits
-        start = found.start() if (found := re.search(r"(?<!\d)\d{4300}", text)) else 0
+        start = match.start() if (match := re.search(r"(?<!\d)\d{4300}", text)) else 0
         line = text.count("\n", 0, start) + 1
         raise InputError(
             f"{name}, line {line}: a number has thousands of digits. Correct it."
@@ -125,7 +125,7 @@ def watched(folder: Path, before_replacing: Callable[[Path, Path], None]) -> Ite
 
 
 def _announce(path: Path, content: Path) -> None:
-    """To the watcher of the innermost folder, by any of its names."""
+    """Shows a file to the watcher of its innermost watched folder, by any of that one's names."""
     for above in (path := path.absolute()).parents if _watchers else ():
         if watcher := _watchers.get(folder := above.resolve()):
             return watcher(folder / path.relative_to(above), content)

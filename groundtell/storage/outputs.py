@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from groundtell.errors import InputError, examples
-from groundtell.provenance.record import file_digest
 from groundtell.storage import files, locks
+from groundtell.storage.digests import file_digest
 from groundtell.storage.migrations.folders import written_before_lists
 
 LISTS, VERSION = ".groundtell", 1
@@ -73,23 +73,23 @@ class Output:
                     f"{self.folder}: holds the results of task={other.stem}, which stay. Choose "
                     "another out=."
                 )
-        found = self._matching(self.names)
+        present = self._matching(self.names)
         if self.listing.is_file():
             self._digests = _read_list(self.listing).digests
-        elif found:
+        elif present:
             stored = self._matching(written_before_lists(self.folder, self.task, self.names))
-            self._digests = {self._name(path): {None} for path in stored if path in found}
+            self._digests = {self._name(path): {None} for path in stored if path in present}
         folders = {str(above) for name in self.names for above in Path(name).parents if above.name}
         self._require_own(
-            [*(path for path in self._matching(folders) if not path.is_dir()), *found]
+            [*(path for path in self._matching(folders) if not path.is_dir()), *present]
         )
 
     def _matching(self, patterns: Iterable[str]) -> list[Path]:
-        """glob alone would pass over a link to nothing."""
-        found = {
+        """The paths that match, with any dangling link, which glob alone would pass over."""
+        paths = {
             path for name in patterns for path in (self.folder / name, *self.folder.glob(name))
         }
-        return sorted(filter(os.path.lexists, found))
+        return sorted(filter(os.path.lexists, paths))
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
@@ -146,7 +146,7 @@ class Output:
         files.write_text(self.listing, "".join(json.dumps(line) + "\n" for line in lines))
 
     def _remove_partial_files(self) -> None:
-        """Those that a killed command left."""
+        """Deletes the half-written files that a killed command left."""
         for path in self._matching(
             {str(Path(name).with_name(".*.partial")) for name in self.names}
         ):

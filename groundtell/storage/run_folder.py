@@ -24,7 +24,7 @@ def write_config(folder: Path, config: Mapping[str, Any]) -> None:
 
 
 def read_config(path: Path) -> Node:
-    """In today's format."""
+    """A stored config.yaml, migrated to today's format."""
     try:
         stored = yaml.safe_load(read_text(path))
         if not (newer := stored["provenance"]["format"] > VERSION):

@@ -56,10 +56,10 @@ class Argument(NamedTuple):
         if parsed.is_interval_sweep() or "GLOB" in str(parsed.value_type):
             raise InputError(f"{self.key}={self.text} lists no values. Write them as a,b.")
         if parsed.is_sweep_override():
-            found = list(parsed.sweep_iterator())
+            items = list(parsed.sweep_iterator())
         else:
-            found = value if isinstance(value := parsed.value(), list) else [value]
-        return [item.text if isinstance(item, QuotedString) else item for item in found]
+            items = value if isinstance(value := parsed.value(), list) else [value]
+        return [item.text if isinstance(item, QuotedString) else item for item in items]
 
     def is_plain(self) -> bool:
         """Whether Hydra takes the text as it would be meant for a path."""

@@ -49,8 +49,8 @@ def task_module(task: str) -> ModuleType:
 
 
 def settings_class(task: str) -> type[TaskSettings]:
-    found: type[TaskSettings] = task_module(task).Settings
-    return found
+    kind: type[TaskSettings] = task_module(task).Settings
+    return kind
 
 
 def _no_such_option(group: str, option: str, options: Sequence[str]) -> InputError:
@@ -114,10 +114,10 @@ class Composer:
 
     def compose(self, *arguments: str | Argument) -> "Composed":
         """An `Argument` is normalised already. One with several values is not applied."""
-        own = [self.normalised(Argument.of(a)) if isinstance(a, str) else a for a in arguments]
-        composed = self._composed(own)
+        typed = [self.normalised(Argument.of(a)) if isinstance(a, str) else a for a in arguments]
+        composed = self._composed(typed)
         if (stored := composed.config.get("from_config")) and not composed.is_stored:
-            return self._from_stored(existing(str(stored), "from_config"), own)
+            return self._from_stored(existing(str(stored), "from_config"), typed)
         return composed
 
     def _composed(self, arguments: Sequence[Argument]) -> "Composed":
@@ -180,7 +180,7 @@ def _is_path(name: str, values: Node) -> bool | None:
     schema = Schema(values, settings_class(values["task"]))
     repeats = [key for key in referrers(values).get(name, []) if get(values, key) == f"${{{name}}}"]
     for names in ([name], repeats):  # a key that no part takes is what the keys that repeat it are
-        keys = schema.offered({own.partition(".")[0] for own in names})
+        keys = schema.offered({dotted.partition(".")[0] for dotted in names})
         if taken := [key for key in keys if key.setting and key.name in names]:
             return any(key.is_marked(Mark.PATH) for key in taken)
     return None
@@ -208,7 +208,7 @@ class Composed:
     @cached_property
     def files(self) -> list[tuple[str, bool, Node]]:
         """Each file behind the config: its name, whether it is a user's, and its dotted keys."""
-        primary, found = self.composer.config_name, []
+        primary, sources = self.composer.config_name, []
         overrides, repository = self.composer.loader._parse_overrides_and_create_caching_repo(
             primary, [*map(str, self.arguments)]
         )
@@ -217,8 +217,8 @@ class Composed:
             file = repository.load_config(name := str(entry.config_path))
             assert file is not None
             keys = dict(leaves(OmegaConf.to_container(file.config), entry.package or ""))
-            found.append((name, file.provider.startswith(_USERS_FOLDERS), keys))
-        return found
+            sources.append((name, file.provider.startswith(_USERS_FOLDERS), keys))
+        return sources
 
     @property
     def in_experiment(self) -> set[str]:

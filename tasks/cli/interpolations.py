@@ -27,31 +27,31 @@ def escaped(value: Any) -> Any:
 
 def plain(config: DictConfig, resolve: bool, without: Collection[str] = ()) -> Node:
     """As dicts and lists, without the tables."""
-    own = OmegaConf.masked_copy(
+    masked = OmegaConf.masked_copy(
         config, [str(key) for key in config if key not in ("hydra", *without)]
     )
-    values = OmegaConf.to_container(own, resolve=resolve)
+    values = OmegaConf.to_container(masked, resolve=resolve)
     assert isinstance(values, dict)
     return {str(key): value for key, value in values.items() if key not in TABLES}
 
 
 def names_in(value: object, key: str) -> list[str]:
     """The keys that the unresolved `value` of `key` refers to."""
-    found = []
+    names = []
     for name in _NAME.findall(str(value)):
         dots = len(name) - len(name.lstrip("."))
         above = key.split(".")[:-dots]
-        found.append(".".join([*above, name[dots:]]))
-    return found
+        names.append(".".join([*above, name[dots:]]))
+    return names
 
 
 def referrers(unresolved: Node) -> dict[str, list[str]]:
     """For each key that is referred to, the keys whose values mention it."""
-    found: dict[str, list[str]] = {}
+    by_name: dict[str, list[str]] = {}
     for key, value in leaves(unresolved):
         for name in names_in(value, key):
-            found.setdefault(name, []).append(key)
-    return found
+            by_name.setdefault(name, []).append(key)
+    return by_name
 
 
 def resolved(config: DictConfig, provenance: Node, without: Collection[str] = ()) -> Node:
@@ -60,22 +60,22 @@ def resolved(config: DictConfig, provenance: Node, without: Collection[str] = ()
         values = plain(config, True, without)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}. Correct it.") from None
-    kept = {
+    interpolations = {
         key: value
         for key, value in leaves(plain(config, False, without))
         if (names := names_in(value, key)) and all(has(values, name) for name in names)
     }
-    return values | {"provenance": provenance | {"interpolations": kept}}
+    return values | {"provenance": provenance | {"interpolations": interpolations}}
 
 
 def unresolved(config: Node) -> DictConfig:
     """The reverse of `resolved`."""
-    found = OmegaConf.create(escaped({k: v for k, v in config.items() if k != "provenance"}))
-    assert isinstance(found, DictConfig)
+    restored = OmegaConf.create(escaped({k: v for k, v in config.items() if k != "provenance"}))
+    assert isinstance(restored, DictConfig)
     for key, value in get(config, "provenance.interpolations", {}).items():
         if has(config, key):
-            OmegaConf.update(found, key, value, merge=False)
-    return found
+            OmegaConf.update(restored, key, value, merge=False)
+    return restored
 
 
 def changed(config: Node, changes: Mapping[str, Any]) -> Node:

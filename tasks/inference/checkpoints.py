@@ -20,7 +20,7 @@ def trained_for(settings: EnsembleSettings) -> Trained:
 
 
 def data_node(trained: Trained, wanted: Node) -> Node:
-    """`wanted` is the config's data node. With data=stored, the checkpoint fills it in.
+    """The config's data node, `wanted`, which the checkpoint fills in with data=stored.
 
     A checkpoint is a user's file, so its `_target_` is never imported, and must be a datamodule.
     """
@@ -48,8 +48,8 @@ def data_for(trained: Trained, wanted: Node) -> CorpusModule:
     node = data_node(trained, wanted)
     seeded = {"seed", ANY_KEY} & settings_of(locate(node["_target_"])).keys()
     data: CorpusModule = build(node, **{"seed": trained.config.get("seed", 0)} if seeded else {})
-    corpus, own = data.corpus, record_in(trained.config).inputs.get("corpus")
-    if not wanted.get("path") and own and own == corpus.prepared_as != corpus.fingerprint:
+    corpus, then = data.corpus, record_in(trained.config).inputs.get("corpus")
+    if not wanted.get("path") and then and then == corpus.prepared_as != corpus.fingerprint:
         raise InputError(
             f"{corpus.path}: was edited or damaged after the model trained on it. Restore it, or "
             "name it as data.path= to use it as it is."

@@ -24,7 +24,7 @@ _FAILED = [f"{FAILURES}/*-seed*.txt", f"{FAILURES}/*-on-*.txt"]  # of runs, and 
 
 
 def claimed(root: Path) -> AbstractContextManager[Output]:
-    """For a moment only, since several multiruns may share a folder."""
+    """Holds a multirun's folder, for a moment only, since several multiruns may share it."""
     return claim(root, "multirun", [RECORD, OF_HYDRA, OF_OPTUNA, *_FAILED], wait=True)
 
 
@@ -40,7 +40,7 @@ def forget_failure(folder: Path) -> None:
 
 
 def _failures(root: Path) -> set[tuple[Path, int]]:
-    """Each with its time, which tells a new failure from an old one of the same job."""
+    """Each failure's file with its time, which tells a new failure from a job's old one."""
     return {(path, path.stat().st_mtime_ns) for name in _FAILED for path in root.glob(name)}
 
 
@@ -66,14 +66,14 @@ class Tally:
         """Says where the multirun stands, and runs its job of that `number`, counted from 0. A
         job returns False if its time says nothing of the others', as when it had nothing to do."""
         start_logging()  # a launcher's worker has none yet
-        own = self.folder / f"{number}.json"
+        file = self.folder / f"{number}.json"
         entry = {"folder": str(run_folder), "ended": False, "seconds": None}
-        write_json(own, entry)
+        write_json(file, entry)
         place = f"{number + 1} of {self.total}" if self.total else number + 1
         log.info("Run %s%s", place, self._left(), extra={"folder": str(run_folder)})
         began = time.monotonic()
         seconds = None if job() is False else time.monotonic() - began
-        write_json(own, entry | {"ended": True, "seconds": seconds})
+        write_json(file, entry | {"ended": True, "seconds": seconds})
 
     def run_folders(self) -> list[Path]:
         return sorted({Path(str(entry["folder"])) for entry in self._entries()})
@@ -82,7 +82,7 @@ class Tally:
         return [*map(read_json, self.folder.glob("[0-9]*.json"))]
 
     def _left(self) -> str:
-        """If the jobs to come take as long as those so far, and as many run at once as do now."""
+        """The time left, if the jobs to come take as long, and as many run at once as do now."""
         entries = self._entries()
         times = [float(entry["seconds"]) for entry in entries if entry["seconds"] is not None]
         if not (times and self.total):

@@ -28,7 +28,6 @@ from groundtell.tasks.training.reuse import is_finished
 from groundtell.tasks.training.settings import Settings
 
 log = logging.getLogger(__name__)
-_INTERRUPTED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 # What CUDA says of a GPU that admits one process, and of one too full for cuBLAS to start on.
 _GPU_IS_TAKEN = ("busy or unavailable", "_STATUS_NOT_INITIALIZED")
 
@@ -62,7 +61,7 @@ def _was_crowded_out(error: BaseException | None) -> bool:
 
 
 def run_in_multirun(job: Settings) -> bool:
-    """Returns whether it trained, and did not fail."""
+    """Trains one run of a multirun. Returns whether it trained, and did not fail."""
     return attempt(job.folder, partial(_train_unless_finished, job))
 
 
@@ -100,15 +99,15 @@ def _as_submitted(folder: Path) -> Iterator[list[int]]:
 
     from groundtell.tasks.multirun.slurm import RUN_OF_JOB
 
-    own = JobEnvironment()
-    if not own.global_rank:
-        write_json(own.paths.folder / RUN_OF_JOB, str(folder.resolve()))
+    job = JobEnvironment()
+    if not job.global_rank:
+        write_json(job.paths.folder / RUN_OF_JOB, str(folder.resolve()))
 
     def note(handler: Callable[..., object], number: int, frame: object) -> None:
         received.append(number)
         handler(number, frame)
 
-    numbers = [signal.SIGTERM, signal.SIGUSR2] if own.global_rank else [signal.SIGTERM]
+    numbers = [signal.SIGTERM, signal.SIGUSR2] if job.global_rank else [signal.SIGTERM]
     before = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
     for number, handler in before.items():
         signal.signal(number, partial(note, handler))
@@ -134,7 +133,7 @@ def _train(job: Settings) -> None:
 
 
 def _train_apart(arguments: list[str]) -> None:
-    """DDP starts its other ranks with the same command line, so that must be one job's."""
+    """Trains in another process, since DDP starts its other ranks with the same command line."""
     environment = worker.child_environment()
     if "SLURM_JOB_NAME" in environment:  # tells Lightning to start the ranks itself
         environment["SLURM_JOB_NAME"] = "interactive"
@@ -152,7 +151,6 @@ def _train_apart(arguments: list[str]) -> None:
             child.terminate()
             child.communicate()  # it saves first
             raise
-    if child.returncode in _INTERRUPTED:
-        sys.exit(child.returncode)
+    worker.exit_if_interrupted(child.returncode)
     if child.returncode:
         raise InputError(reason or f"Its process ended with status {child.returncode}.")

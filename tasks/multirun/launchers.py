@@ -70,7 +70,7 @@ def complete(
 
 
 def _gpus_per_run(trainers: Sequence[Node], devices: set[int], nodes: set[int]) -> int:
-    """0 where there are no GPUs to give out, or the runs want none or choose their own."""
+    """The GPUs that a run gets: 0 if there are none, or the runs want none or choose their own."""
     may_use_gpus = any(t.get("accelerator", "auto") in ("auto", "gpu", "cuda") for t in trainers)
     # Ranks that SLURM or the user has started must take the jobs in step.
     in_step = nodes != {1} or (devices != {1} and int(os.environ.get("SLURM_NTASKS", 1)) > 1)
@@ -80,7 +80,7 @@ def _gpus_per_run(trainers: Sequence[Node], devices: set[int], nodes: set[int]) 
 
 
 def _count(devices: object) -> int:
-    """0 stands for a choice that depends on the machine: auto, -1 or a list of devices."""
+    """A number of devices, or 0 for a choice that depends on the machine: auto, -1 or a list."""
     return max(0, devices) if isinstance(devices, int) else 0
 
 

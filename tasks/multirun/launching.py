@@ -86,7 +86,7 @@ def _job_count(composed: Composed, arguments: Sequence[Argument]) -> int | None:
         return sweeper.get("n_trials")
     parser = OverridesParser.create(composed.composer.loader)  # which knows what a glob() holds
     swept = parser.parse_overrides([str(a) for a in arguments if a.is_sweep()])
-    listed = (own.sweep_string_iterator() for own in swept if own.is_discrete_sweep())
+    listed = (key.sweep_string_iterator() for key in swept if key.is_discrete_sweep())
     return math.prod(len([*values]) for values in listed)
 
 
@@ -101,15 +101,15 @@ def _with_sweepers_params(composed: Composed) -> Composed:
     typed = {argument.key for argument in composed.arguments}
     params = composed.config.hydra.sweeper.get("params") or {}
     listed = [Argument.of(f"{key}={value}") for key, value in params.items()]
-    if own := [composed.composer.normalised(a) for a in listed if a.key not in typed]:
-        composed = composed.composer.compose(*own, *composed.arguments)
+    if added := [composed.composer.normalised(a) for a in listed if a.key not in typed]:
+        composed = composed.composer.compose(*added, *composed.arguments)
     if params:
         composed.config.hydra.sweeper.params = None
     return composed
 
 
 def _values(composed: Composed, group: str, key: str, default: object) -> list[object]:
-    """Those that a key has among a multirun's jobs."""
+    """The values that a key has among a multirun's jobs."""
     swept = [a for a in composed.arguments if a.key == f"{group}.{key}" and a.is_sweep()]
     if swept:
         return swept[-1].values()

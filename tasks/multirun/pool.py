@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 GB = 2**30
 _CORES_PER_RUN, _HOST_BYTES_PER_RUN = 2, 4 * GB
 _KILLED = -getattr(signal, "SIGKILL", 9)  # as by the kernel, when the machine's memory runs out
-_INTERRUPTED = {code for n in (signal.SIGINT, signal.SIGTERM) for code in (128 + n, -n)}
 _ASK_GPUS = (
     "import torch\n"
     "for gpu in range(torch.cuda.device_count()):\n"
@@ -48,7 +47,7 @@ class Plan:
 
 
 def free_gpu_memory() -> dict[str, int]:
-    """In bytes, by each visible GPU's name in CUDA_VISIBLE_DEVICES. Another process asks, since
+    """Each GPU's free bytes, by its name in CUDA_VISIBLE_DEVICES. Another process asks, since
     asking holds memory on the GPU until the process ends."""
     asked = subprocess.run([sys.executable, "-Pc", _ASK_GPUS], capture_output=True, text=True)
     free = [int(line) for line in asked.stdout.splitlines() if line.isdigit()]
@@ -210,8 +209,7 @@ class _Job:
         if self._returned.exists():
             self.result = pickle.loads(self._returned.read_bytes())
             return
-        if status in _INTERRUPTED:
-            sys.exit(status if status > 0 else 128 - status)
+        worker.exit_if_interrupted(status)
         last_words = "".join(self._output.read_text(errors="replace").splitlines(True)[-30:])
         if self.folder is None:  # its settings were refused, or it could not start
             sys.stderr.write(last_words or f"Error: A run's process ended with status {status}.\n")

@@ -52,15 +52,15 @@ def complete_sweeper(composed: Composed, settings: Settings, root: Path) -> None
 
 def trial_arguments(arguments: Sequence[Argument], settings: Settings) -> list[Argument]:
     # Optuna names each setting as it is written here.
-    own = [
+    named = [
         a._replace(prefix="") if a.is_sweep() and has(settings.config, a.key) else a
         for a in arguments
     ]
-    return [*(a for a in own if a.key != "evaluate_on"), Argument("evaluate_on", "[val]", "++")]
+    return [*(a for a in named if a.key != "evaluate_on"), Argument("evaluate_on", "[val]", "++")]
 
 
 def score_of(trial: Settings) -> float:
-    """The sweeper takes an error for a failed trial, while a NaN would end it."""
+    """A trial's monitored score. A failed one raises, since a NaN would end the search."""
     done = has_scores(trial.folder) and not failure_file(trial.folder).exists()
     scores = read_json(trial.folder / "metrics.json") if done else {}
     if trial.monitor not in scores:
@@ -83,6 +83,6 @@ def best_reported(composed: Composed, root: Path) -> Iterator[None]:
             f"No trial gave {monitor}. The reasons are in {root / FAILURES}."
         ) from None
     path = Path(composed.config.hydra.sweep.dir, OF_OPTUNA)
-    found = yaml.safe_load(read_text(path))
-    best = " ".join(f"{key.lstrip('+')}={value}" for key, value in found["best_params"].items())
-    log.info("Best: %s %.2f, with %s. It is saved in %s.", monitor, found["best_value"], best, path)
+    study = yaml.safe_load(read_text(path))
+    best = " ".join(f"{key.lstrip('+')}={value}" for key, value in study["best_params"].items())
+    log.info("Best: %s %.2f, with %s. It is saved in %s.", monitor, study["best_value"], best, path)

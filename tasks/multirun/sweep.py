@@ -56,14 +56,14 @@ def run(composed: Composed) -> None:
             rows=_scored_rows(evaluations, choice, sweep, chosen[title], trained),
         )
     planner.require_all_read(evaluations.read)
-    if not any(own.rows for own in started.values()):
+    if not any(table.rows for table in started.values()):
         raise InputError("No chosen row runs on these corpora. Give other rows= or corpora.")
     rows = [row for table in planned.values() for row in table]
     jobs = jobs_to_train(rows)
     scoring = evaluations.jobs
     settings = jobs or [job.settings for job in scoring.values()]
-    trainers = [own.trainer for own in settings] or [{}]
-    corpora = [own.data.get("path") for own in settings]
+    trainers = [job.trainer for job in settings] or [{}]
+    corpora = [job.data.get("path") for job in settings]
     logger = rows[0].jobs[0].logger if rows else plain(composed.config, True, OWN_KEYS)["logger"]
     with failed_jobs_reported(root):
         with launching.launching(composed, root, trainers, corpora) as context:
@@ -81,7 +81,7 @@ def run(composed: Composed) -> None:
 
 
 def _chosen_rows(sweep: Sweep, choice: SweepChoice) -> list[str]:
-    """With those whose checkpoints they score."""
+    """The chosen rows, with those whose checkpoints they score."""
     names = [name for name in sweep.rows if choice.rows is None or name in choice.rows]
     scored = {checkpoint_of(sweep.rows[name]) for name in names}
     return [name for name in sweep.rows if name in names or name in scored]
@@ -113,21 +113,21 @@ def _scored_rows(
     names: list[str],
     trained: list[tuple[Row, PlannedRow]],
 ) -> list[Row]:
-    """Each with the folders that hold its scores: those of its runs, or of its evaluations."""
+    """The rows, each with the folders of its scores: those of its runs or its evaluations."""
     rows = []
     for name in names:
         arguments = sweep.rows[name] if evaluates(sweep.rows[name]) else ""
         source = checkpoint_of(arguments) if arguments else name
-        runs = [(row, own) for row, own in trained if row.name == source]
+        runs = [(row, planned) for row, planned in trained if row.name == source]
         try:
             if not (arguments or evaluations.images):
                 rows += [row for row, _ in runs]
             elif source in sweep.rows:
                 if evaluates(sweep.rows[source]):
                     raise InputError(f"checkpoint={source} trains nothing. Name a row that does.")
-                for row, own in runs:
+                for row, planned in runs:
                     rows.append(
-                        evaluations.add(row.model_copy(update={"name": name}), arguments, own)
+                        evaluations.add(row.model_copy(update={"name": name}), arguments, planned)
                     )
             else:
                 for scenario in _scenarios(sweep, name, choice.corpora):
@@ -151,22 +151,22 @@ def _listed(composed: Composed, key: str) -> list[object] | None:
 
 def _choice(composed: Composed) -> SweepChoice:
     others = [str(key) for key in composed.config if key not in ("sweep", "corpora")]
-    own = plain(composed.config, True, others)
-    if isinstance(own["sweep"], list):
-        own["sweep"] = ",".join(own["sweep"])
-    return SweepChoice.of(own | {"rows": _listed(composed, "rows")})
+    values = plain(composed.config, True, others)
+    if isinstance(values["sweep"], list):
+        values["sweep"] = ",".join(values["sweep"])
+    return SweepChoice.of(values | {"rows": _listed(composed, "rows")})
 
 
 def _for_all_rows(composed: Composed, choice: SweepChoice) -> list[Argument]:
-    own = (*OWN_KEYS, "seed", "out")
-    found = [
-        a for a in composed.arguments if not a.is_hydras and a.key.partition(".")[0] not in own
+    per_row = (*OWN_KEYS, "seed", "out")
+    shared = [
+        a for a in composed.arguments if not a.is_hydras and a.key.partition(".")[0] not in per_row
     ]
-    if any(argument.key == "model" for argument in found):
+    if any(argument.key == "model" for argument in shared):
         raise InputError("A sweep's rows set model=. Choose some with rows=.")
     if choice.corpora and "data.path" in composed.given:
         raise InputError("corpora.* take the place of data.path. Give one or the other.")
-    return found
+    return shared
 
 
 def _require_known(key: str, names: list[str], known: list[str]) -> None:
@@ -190,7 +190,7 @@ def _scenarios(sweep: Sweep, row: str, corpora: dict[str, str]) -> list[tuple[st
 
 
 def _record(root: Path, started: dict[str, Started]) -> None:
-    """Rows and seeds of earlier commands stay in the report."""
+    """Adds to the sweep's record, in which the rows and seeds of earlier commands stay."""
     with claimed(root):
         record = read_record(root)
         for title, now in started.items():

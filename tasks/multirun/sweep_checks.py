@@ -27,7 +27,7 @@ def checked_rows(planned: Sequence[PlannedRow]) -> list[Row]:
 
 
 def jobs_to_train(rows: Sequence[PlannedRow]) -> list[Settings]:
-    """The unfinished ones. Stale runs are refused, all at once, and so is a missing model."""
+    """The unfinished jobs. Stale runs are refused, all at once, and so is a missing model."""
     jobs: dict[Path, Settings] = {}
     for job in (job for row in rows for job in row.jobs):
         jobs.setdefault(job.folder, job)  # tables share their common rows

@@ -29,12 +29,12 @@ log = logging.getLogger(__name__)
 
 
 def built_in() -> dict[str, Path]:
-    found = (Path(str(file)) for file in files("groundtell.sweeps").iterdir())
-    return {path.stem: path for path in sorted(found) if path.suffix == ".yaml"}
+    paths = (Path(str(file)) for file in files("groundtell.sweeps").iterdir())
+    return {path.stem: path for path in sorted(paths) if path.suffix == ".yaml"}
 
 
 def find_sweeps(given: str) -> dict[str, Sweep]:
-    """`given` is a file, or names with commas between them."""
+    """Reads the sweeps that `given` names: a file, or built-in names with commas between them."""
     if given.endswith((".yaml", ".yml")):
         return {Path(given).stem: read_sweep(existing(given, "sweep"))}
     ours = built_in()
@@ -63,8 +63,9 @@ class ExtraScores:
             for metric in chain(table.columns.values(), *(n.metrics.values() for n in table.lines))
             if metric
         ]
-        if (wanted := extra_scores_for(metrics)) and OmegaConf.is_list(own := config.extra_scores):
-            config.extra_scores = [*own, *(name for name in wanted if name not in own)]
+        wanted, given = extra_scores_for(metrics), config.extra_scores
+        if wanted and OmegaConf.is_list(given):
+            config.extra_scores = [*given, *(name for name in wanted if name not in given)]
 
 
 class PlannedRow(NamedTuple):
@@ -127,12 +128,12 @@ class Planner:
                     f"your {min(keys)} would make it the same run as row {other}, under another "
                     "label. Leave it out, or write a sweep file with the rows that you want."
                 )
-        own = [
+        of_row = [
             self.composer.normalised(Argument.of(word)) for word in shlex.split(sweep.rows[name])
         ]
-        if replaced := sorted(typed & {argument.key for argument in own}):
+        if replaced := sorted(typed & {argument.key for argument in of_row}):
             log.info("Your %s replaces that of row %s.", ", ".join(replaced), name)
-        arguments = [argument for argument in own if argument.key not in typed] + self.settings
+        arguments = [argument for argument in of_row if argument.key not in typed] + self.settings
         if scenario:
             if self.command.choices["data"] == "demo":
                 arguments.insert(0, Argument("data", "corpus"))

@@ -37,6 +37,12 @@ def child_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
+def exit_if_interrupted(status: int) -> None:
+    """Ends this process too if a child's exit status says that it was told to stop."""
+    if (code := status if status >= 0 else 128 - status) - 128 in (signal.SIGINT, signal.SIGTERM):
+        sys.exit(code)
+
+
 def has_neighbours() -> bool:
     return SHARED_FOLDER in os.environ
 

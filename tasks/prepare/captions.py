@@ -86,7 +86,7 @@ class Splitter:
             if key in joined.pairs:
                 self.captions.images[joined.pairs[key]].split = split
                 continue
-            names = {kind: own[key] for kind, own in listed.names.items() if key in own}
+            names = {kind: by_key[key] for kind, by_key in listed.names.items() if key in by_key}
             if joined.their_kind in names:  # the kind that the captions know this name by
                 names[joined.our_kind] = names.pop(joined.their_kind)
             name = listed.id(key)

@@ -81,12 +81,14 @@ class RegionSource:
 
     def _find_pictures(self, folder: Path) -> list[str]:
         """Returns the names of those that are not wanted."""
-        index, found = named_pictures(folder, self.problems)
+        index, files = named_pictures(folder, self.problems)
         ours = self.captions.id_index.names
         pairs = self.problems.join(ours, index.names, folder, "images").pairs
-        pairs = {key: own for key, own in pairs.items() if self.captions.images[own].is_wanted}
-        self.pictures = {pairs[key]: path for key, path in found.items() if key in pairs}
-        return [path.name for key, path in found.items() if key not in pairs]
+        pairs = {
+            key: image for key, image in pairs.items() if self.captions.images[image].is_wanted
+        }
+        self.pictures = {pairs[key]: path for key, path in files.items() if key in pairs}
+        return [path.name for key, path in files.items() if key not in pairs]
 
     def _stored(self, source: str) -> tuple[FeatureSet, Extractor | None]:
         boxes = self.settings.boxes if self.role == "arrays" else None
@@ -133,27 +135,27 @@ class RegionSource:
 
     def _detections(self, option: Literal["boxes", "detections"]) -> Detections:
         path = existing(getattr(self.settings, option), option)
-        found = read_detections(path, self.problems, self.captions, self.label_names, option)
-        if self.captions.images.keys().isdisjoint(found.images):
+        detections = read_detections(path, self.problems, self.captions, self.label_names, option)
+        if self.captions.images.keys().isdisjoint(detections.images):
             raise InputError(
                 f"{path}: has boxes for none of the captioned images. Check its image ids."
             )
-        return found
+        return detections
 
     def _add_labels(self) -> None:
         if self.role == "labels" and self.settings.detections:
             raise InputError("boxes= and detections= would both label the regions. Give one.")
         if self.role == "labels" or self.settings.detections:
-            found = self._detections("detections" if self.settings.detections else "boxes")
-            if self.role == "labels" and found.is_ground_truth:
+            detections = self._detections("detections" if self.settings.detections else "boxes")
+            if self.role == "labels" and detections.is_ground_truth:
                 raise InputError(
                     f"{self.settings.boxes}: has ground-truth boxes, and the features have their "
                     "own. Give it as annotations= to score grounding against it, or as "
                     "detections= to label the regions with it, which makes every model supervised."
                 )
-            self.features.label_names = found.label_names
-            self.features.relabel = partial(_relabel, found)
-            if found.is_ground_truth:
+            self.features.label_names = detections.label_names
+            self.features.relabel = partial(_relabel, detections)
+            if detections.is_ground_truth:
                 self.features.supervision.append("labels")
 
     def _word_vectors(self, extractor: Extractor | None) -> TextEncoder | WordVectorFile | None:

@@ -24,10 +24,10 @@ def code_checks(settings: Settings, data: CorpusModule) -> dict[str, float] | No
     checks, stages = dict[str, float](), settings.planned_stages
     with suppress(Exception), warnings.catch_warnings(action="ignore"):  # training shows a fault
         for stage in stages:
-            own = settings.in_stage(stage)
-            view = stage_data(settings, own, data)
+            in_stage = settings.in_stage(stage)
+            view = stage_data(settings, in_stage, data)
             with seeded(0):
-                module = build_module(own, view)
+                module = build_module(in_stage, view)
                 module.attach(view)
                 batch = view.sample_batch()
                 if stage.module:

@@ -19,6 +19,7 @@ from groundtell.settings.parts import build
 from groundtell.storage.files import write_bytes, write_text
 from groundtell.storage.outputs import Output, claim
 from groundtell.storage.run_folder import UNFINISHED, has_scores, write_config
+from groundtell.tasks.cli.console import transcribed
 from groundtell.tasks.training import final
 from groundtell.tasks.training.code_checks import code_checks
 from groundtell.tasks.training.loggers import log_examples, log_final_scores, open_loggers
@@ -26,7 +27,6 @@ from groundtell.tasks.training.recording import full_record
 from groundtell.tasks.training.reuse import CHECKPOINTS, StoredRun, require_current, set_aside
 from groundtell.tasks.training.settings import Settings
 from groundtell.tasks.training.stages import Stages
-from groundtell.tasks.training.transcript import transcribed
 
 log = logging.getLogger(__name__)
 DIFFS = "details/code.diff", "details/project.diff"
@@ -36,8 +36,8 @@ _LOGS = "logs/version_*/.folder"  # never written: it keeps files out of the CSV
 
 def writes(splits: Collection[str]) -> list[str]:
     """All that a run which is scored on `splits` may write."""
-    own = ["config.yaml", UNFINISHED, "wandb_id", *DIFFS, _LOGS, *CHECKPOINTS]
-    return [*own, *final.writes(splits)]
+    of_training = ["config.yaml", UNFINISHED, "wandb_id", *DIFFS, _LOGS, *CHECKPOINTS]
+    return [*of_training, *final.writes(splits)]
 
 
 def train(settings: Settings) -> None:
@@ -48,9 +48,9 @@ def train(settings: Settings) -> None:
         output = stack.enter_context(claim(folder, "train", names)) if is_first else None
         data = build(settings.data, seed=settings.seed)
         data.require("train")
-        found = StoredRun.of(settings, data)
-        require_current([found] if found else [])
-        stored = found if found and not found.why_stale else None
+        begun = StoredRun.of(settings, data)
+        require_current([begun] if begun else [])
+        stored = begun if begun and not begun.why_stale else None
         record = stored.continued_record() if stored else _new_record(settings, data)
         stages = Stages(settings, data, record, resumes=stored is not None)
         if stages.only_scores and stored and stored.differences(growing=False):
@@ -62,7 +62,7 @@ def train(settings: Settings) -> None:
         trainer, module = stages.trainer, stages.first_module()
 
         if output:
-            if found and not stored:
+            if begun and not stored:
                 set_aside(output, writes(SPLITS))
             elif stored and has_scores(folder):
                 _keep_other_scores(output, stored)
@@ -98,18 +98,19 @@ def _keep_other_scores(output: Output, run: StoredRun) -> None:
     if then.code.earlier_scores is None and run.is_scored_alike():
         return
     name = digest([run.stored.identity.scoring, then.code, then.conditions])
-    kept = output.folder / "evaluations" / name[:6]
+    copy = output.folder / "evaluations" / name[:6]
     for path in output.own_files(["config.yaml", *SCORES]):
-        write_bytes(kept / path.relative_to(output.folder), path.read_bytes())
-    log.info("The earlier scores are kept in %s.", kept)
+        write_bytes(copy / path.relative_to(output.folder), path.read_bytes())
+    log.info("The earlier scores are kept in %s.", copy)
 
 
 @contextmanager
 def _unfinished(output: Output, config: Node, is_new: bool) -> Iterator[None]:
     """Marks the folder as this run's and as unfinished. A refusal before any result undoes that."""
     folder = output.folder
-    mark, own = folder / UNFINISHED, folder / "config.yaml"
-    results, was_marked, before = _results(folder), mark.exists(), own.exists() and own.read_bytes()
+    mark, file = folder / UNFINISHED, folder / "config.yaml"
+    results, was_marked = _results(folder), mark.exists()
+    before = file.exists() and file.read_bytes()
     try:
         write_text(mark, "")
         write_config(folder, config)
@@ -124,8 +125,8 @@ def _unfinished(output: Output, config: Node, is_new: bool) -> Iterator[None]:
         if _results(folder) == results:
             if not was_marked:
                 output.remove(mark)
-            if before and before != own.read_bytes():
-                write_bytes(own, before)
+            if before and before != file.read_bytes():
+                write_bytes(file, before)
             if is_new and not any(folder.glob("**/metrics.csv")):
                 output.remove(*output.own_files(output.names))
                 for made in ("logs", "wandb", "details"):  # the folder is new, so no one else's
@@ -134,5 +135,5 @@ def _unfinished(output: Output, config: Node, is_new: bool) -> Iterator[None]:
 
 
 def _results(folder: Path) -> set[tuple[Path, int]]:
-    found = (path for pattern in (*CHECKPOINTS, "metrics.json") for path in folder.glob(pattern))
-    return {(path, path.stat().st_mtime_ns) for path in found}
+    paths = (path for pattern in (*CHECKPOINTS, "metrics.json") for path in folder.glob(pattern))
+    return {(path, path.stat().st_mtime_ns) for path in paths}

@@ -39,7 +39,7 @@ class Lineage:
 
     @classmethod
     def of_corpus(cls, corpus: Corpus, trains: bool = True) -> "Lineage":
-        """Without `trains`, only its labels and regions count, which a model reads when scored."""
+        """What a corpus gives a model. Without `trains`, that is only its labels and regions."""
         kinds, known = frozenset(corpus.supervision or ()), corpus.supervision is not None
         if not trains:
             return cls(supervision=kinds)
@@ -50,28 +50,28 @@ class Lineage:
     def of_checkpoint(
         cls, path: str | Path, in_use: Corpus | None = None, later: Sequence[str] = ()
     ) -> "Lineage":
-        """One that does not list its images has those of its corpus and of its `start_from`, if
-        they are still at hand. `later` are the checkpoints that led to it."""
+        """What a checkpoint has seen. If it does not list its images, they are those of its corpus
+        and its `start_from`, where these are at hand. `later` are the checkpoints begun from it."""
         described = read_checkpoint(path)[KEY]
         config, listed = described["config"], described.get("trained_on")
         record = record_in(config)
-        own = cls() if listed is None else cls(listed.numpy().view(np.uint64))
+        seen = cls() if listed is None else cls(listed.numpy().view(np.uint64))
         if (images := record.trained_on) is None:
             is_in_use = in_use and in_use.fingerprint == record.inputs.get("corpus")
             corpus = in_use if is_in_use else None
             if not corpus and (file := find_corpus(config, weights_file(path).parent)):
                 corpus = Corpus(file)
             if corpus:
-                own |= cls.of_corpus(corpus)
-            elif not len(own.hashes):
-                own = cls(unlisted=((str(path), CorpusInfo(**described["corpus"])),))
+                seen |= cls.of_corpus(corpus)
+            elif not len(seen.hashes):
+                seen = cls(unlisted=((str(path), CorpusInfo(**described["corpus"])),))
             start = config.get("start_from")
-            images = own.images if corpus and not start else None
+            images = seen.images if corpus and not start else None
             if start and start not in later:
                 with suppress(InputError):  # it is gone
-                    own |= cls.of_checkpoint(start, in_use, [*later, start])
-        kinds = own.supervision | frozenset(record.supervision or ())
-        return cls(own.hashes, images, kinds, record.supervision is not None, own.unlisted)
+                    seen |= cls.of_checkpoint(start, in_use, [*later, start])
+        kinds = seen.supervision | frozenset(record.supervision or ())
+        return cls(seen.hashes, images, kinds, record.supervision is not None, seen.unlisted)
 
     def __or__(self, other: "Lineage") -> "Lineage":
         hashes, counts = np.union1d(self.hashes, other.hashes), [self.images, other.images]
@@ -110,9 +110,10 @@ class Lineage:
 
 
 def _may_be_split_anew(then: CorpusInfo, corpus: Corpus) -> bool:
-    """Judges by the counts of words in a model's training captions. Equal counts mean the same
-    training split. Otherwise the corpus is suspect if its captions could hold nearly all of those
-    words, or use them about as often."""
+    """Whether a corpus may be a model's data set in another split, judged by its training words.
+
+    Equal counts of them mean the same training split. Otherwise the corpus is suspect if its
+    captions could hold nearly all of those words, or use them about as often."""
     now = corpus.info
     if then.word_counts and (then.words, then.word_counts) == (now.words, now.word_counts):
         return False

@@ -78,10 +78,10 @@ def wandb_identity(folder: Path, mode: str, group: str | None) -> Node:
     path = folder / "wandb_id"
     if not path.is_file():
         write_text(path, secrets.token_hex(6))
-    own = read_text(path).strip()
+    run_id = read_text(path).strip()
     in_sweep = "WANDB_SWEEP_ID" in os.environ  # whose agent names the run
-    same_run = {"id": own, "resume": "allow"} if mode == "online" and not in_sweep else {}
-    return {"group": group or f"{folder.name}-{own}", **same_run}
+    same_run = {"id": run_id, "resume": "allow"} if mode == "online" and not in_sweep else {}
+    return {"group": group or f"{folder.name}-{run_id}", **same_run}
 
 
 def _keep_out_of_home(folder: Path) -> None:

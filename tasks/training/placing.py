@@ -17,8 +17,8 @@ from groundtell.tasks.training.settings import Settings
 
 
 def placed(settings: Settings, composed: Composed, swept: Sequence[str] | None = None) -> Settings:
-    """With the run's folder as `out`. In a multirun, which has its `swept` keys, the folder lies
-    inside `out`."""
+    """A copy of the settings with the run's folder as `out`. In a multirun, which has its `swept`
+    keys, the folder lies inside `out`."""
     from groundtell.tasks.training.recording import planned_record  # brings in torch
 
     if settings.out and swept is None:
@@ -45,7 +45,7 @@ def placed(settings: Settings, composed: Composed, swept: Sequence[str] | None =
 def _default_name(
     settings: Settings, record: Record, composed: Composed, swept: Sequence[str]
 ) -> str:
-    """Jobs of a multirun differ in a `swept` key, whatever it decides."""
+    """The name of a new run's folder. It depends on each `swept` key, whatever that decides."""
     choices = {**composed.choices, **record.chosen}
     groups = {key: choices.get(key) for key in swept if key not in ("model", "data")}
     weights = settings.identity.weights | {"data.path": None} | record.inputs

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Iterable
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from groundtell.datamodules.corpus import Corpus, is_corpus
@@ -11,13 +11,13 @@ from groundtell.datamodules.corpus_module import CorpusModule
 from groundtell.lightning_modules.captioner import CaptionerModule
 from groundtell.provenance.code import run_digests, source_digests
 from groundtell.provenance.conditions import PHRASES, clip_conditions, conditions_of
-from groundtell.provenance.record import Code, Digests, Record, digest, file_digest, record_in
+from groundtell.provenance.record import Code, Digests, Record, digest, record_in
 from groundtell.settings import Decides
 from groundtell.settings.dotted import get, within
 from groundtell.settings.parts import build, locate
 from groundtell.settings.training import monitors_in
 from groundtell.storage.checkpoint import weights_file
-from groundtell.storage.digests import cached_digest
+from groundtell.storage.digests import file_digest
 from groundtell.tasks.settings import EvaluationSettings
 from groundtell.tasks.stored import with_settings
 from groundtell.tasks.training.settings import Settings
@@ -27,14 +27,10 @@ from groundtell.tasks.training.trainers import precision_of
 def content_digest(path: Path) -> str:
     """The digest of a corpus, of any other file, or of a folder's files and their names."""
     if path.is_file():
-        return Corpus(path).fingerprint if is_corpus(path) else _file_digest(path)
+        return Corpus(path).fingerprint if is_corpus(path) else file_digest(path)
     files = sorted(file for file in path.rglob("*") if file.is_file())
     sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in files}
-    return digest([sizes, [*map(_file_digest, files)]])
-
-
-def _file_digest(path: Path) -> str:
-    return cached_digest(path, "file", partial(file_digest, path))
+    return digest([sizes, [*map(file_digest, files)]])
 
 
 def named_files(
@@ -72,8 +68,8 @@ def planned_record(settings: Settings) -> Record:
     if settings.data["_target_"] == f"{CorpusModule.__module__}.{CorpusModule.__name__}":
         inputs["corpus"] = inputs.pop("data.path", "") or Corpus(settings.data["path"]).fingerprint
     for stage in settings.planned_stages:
-        if (own := get(stage.changes, "data.path")) and Path(own).expanduser().exists():
-            inputs[f"the corpus of stage {stage.name}"] = content_digest(Path(own).expanduser())
+        if (path := get(stage.changes, "data.path")) and Path(path).expanduser().exists():
+            inputs[f"the corpus of stage {stage.name}"] = content_digest(Path(path).expanduser())
     parts = settings.identity.parts
     # No key names these: the module of a bare network, and what copies the starting weights.
     unnamed = [CaptionerModule, *["groundtell.storage.transfer"] * bool(settings.start_from)]

@@ -62,21 +62,21 @@ class StoredRun:
         return stored and cls(settings.folder, stored, settings, full_record(settings, data), data)
 
     def differences(self, growing: bool = True) -> list[str]:
-        """In its settings, inputs and precision. With `growing`, it may now train for longer."""
+        """What differs in its settings, inputs and precision. `growing` lets it train longer."""
         then, now, settings = self.stored.record, self.record, self.settings
         by_content = {"data.path", *rules.known_inputs(then, now)}
-        found = settings.identity.differences(self.stored.identity, by_content, growing)
-        found += (f"{part} changed" for part in rules.changed_inputs(then, now))
+        reasons = settings.identity.differences(self.stored.identity, by_content, growing)
+        reasons += (f"{part} changed" for part in rules.changed_inputs(then, now))
         was_tuned = then.precision == UNKNOWN_PRECISION and (
             settings.gpu_tuning or settings.tf32 is True
         )
         if not (settings.leaves_precision_open or was_tuned):
-            found += rules.changed_precision(then, now)
-        return found
+            reasons += rules.changed_precision(then, now)
+        return reasons
 
     @cached_property
     def changed_modules(self) -> list[str]:
-        """Of an earlier release's run, only a user's own can be compared."""
+        """The weights' modules that have changed; of an earlier release's run, the user's alone."""
         then = self.stored.record.code
         if then.weights is None:
             changed = changed_since(then.earlier_weights or {})
@@ -127,7 +127,7 @@ class StoredRun:
         return []
 
     @cached_property
-    def kept_record(self) -> Record:
+    def updated_record(self) -> Record:
         """Its own record, with today's digests of the code that it is found to share."""
         then, now = self.stored.record, self.record.code
         if then.code.weights == now.weights:
@@ -145,12 +145,12 @@ class StoredRun:
     def continued_record(self) -> Record:
         """The record with which it goes on. Its inputs stay those that it began with: a file that
         has appeared since is one that it wrote. An earlier release may not have listed them."""
-        then, now = self.kept_record, self.record
+        then, now = self.updated_record, self.record
         scores = {"scores": now.code.scores, "earlier_scores": None}
-        kept = {name: getattr(then, name) for name in ("begun_in", "precision", "same_code")}
+        inherited = {name: getattr(then, name) for name in ("begun_in", "precision", "same_code")}
         inputs = then.inputs | (now.inputs if self.stored.record.code.weights is None else {})
-        kept |= {"code": then.code.model_copy(update=scores), "inputs": inputs}
-        return now.model_copy(update=kept)
+        inherited |= {"code": then.code.model_copy(update=scores), "inputs": inputs}
+        return now.model_copy(update=inherited)
 
     def is_scored_alike(self) -> bool:
         ignored = {key for split in self.record.conditions.values() for key in split}
@@ -160,20 +160,20 @@ class StoredRun:
             {key: value for key, value in identity.scoring.items() if key not in ignored}
             for identity in (self.stored.identity, self.settings.identity)
         )
-        return then == now and not rules.why_scored_otherwise(self.kept_record, self.record)
+        return then == now and not rules.why_scored_otherwise(self.updated_record, self.record)
 
     def save_record(self) -> None:
-        """Stores `kept_record`, so that the next change of the code is told from today's."""
+        """Stores `updated_record`, so that the next change of the code is told from today's."""
         from groundtell.tasks.training.fitting import writes
 
-        if (record := self.kept_record) != self.stored.record:
+        if (record := self.updated_record) != self.stored.record:
             config = self.stored.config
             with claim(self.folder, "train", writes(config.get("evaluate_on", ())), wait=True):
                 write_config(self.folder, config | {"provenance": record.in_todays_format()})
 
 
 def require_current(runs: Sequence[StoredRun]) -> None:
-    """Refuses those that are stale, all at once, unless they are to be trained again."""
+    """Refuses the stale runs, all at once, unless they are to be trained again."""
     stale = [run for run in runs if run.why_stale and not run.settings.retrain]
     if not stale:
         return
@@ -206,19 +206,19 @@ def review(jobs: Sequence[Settings], others: Mapping[Path, Settings] = {}) -> No
     require_current([*runs.values(), *unplanned])
     for run in unplanned:
         seed, stale = run.settings.seed, run.why_stale
-        if why := stale or rules.why_not_averaged(run.kept_record, run.continued_record()):
+        if why := stale or rules.why_not_averaged(run.updated_record, run.continued_record()):
             raise InputError(
                 f"{run.folder}: is out of date ({examples(why)}), and cannot be averaged with the "
                 f"other seeds. Add {seed} to seed=, or choose another out=."
             )
-    kept = [run for run in (*runs.values(), *unplanned) if not run.why_stale]
-    _require_one_precision(jobs, {run.folder: run.stored.record for run in kept})
-    for run in kept:
+    current = [run for run in (*runs.values(), *unplanned) if not run.why_stale]
+    _require_one_precision(jobs, {run.folder: run.stored.record for run in current})
+    for run in current:
         run.save_record()
 
 
 def _unplanned(others: Mapping[Path, Settings]) -> Iterator[StoredRun]:
-    """Each beside the job that its row would have for its seed."""
+    """The stored runs of other seeds, each beside the job that its row would have for it."""
     from groundtell.tasks.cli.interpolations import changed
 
     for folder, job in others.items():
@@ -227,16 +227,16 @@ def _unplanned(others: Mapping[Path, Settings]) -> Iterator[StoredRun]:
             yield from filter(None, [StoredRun.of(Settings.validated(config))])
 
 
-def _require_one_precision(jobs: Sequence[Settings], kept: Mapping[Path, Record]) -> None:
-    """A row's stored runs go on in their own precision, so a new seed must have it too."""
+def _require_one_precision(jobs: Sequence[Settings], stored: Mapping[Path, Record]) -> None:
+    """Refuses a new seed whose precision would differ from that of its row's stored runs."""
     from groundtell.tasks.training.trainers import precision_of
 
     def row(folder: Path) -> Path:
         return folder.with_name(folder.name.rpartition("-seed")[0] or folder.name)
 
-    for job in (job for job in jobs if job.folder not in kept):
-        for folder in (folder for folder in kept if row(folder) == row(job.folder)):
-            if (then := kept[folder].precision) not in (None, now := precision_of(job)):
+    for job in (job for job in jobs if job.folder not in stored):
+        for folder in (folder for folder in stored if row(folder) == row(job.folder)):
+            if (then := stored[folder].precision) not in (None, now := precision_of(job)):
                 keys = {"tf32": "trainer.precision=32 tf32=true", UNKNOWN_PRECISION: None}
                 key = keys.get(str(then), f"trainer.precision={then}")
                 raise InputError(

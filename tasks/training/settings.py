@@ -189,7 +189,7 @@ class Settings(EvaluationSettings, Training):
         """What the callbacks' classes describe. Only for another name are the callbacks built."""
         kinds = (locate(node["_target_"]) for node in self.callbacks.values() if node)
         lists = (getattr(kind, "describes", ()) for kind in kinds)
-        scores = [score for own in lists if isinstance(own, Sequence) for score in own]
+        scores = [score for listed in lists if isinstance(listed, Sequence) for score in listed]
         is_known = logged.startswith("train/") or find(logged.removeprefix("val/"), scores)
         return scores if is_known else self._built_scores
 

@@ -86,12 +86,12 @@ def _remaining_fits(
     folder, selects = settings.folder.resolve(), _can_select(settings, data)
     fits: list[_Fit] = []
     for stage in settings.planned_stages:
-        own = settings.in_stage(stage)
+        in_stage = settings.in_stage(stage)
         place = folder if stage is settings.planned_stages[-1] else folder / "stages" / stage.name
         has_its_own = precision == UNKNOWN_PRECISION or "trainer.precision" in stage.dotted_changes
         validates = stage.validates and selects
-        trainer = make_trainer(own, place, validates, None if has_its_own else precision)
-        fit = _Fit(stage, own, stage_data(settings, own, data), trainer, resumes)
+        trainer = make_trainer(in_stage, place, validates, None if has_its_own else precision)
+        fit = _Fit(stage, in_stage, stage_data(settings, in_stage, data), trainer, resumes)
         fits = [fit] if fit.stored_weights() else [*fits, fit]
     return fits
 
@@ -121,7 +121,7 @@ class Stages:
         return [c for fit in self._fits for c in fit.trainer.callbacks]  # type: ignore[attr-defined]
 
     def _traced(self, record: Record, data: CorpusModule) -> Lineage:
-        """Refuses a run that would be scored, or choose its checkpoint, on what it has seen."""
+        """What the run's weights will have seen. It refuses held-out splits with any of that."""
         settings = self.settings
         lineage = Lineage(supervision=frozenset(record.supervision or ()))
         if self._resumed:
@@ -141,7 +141,7 @@ class Stages:
 
     @property
     def config(self) -> Node:
-        """As config.yaml stores it."""
+        """The run's config with its record, as config.yaml stores it."""
         return self._recorded(self.settings)
 
     def _recorded(self, settings: Settings) -> Node:
@@ -176,7 +176,7 @@ class Stages:
         return stored
 
     def first_module(self) -> CaptionerModule:
-        """With the weights that a run which has not begun starts from."""
+        """The module of the first remaining stage, with its starting weights if it is new."""
         settings, data = self._fits[0].settings, self._fits[0].data
         torch.manual_seed(settings.seed)
         module = build_module(settings, data, self._recorded(settings))

@@ -1,2 +1,0 @@
-# TEMP
-from groundtell.storage.run_folder import *  # noqa: F403
