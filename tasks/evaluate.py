@@ -189,9 +189,14 @@ class EvaluationPlan:
             allow_tf32(False)
             self.subject.score(trainer, self.record)
             if writes:
-                write_config(
-                    folder, self.settings.config | {"provenance": self.record.model_dump()}
-                )
+                write_config(folder, self._stored_config())
+
+    def _stored_config(self) -> Node:
+        """The config with its record, and with the corpus in which reports find pictures."""
+        config, trained = self.settings.config, self.subject.trained
+        if trained and "_target_" not in config["data"] and not config["data"].get("path"):
+            config = config | {"data": config["data"] | {"path": get(trained.config, "data.path")}}
+        return config | {"provenance": self.record.model_dump()}
 
 
 def _left_to_checkpoint(stated: Settings, config: Node) -> Node:

@@ -1,6 +1,7 @@
 """The images of task=caption and task=ground: pictures, or a corpus's."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -97,13 +98,14 @@ class ImageSource:
         return corpus is None or bool(corpus.known_size(corpus.positions[self.ids[key]]))
 
     def picture_file(self, key: str) -> tuple[str | None, str]:
-        """Where an image's picture lies, if that is known, and its name within its folder."""
+        """The path of an image's picture, if known, and its name in its folder or archive."""
         file = self.corpus.picture_file(self.ids[key]) if self.corpus else self._paths[key]
-        if not isinstance(file, Path):
-            return file and str(file), file.name if file else self.ids[key]
-        folder = Path(self.settings.images or "").expanduser()
-        is_inside = not self.corpus and folder.is_dir() and file.is_relative_to(folder)
-        return str(file.absolute()), file.relative_to(folder).as_posix() if is_inside else file.name
+        if file is None:
+            return None, self.ids[key]
+        folder, name = Path(self.settings.images or "").expanduser(), Path(file.name)
+        if isinstance(file, Path) and not self.corpus and folder in file.parents:
+            name = file.relative_to(folder)
+        return os.path.abspath(str(file)), name.as_posix()
 
     def origin(self, keys: Iterable[str]) -> Node | None:
         """The checkpoint's record, and which of these images it trained on."""

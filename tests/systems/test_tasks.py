@@ -75,6 +75,16 @@ def test_plurals_and_phrases_that_are_not_found(cli):
     assert {f"#{bytes(colour).hex()}" for colour in edges} == {COLOURS[1]}
 
 
+@pytest.mark.parametrize("images", ["pictures", "pictures.tar"])
+def test_each_caption_names_its_picture(images, cli):
+    Path("pictures").mkdir()
+    folder_of("pictures/some", [42])
+    shutil.make_archive("pictures", "tar", "pictures")
+    cli("task=caption", f"images={images}", OWN, "draw=false", "out=out")
+    assert read("out/captions.json")[0]["source"] == str(Path.cwd() / images / "some/42.jpg")
+    assert read("out/captions_coco.json")["images"][0]["file_name"] == "some/42.jpg"
+
+
 def test_an_interrupted_command_goes_on_and_never_reuses_other_answers(cli):
     command = ("task=caption", folder_of("some", [101, 102, 103]), OWN, "batch_images=2")
     Image.new("RGB", (1, 1)).save("some/103.jpg")
