@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from groundtell.api import Model, load
 
 __all__ = ["Model", "load"]
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 # A wheel holds conf/, callbacks/ and the other top-level folders inside this package.
 # In a checkout they lie beside it, with a link to each, which Git on Windows may not have made.

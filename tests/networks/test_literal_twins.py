@@ -5,6 +5,7 @@ import shutil
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._functorch import config as functorch_config
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from groundtell.acceleration.devices import training_step
@@ -206,9 +207,9 @@ def test_bfloat16_stays_close_to_float32(name):
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["exact", "updown"])
-def test_compiled_kernels_equal_literal(name, monkeypatch):
+@functorch_config.patch(donated_buffer=False)  # the comparison goes backward twice
+def test_compiled_kernels_equal_literal(name):
     model, regions, batch = network(name), random_regions((4, 2, 3)), sentences()
-    monkeypatch.setattr("torch._functorch.config.donated_buffer", False)
     with tuned(compile=True), training_step():
         ours = sum(fast_terms(model, regions, batch, None).values())
         assert Kernel.compiling and compilations()

@@ -163,7 +163,7 @@ def test_a_sweep_does_not_reuse_results_of_other_code(mine, cli, no_report):
     Path("my_layers.py").write_text('"""A docstring."""\n# and a comment\n' + LAYERS)
     forget_mine()
     assert "Finished already" in cli(*run)
-    Path("my_layers.py").write_text(LAYERS + "DEPTH = 2\n")
+    Path("my_layers.py").write_text("WIDTH = 2 * 4\n")
     forget_mine()
     assert "the code of my_layers changed" in cli.refuses(*run)
     assert "Training into" in cli(*run, "seed=1,2", "same_code=true")
