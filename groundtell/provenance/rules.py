@@ -51,6 +51,11 @@ def changed_checks(then: Mapping[str, float], now: Mapping[str, float]) -> list[
     return [n for n, pair in pairs.items() if not np.isclose(*pair, 1e-4, 1e-7, equal_nan=True)]
 
 
+def idle_checks(checks: Mapping[str, float]) -> list[str]:
+    """The values that are about 0, as a hinge loss may be, and so would not show an edit."""
+    return [name for name, value in checks.items() if abs(value) < 1e-6]
+
+
 def changed_precision(then: Record, now: Record) -> list[str]:
     if None in (then.precision, now.precision) or then.precision == now.precision:
         return []

@@ -16,7 +16,7 @@ from groundtell.tasks.training.stages import build_module, stage_data
 
 
 def code_checks(settings: Settings, data: CorpusModule) -> dict[str, float] | None:
-    """Each stage's loss terms, gradient, word probabilities and alignments, as one number each.
+    """Each stage's loss terms, gradient, rates, word probabilities and alignments, as numbers.
 
     They are of the first training images, on a CPU, with weights and random draws that no seed
     changes. The result is None for a module that cannot compute them outside a Trainer.
@@ -34,6 +34,7 @@ def code_checks(settings: Settings, data: CorpusModule) -> dict[str, float] | No
                     module = build(stage.module, module, [batch.sentences])
                 _disturb(module)
                 values = _of_a_step(module, batch) | _of_reading(module, batch)
+                values["learning rates"] = _relative_rate(module)
             where = f" in stage {stage.name}" if len(stages) > 1 else ""
             checks |= {name + where: float(f"{value.item():.7g}") for name, value in values.items()}
         return checks
@@ -60,6 +61,13 @@ def _of_a_step(module: CaptionerModule, batch: Batch) -> dict[str, Tensor]:
     norms = [weight.grad.norm() for weight in module.parameters() if weight.grad is not None]
     values = {f"loss term {name}": term for name, term in terms.items()}
     return values | {"loss": loss, "gradient": torch.stack(norms).norm()}
+
+
+def _relative_rate(module: CaptionerModule) -> Tensor:
+    """The mean of the parameters' learning rates, as a share of the config's."""
+    rate, groups = module.learning_rate, module.parameter_groups()
+    shares = sum(group.get("lr", rate) / rate for group in groups for _ in group["params"])
+    return torch.tensor(shares / len([*module.parameters()]))
 
 
 @torch.no_grad()

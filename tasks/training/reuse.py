@@ -99,13 +99,17 @@ class StoredRun:
             return [f"{changed}, and same_code=true cannot check this run's losses"]
         if names := rules.changed_checks(then, self._checks):
             return [f"{changed}, and so did its {examples(names)}"]
+        if names := rules.idle_checks(then):
+            why = f"its {names[0]} is 0 on the batch that same_code=true checks"
+            return [f"{changed}, and {why}"]
         return self._changed_answers()
 
     @property
     def may_be_same_code(self) -> bool:
         """Whether `same_code=true` is still to be tried."""
-        has_checks = bool(self.stored.record.code.checks)
-        return has_checks and not (self.settings.same_code or self.differences())
+        if not (checks := self.stored.record.code.checks) or rules.idle_checks(checks):
+            return False
+        return not (self.settings.same_code or self.differences())
 
     @cached_property
     def _checks(self) -> dict[str, float] | None:

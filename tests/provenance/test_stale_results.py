@@ -15,6 +15,8 @@ import torch
 from pytorch_lightning import Callback
 
 from groundtell.datamodules.demo.module import write_demo_corpus
+from groundtell.lightning_modules.captioner import CaptionerModule
+from groundtell.provenance.rules import changed_checks
 from groundtell.tasks.cli.composing import Composer
 from groundtell.tasks.cli.validation import validated
 from groundtell.tasks.training.code_checks import code_checks
@@ -329,3 +331,21 @@ def test_a_callbacks_output_is_no_input_and_a_last_stage_may_grow(cli, corpus):
     run = (*on(corpus), "model=butd", "evaluate_on=[]", saver, "callbacks.more.dirpath=more")
     cli(*run, "out=run", "self_critical.epochs=1")
     assert "Resuming" in cli(*run, "out=run", "self_critical.epochs=2")
+
+
+def test_same_code_does_not_keep_a_loss_that_its_batch_leaves_at_zero(write_parts, cli, corpus):
+    hinge = "(images.objects.abs().sum() - 1e9).relu()"
+    run = (*on(corpus), *WITH_LOSS.split(), "evaluate_on=[]", "out=run")
+    write_parts(hinge)
+    cli(*run)
+    write_parts(f"-{hinge}")
+    assert "same_code" not in cli.refuses(*run)
+    assert "its loss term a is 0" in cli.refuses(*run, "same_code=true")
+
+
+def test_the_checks_have_the_learning_rates_of_a_modules_groups(corpus, monkeypatch):
+    settings = validated(Composer().compose(*on(corpus), "model=butd"))
+    before = code_checks(settings, data_of(settings))
+    groups = lambda self: [{"params": [*self.parameters()], "lr": 0.5}]  # noqa: E731
+    monkeypatch.setattr(CaptionerModule, "parameter_groups", groups)
+    assert changed_checks(before, code_checks(settings, data_of(settings))) == ["learning rates"]
