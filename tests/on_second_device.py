@@ -156,7 +156,8 @@ def test_replayed_steps_and_compiled_stages_stay_on_the_device(cli, few, monkeyp
 
 @pytest.mark.exhaustive
 def test_load_takes_the_extractor_to_its_device(tmp_path, quick_run):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
     transformers.ResNetModel(config).save_pretrained(tmp_path)
     extractor, trained = RoiExtractor(str(tmp_path), 32, None), load_trained(quick_run)

@@ -17,6 +17,7 @@ from pathlib import Path
 from string import Template
 
 import pytest
+import transformers
 import yaml
 from markdown_it import MarkdownIt
 
@@ -25,8 +26,6 @@ import groundtell.settings
 from tests import stand_ins
 from tests.conftest import call_main
 from tests.support import BRIEF, NO_JAVA, ROOT, TINY_CHECK, run_process
-
-transformers = pytest.importorskip("transformers")
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PLACEHOLDERS = {"sweep=NAME": "sweep=cvae_main", "task=NAME": "task=caption"}

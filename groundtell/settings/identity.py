@@ -37,7 +37,6 @@ class Identity:
         """`selection_keys` are the `Scoring` keys that choose the checkpoint."""
         self.settings: dict[Decides, dict[str, Any]] = {kind: {} for kind in Decides}
         self.parts: dict[Decides, set[str]] = {kind: set() for kind in Decides}  # each `_target_`
-        self.modules = self.parts  # TEMP
         self.defaults: dict[str, Any] = {}
         self.extendable: set[str] = set()
         self.paths: set[str] = set()

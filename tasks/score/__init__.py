@@ -122,7 +122,7 @@ def _record(evaluator: Evaluator, inputs: Inputs, split: str, settings: Settings
     if evaluator.chair:
         digests |= chair_conditions(evaluator.chair[0].classes, evaluator.chair[1])
     parts = [Inputs, read_predictions, read_references, evaluator_of, Evaluator]
-    scores = code_digests([*parts, *settings.identity.modules[Decides.SCORES]])  # a user's preset
+    scores = code_digests([*parts, *settings.identity.parts[Decides.SCORES]])  # a user's preset
     code = inputs.origin.get("code", Code()).model_copy(update={"scores": scores})
     return record_in(settings.config).stamped(
         **inputs.origin | {"code": code},

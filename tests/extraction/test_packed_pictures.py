@@ -2,15 +2,13 @@
 
 from pathlib import Path
 
-import pytest
+import transformers
 
 from groundtell.datamodules.corpus import Corpus
 from groundtell.tasks import prepare
 from tests import formats
 from tests.containers import PICTURES, beside, hub_rows, packed, parquet
 from tests.support import write
-
-transformers = pytest.importorskip("transformers")
 
 
 def test_extraction_reads_containers_and_the_corpus_finds_their_pictures(tmp_path, monkeypatch):

@@ -27,7 +27,8 @@ from tests.support import (
 @pytest.fixture
 def gpt2(tmp_path):
     """A tiny one, whose tokens are letters."""
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     tokens = ["<|endoftext|>", "Ġ", *"abcdefghijklmnopqrstuvwxyz<>"]
     shape = {"n_embd": 8, "n_head": 2, "n_layer": 2, "initializer_range": 0.5}
     config = transformers.GPT2Config(vocab_size=len(tokens), eos_token_id=0, **shape)

@@ -10,7 +10,8 @@ from tests import stand_ins
 @pytest.fixture(scope="package")
 def stand_in_folder(tmp_path_factory):
     """Tiny pictures and their captions, and tiny random models under the default names."""
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     with contextlib.chdir(folder := tmp_path_factory.mktemp("systems")):
         torch.manual_seed(0)
         stand_ins.write_data()
