@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from groundtell.acceleration.memory import return_freed_memory
 from groundtell.callbacks.evaluation import Evaluation
 from groundtell.data.batch import Batch
 from groundtell.data.info import CorpusInfo
@@ -27,6 +28,7 @@ from groundtell.settings import Incidental
 from groundtell.storage.pretrained import model_folder
 
 log = logging.getLogger(__name__)
+_IMAGES_BETWEEN_TRIMS = 1000
 _DRAWN = "drawn/"  # in a fit, the scores that choose the alignment whose boxes users are shown
 
 
@@ -92,6 +94,7 @@ class CaptionEvaluation(Evaluation):
         )
         if "phrases" in self._evaluator.measures:
             self._given.expect_phrases()
+        self._next_trim = _IMAGES_BETWEEN_TRIMS
         self._likelihood, self._alignments = WordAverages().to(self.device), list[str]()
 
     def _measures(self, truth: GroundTruth) -> set[Measure]:
@@ -142,6 +145,10 @@ class CaptionEvaluation(Evaluation):
         real = batch.sentences.mask
         nll = -outputs["log_likelihood"].masked_fill(~real, 0).sum((1, 2))
         self._likelihood.update(batch.ids, real.sum((1, 2)).tolist(), {"nll": nll.tolist()})
+        # The answers lie between the batches' freed tensors, whose holes would outgrow them.
+        if len(evaluator.answers.images) >= self._next_trim:
+            self._next_trim += _IMAGES_BETWEEN_TRIMS
+            return_freed_memory()
 
     def finish(self) -> Mapping[str, float]:
         evaluator, scores = self._evaluator, dict[str, float]()

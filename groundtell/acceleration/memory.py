@@ -1,6 +1,8 @@
-"""How much memory this process may still take."""
+"""How much memory this process may still take, and returning what it has freed."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import psutil
@@ -20,6 +22,12 @@ def free_memory() -> int:
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 free.append(limit - taken)
     return int(max(0, min(free)))
+
+
+def return_freed_memory() -> None:
+    """Gives the heap's free pages back to the system, also those between blocks that are in use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cgroup_limits() -> list[int]:

@@ -1,7 +1,5 @@
 """Clocks, memory and the device's peak rate."""
 
-import ctypes
-import platform
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +9,7 @@ import psutil
 import torch
 
 from groundtell.acceleration.linear import product
+from groundtell.acceleration.memory import return_freed_memory
 
 
 def now(device: torch.device) -> float:
@@ -28,8 +27,7 @@ def peak_megabytes(device: torch.device) -> Iterator[Callable[[], float]]:
         held = torch.cuda.memory_allocated(device)
         yield lambda: (torch.cuda.max_memory_allocated(device) - held) / 1e6
         return
-    if platform.libc_ver()[0] == "glibc":  # or the blocks that it has kept would hide the need
-        ctypes.CDLL(None).malloc_trim(0)
+    return_freed_memory()  # or the blocks that glibc has kept would hide the need
     process, done = psutil.Process(), threading.Event()
     seen = [process.memory_info().rss]
 

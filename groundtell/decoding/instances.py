@@ -118,7 +118,8 @@ def _separate(phrases: Sequence[GroundedPhrase], worn: Sequence[Box | None]) -> 
 def _shared(first: Box, second: Box) -> float:
     """The share of the smaller box that lies in the other."""
     a, b = np.array([first, second])
-    return float(shared_area(a, b) / max(min(shared_area(a, a), shared_area(b, b)), 1))
+    smaller = min(float(shared_area(box, box)) for box in (a, b))
+    return float(shared_area(a, b)) / max(smaller, 1)
 
 
 def _led_by(phrase: GroundedPhrase, box: Box, probability: float) -> GroundedPhrase:

@@ -90,12 +90,12 @@ class Details:
     @cached_property
     def trials(self) -> Trials | None:
         """The hits and misses behind box accuracy and F1."""
-        return (path := self._file("trials")) and read_trials(path)
+        return read_trials(path) if (path := self._file("trials")) else None
 
     @cached_property
     def ratios(self) -> Trials | None:
         """For a score that pools its trials, each image's hits and trials, as [2, images]."""
-        return (path := self._file("ratios")) and read_trials(path)
+        return read_trials(path) if (path := self._file("ratios")) else None
 
     @cached_property
     def sentences(self) -> Iterable[GroundedSentence]:
@@ -163,7 +163,7 @@ class Details:
     @staticmethod
     def _json(path: Path | None, kind: type[T]) -> T | None:
         try:
-            return path and TypeAdapter(kind).validate_python(read_json(path))  # type: ignore[return-value]
+            return TypeAdapter(kind).validate_python(read_json(path)) if path else None
         except ValidationError:
             raise _damaged(path) from None
 

@@ -126,8 +126,8 @@ class Evaluator:
         if "phrases" in self.measures and sentence.phrases and self.truth.phrases is not None:
             phrases = self.truth.phrases[image]
             ranked = self.answers.ranked.setdefault(image, _unanswered(len(phrases)))
-            boxes = padded_boxes([phrase.boxes[: max(DEPTHS)] for phrase in sentence.phrases])
-            ranked[[phrase.caption == reference for phrase in phrases], : boxes.shape[1]] = boxes
+            given = padded_boxes([phrase.boxes[: max(DEPTHS)] for phrase in sentence.phrases])
+            ranked[[phrase.caption == reference for phrase in phrases], : given.shape[1]] = given
 
     def update_words(self, score: str, rows: Ints | slice, boxes: Boxes) -> None:
         """`update_given` for a network's batch: a box for each of these rows of `truth.words`,
@@ -351,7 +351,7 @@ class Evaluator:
 
     def _size(self, image: str) -> tuple[int, int] | None:
         sentence = self.answers.sentences.get("", {}).get(image)
-        return self.truth.sizes.get(image) or (sentence and sentence.size)
+        return self.truth.sizes.get(image) or (sentence.size if sentence else None)
 
 
 def _by_lemma(classes: Sequence[str]) -> Callable[[str], str | None]:

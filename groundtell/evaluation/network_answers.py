@@ -139,7 +139,7 @@ class NetworkAnswers:
         def counted(name: str, options: PointingOptions) -> dict[str, NDArray[Any]]:
             return truth.counts(truth.hits(ranked(name, options)))
 
-        counts = {}
+        counts = dict[str, NDArray[Any]]()
         for start in (start for start in self.options if start in _WITH_PHRASES):
             names = (
                 {"": pointer} if start else {}

@@ -146,20 +146,14 @@ CHAIR = [
     for end, marked in (("", ""), ("_unofficial", ", groundtell's word list"))
     for unit in "is"
 ]
+_STRUCTURE = Score("", scale=100, reads=("callbacks.structure",), bounds=(-100, 100))
 STRUCTURE = [
-    Score(
-        name + space,
-        label,
-        direction,
-        scale=100,
-        reads=("callbacks.structure",),
-        bounds=(least, 100),
-    )  # type: ignore[arg-type]
-    for name, label, direction, least in (
-        ("mnno", "mNNO", "max", 0),
-        ("rho_vis", "ρ_vis", "max", -100),
-        ("c_inter", "C_inter", "min", -100),
-        ("c_intra", "C_intra", "max", -100),
+    replace(score, name=score.name + space)
+    for score in (
+        replace(_STRUCTURE, name="mnno", label="mNNO", bounds=(0, 100)),
+        replace(_STRUCTURE, name="rho_vis", label="ρ_vis"),
+        replace(_STRUCTURE, name="c_inter", label="C_inter", direction="min"),
+        replace(_STRUCTURE, name="c_intra", label="C_intra"),
     )
     for space in ("", "/original")
 ]

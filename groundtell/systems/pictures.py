@@ -26,7 +26,9 @@ def picture_of(source: object) -> Image.Image:
         source = (values.float() if values.is_floating_point() else values).numpy()
     if isinstance(source, np.ndarray):
         source = _from_array(source)
-    if not isinstance(source, str | Path | bytes | Image.Image | io.IOBase):
+    elif isinstance(source, io.IOBase):
+        source = source.read()
+    if not isinstance(source, str | Path | bytes | Image.Image):
         raise InputError(
             f"A {type(source).__name__} is no picture. Give a path, a PIL image, an array, a "
             "tensor or a file's bytes."
