@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 
 from groundtell.acceleration.precision import Int8Linear, has_int8
 from groundtell.data.info import CorpusInfo
@@ -32,8 +33,6 @@ from groundtell.tasks.bench.extraction import _by_regions, _by_transformers
 from tests import formats
 from tests.formats import CAPTIONS, text
 from tests.support import BRIEF, write
-
-transformers = pytest.importorskip("transformers")
 
 
 def test_roi_pooling_is_the_mean_over_the_boxs_pixels():
@@ -168,13 +167,12 @@ def pretrained(extractor, photographs):
 @pytest.mark.exhaustive
 def test_owlvit_reproduces_the_stored_regions(shared, tmp_path, monkeypatch):
     monkeypatch.setattr(text_encoder, "user_cache_path", lambda _: tmp_path)
-    names, photographs = (
-        read_names(shared / "detector_labels.txt"),
-        sorted((shared / "photos").iterdir())[:2],
-    )
-    recipe = {"kind": "owlvit", "queries": names, "resolution": 384, "regions": 36, "nms_iou": 0.6}
-    extractor = from_recipe(recipe | {"projection": read_projection(shared / "regions.h5")})
-    with h5py.File(shared / "regions.h5") as file:
+    names = read_names(shared / "detector_labels.txt")
+    validation = (shared / "splits" / "val.txt").read_text().split()
+    photographs = [p for p in sorted((shared / "dev_photos").iterdir()) if p.stem in validation][:2]
+    projection = read_projection(shared / "regions_768.h5")
+    extractor = from_recipe({"kind": "owlvit", "queries": names, "projection": projection})
+    with h5py.File(shared / "regions_768.h5") as file:
         for path, found in zip(photographs, pretrained(extractor, photographs), strict=True):
             row = list(file["image_ids"].asstr()[:]).index(path.stem)
             np.testing.assert_allclose(found.features, file["features"][row], atol=0.051)

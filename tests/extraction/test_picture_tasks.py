@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import transformers
 from PIL import Image
 
 import groundtell
@@ -13,8 +14,6 @@ from groundtell.errors import InputError
 from tests import formats
 from tests.formats import BOXES, CAPTIONS, text
 from tests.support import BRIEF, read, write
-
-transformers = pytest.importorskip("transformers")
 
 
 @pytest.fixture

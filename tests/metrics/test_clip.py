@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image
 from torchmetrics.functional.multimodal import clip_score
 
@@ -13,8 +14,6 @@ from groundtell.metrics import clip
 from groundtell.metrics.clip import ClipScorer
 from tests.support import NO_JAVA, read, write
 from tests.tasks.score.support import SCORE, TEXTS, WRITTEN, rows
-
-transformers = pytest.importorskip("transformers")
 
 
 @pytest.fixture(scope="module")

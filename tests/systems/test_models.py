@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 from PIL import Image
 
 import groundtell
@@ -15,7 +16,6 @@ from groundtell.text import split_words
 from groundtell.text.things import things_among
 from tests.stand_ins import CLASSES, word_tokenizer
 
-transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("stand_in_files")
 LAYERS = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
 LAYERS |= {"num_hidden_layers": 1}
