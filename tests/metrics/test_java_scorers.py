@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from groundtell.metrics.captions import ReferenceSet
-from groundtell.metrics.text import jars, java, spice_parses
+from groundtell.metrics.text import jars, java, spice
 from groundtell.metrics.text.java import ScorerUnavailable, jar_folder
 from groundtell.metrics.text.spice import JARS, find_spice_models
 from groundtell.metrics.text.suite import CaptionSuite
@@ -34,7 +34,7 @@ def script(folder, body, version="11.0.2"):
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(spice_parses, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(spice, "user_cache_path", lambda name: tmp_path / name)
     return tmp_path / "groundtell" / "spice" / "parses.zip"
 
 
@@ -137,12 +137,12 @@ def test_spice_keeps_the_parses_of_runs_that_end_well(tmp_path, models, cache):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the jar has no cache elsewhere")
 def test_spice_runs_side_by_side_never_share_a_database(tmp_path):
-    with spice_parses.cache_option(first := tmp_path / "first"):
+    with spice.cache_option(first := tmp_path / "first"):
         (first / "data.mdb").write_text("first")
-        with spice_parses.cache_option(second := tmp_path / "second"):
+        with spice.cache_option(second := tmp_path / "second"):
             assert not list(second.iterdir())
             (second / "data.mdb").write_text("second")
-    with spice_parses.cache_option(third := tmp_path / "third"):
+    with spice.cache_option(third := tmp_path / "third"):
         assert (third / "data.mdb").read_text() == "first"
 
 
