@@ -20,6 +20,7 @@ from groundtell.acceleration.devices import named_device
 from groundtell.bench.measuring import now
 from groundtell.data.pictures import open_picture
 from groundtell.data.sentence import GroundedPhrase
+from groundtell.datamodules.prepare.extracting import pictures_at_once
 from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.extraction.extractor import unit_corners
 from groundtell.extraction.text_encoder import prompt
@@ -30,7 +31,6 @@ from groundtell.systems.boxes import Candidates
 from groundtell.systems.captioner import PROMPT, START
 from groundtell.systems.grounders import OwlVitGrounder
 from groundtell.systems.pretrained import Pretrained
-from groundtell.tasks.inference.images import BATCH_IMAGES
 
 
 def _loaded(model: str, kind: str, device: torch.device) -> tuple[Any, Any]:
@@ -145,8 +145,8 @@ def _turn(kind: type[Pretrained], images: Path, count: int, device: torch.device
     system.write([blank])
     system.detect([blank], [["a blank"]])
     start, captions = now(device), []
-    for first in range(0, len(files), BATCH_IMAGES):
-        pictures = [*map(open_picture, files[first : first + BATCH_IMAGES])]
+    for first in range(0, len(files), size := pictures_at_once(device)):
+        pictures = [*map(open_picture, files[first : first + size])]
         captions += [(own.text, own.phrases) for own in system.caption_all(pictures)]
     return _Turn((now(device) - start) / len(files), process_peak_megabytes(), captions)
 

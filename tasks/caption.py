@@ -39,7 +39,7 @@ def run(settings: Settings) -> None:
         keys = [source.corpus.keys[i] for i in source.corpus.images(settings.split)]
         if not keys:
             raise InputError(f"{source.corpus.path}: has no {settings.split} images. Set split=.")
-    repays = len(keys) > 4 * settings.batch_images and not settings.has_system
+    repays = len(keys) > 4 * source.batch_images and not settings.has_system
     derived: Kept | None = {} if repays else None
     results = SentenceFiles(source, "captions.json", dict.fromkeys(keys, settings.n_best))
     with results.claimed("caption"):

@@ -11,7 +11,7 @@ from typing import Any
 from groundtell.data.info import SPLITS, Annotation, CorpusInfo, Reference
 from groundtell.data.word_vectors import WordVectorFile, WordVectors
 from groundtell.datamodules.prepare.copies import find_copies
-from groundtell.datamodules.prepare.extras import Extra
+from groundtell.datamodules.prepare.extras import ExtraSource
 from groundtell.datamodules.prepare.loading import Facts, RegionLoader
 from groundtell.datamodules.prepare.words import counted_words, found_classes
 from groundtell.datamodules.prepare.writer import Contents, CorpusImage, Spool, write_corpus
@@ -55,7 +55,7 @@ class CorpusBuilder:
     word_vectors: TextEncoder | WordVectorFile | None = None
     image_encoder: dict[str, Any] = field(default_factory=dict)  # behind the global features
     global_word_vectors: Callable[[CorpusInfo], WordVectors] | None = None
-    extras: Sequence[Extra] = ()
+    extras: Sequence[ExtraSource] = ()
     annotations: Annotations | None = None
     scored_against: Mapping[str, Sequence[str]] = field(default_factory=dict)
     left_out: LeftOut = field(default_factory=LeftOut)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from groundtell.acceleration.cpus import usable_cpus
@@ -31,6 +32,10 @@ from groundtell.storage.pretrained import model_state
 _CACHE_VERSION = 3  # rises when a picture or a model is read in a new way
 
 
+def pictures_at_once(device: torch.device) -> int:
+    return 8 if device.type == "cpu" else 32
+
+
 @dataclass
 class Extraction:
     """An extractor at work on picture files, with a folder of earlier results as its `cache`."""
@@ -42,7 +47,7 @@ class Extraction:
     batch_images: int | None = None  # by default as suits the device
 
     def __post_init__(self) -> None:
-        self.batch_images = self.batch_images or (8 if self.extractor.device.type == "cpu" else 32)
+        self.batch_images = self.batch_images or pictures_at_once(self.extractor.device)
         if self.cache is not None:
             recipe, device = self.extractor.recipe(), self.extractor.device
             recipe["precision"] = precision_on(device, recipe.get("precision", "float32"))

@@ -16,7 +16,7 @@ _KINDS = {"b": "booleans", "i": "whole numbers", "u": "whole numbers", "f": "flo
 
 
 @dataclass
-class Extra:
+class ExtraSource:
     name: str
     read: Callable[[], Iterable[tuple[object, Any]]]  # each image's name and its array [N, ...]
     shape: tuple[int, ...] = field(default=(), init=False)  # of one row

@@ -20,7 +20,7 @@ from groundtell.data.sizes import Size
 from groundtell.data.word_vectors import WordVectors
 from groundtell.datamodules.corpus import FORMAT, VERSION, RegionSupervision
 from groundtell.datamodules.fingerprint import blocks, fingerprint
-from groundtell.datamodules.prepare.extras import Extra
+from groundtell.datamodules.prepare.extras import ExtraSource
 from groundtell.datamodules.stored_phrases import write_phrases
 from groundtell.readers.packed_files import PictureFile, address
 from groundtell.readers.problems import progress
@@ -106,7 +106,7 @@ class Contents:
     held_out_classes: list[str]  # scored, but unknown to a model
     vectors: WordVectors | None
     global_vectors: WordVectors | None
-    extras: Sequence[Extra]
+    extras: Sequence[ExtraSource]
     names: Names
     first_pixel: int
     supervision: list[RegionSupervision]
@@ -219,7 +219,7 @@ def _write_regions(file: h5py.File, keys: list[str], spool: Spool, shown: bool) 
         global_features[block] = parts["global"]
 
 
-def _write_extra(file: h5py.File, keys: list[str], extra: Extra) -> None:
+def _write_extra(file: h5py.File, keys: list[str], extra: ExtraSource) -> None:
     group = file.create_group(f"extras/{extra.name}")
     group["offsets"] = offsets = _offsets([extra.count(key) for key in keys])
     values = group.create_dataset("values", (offsets[-1], *extra.shape), extra.dtype)

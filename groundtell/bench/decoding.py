@@ -14,7 +14,7 @@ from groundtell.acceleration.fixed import Kept, fixed_weights
 from groundtell.bench.steps import StepTimer
 from groundtell.bench.workload import Workload
 from groundtell.data.batch import Regions, Sentences
-from groundtell.decoding.search import Found, beam_search
+from groundtell.decoding.search import Hypotheses, beam_search
 from groundtell.networks.captioner import Captioner, State
 from groundtell.networks.gvd_cvae import GvdCvae
 from groundtell.networks.layers.recurrence import lstm_update
@@ -56,7 +56,9 @@ def _usual_step(
 
 
 @torch.no_grad()
-def literal_search(network: Captioner[Any], regions: Regions, beams: int, max_words: int) -> Found:
+def literal_search(
+    network: Captioner[Any], regions: Regions, beams: int, max_words: int
+) -> Hypotheses:
     """Each beam has its own copy of the image, and stays until the whole batch has ended. A
     latent region is summed out by a softmax for each."""
     repeated = Regions(*(part.repeat_interleave(beams, 0) for part in regions))
@@ -88,7 +90,7 @@ def literal_search(network: Captioner[Any], regions: Regions, beams: int, max_wo
         best_score, scores = top_score.maximum(best_score), scores.masked_fill(ended, -torch.inf)
         if (scores.amax(1) <= best_score).all():
             break
-    return Found([[word for word in row if word != END] for row in best.tolist()], best_score)
+    return Hypotheses([[word for word in row if word != END] for row in best.tolist()], best_score)
 
 
 @torch.no_grad()
@@ -121,7 +123,7 @@ def bench_decoding(
     GpuTuning.decoding_graphs = "cuda_graphs" in timer.parts
 
     @torch.no_grad()
-    def fast(beams: int) -> Found:
+    def fast(beams: int) -> Hypotheses:
         with timer.tuned(), timer.autocast(), fixed_weights(kept):
             return beam_search(network, network.encode(regions), beams, workload.max_words)
 

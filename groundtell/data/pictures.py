@@ -20,16 +20,16 @@ _WHITES = [2**bits for bits in (0, 8, 10, 12, 14, 16, 31, 32)]
 _FAR = 8  # times the span of the other values
 
 
-class Encoded(Protocol):
+class EncodedPicture(Protocol):
     """A picture's file, on its own or inside an archive."""
 
     def read_bytes(self) -> bytes: ...
 
 
-PictureSource = str | Path | bytes | Encoded | Image.Image
+PictureSource = str | Path | bytes | EncodedPicture | Image.Image
 
 
-def _opened(source: str | Path | bytes | Encoded) -> Image.Image:
+def _opened(source: str | Path | bytes | EncodedPicture) -> Image.Image:
     if not isinstance(source, str | os.PathLike) and hasattr(source, "read_bytes"):
         source = source.read_bytes()
     return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
@@ -63,7 +63,7 @@ def picture_if_readable(encoded: bytes | None) -> Image.Image | None:
         return None
 
 
-def upright_size(file: Encoded) -> tuple[int, int] | None:
+def upright_size(file: EncodedPicture) -> tuple[int, int] | None:
     """From the file's header alone; None if that cannot be read."""
     try:
         with _opened(file) as image:

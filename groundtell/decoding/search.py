@@ -20,7 +20,7 @@ _BLOCK = 64
 _WORDS_BETWEEN_LOOKS = 4
 
 
-class Found(NamedTuple):
+class Hypotheses(NamedTuple):
     words: list[list[int]]  # a caption per image, without END
     log_p: Tensor  # [B]
 
@@ -287,7 +287,7 @@ def beam_search(
     beam_size: int = 1,
     max_words: int = 20,
     bonus: Tensor | None = None,
-) -> Found:
+) -> Hypotheses:
     """The most probable caption found for each image. A beam of one is greedy search.
 
     Captions are ranked by summed log-probability, are never empty and never hold UNK. A beam
@@ -296,7 +296,7 @@ def beam_search(
     [B, 1, V], is added to the words' logits.
     """
     found = _finished_beams(network, images, beam_size, max_words, bonus, Search(), 1)
-    return Found(list(map(without_end, found.words[:, 0, 0].tolist())), found.score[:, 0, 0])
+    return Hypotheses(list(map(without_end, found.words[:, 0, 0].tolist())), found.score[:, 0, 0])
 
 
 def best_captions(

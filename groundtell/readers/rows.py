@@ -13,7 +13,7 @@ from groundtell.readers.columns import IMAGE_COLUMNS, SPLIT_COLUMNS, Row, column
 from groundtell.readers.folders import is_collection, read_collection, why_no_rows
 from groundtell.readers.problems import Problems
 from groundtell.readers.split_names import SPLIT_NAMES, split_in_name
-from groundtell.readers.tables import Table, find_header, is_comment, read_table
+from groundtell.readers.tables import CellTable, find_header, is_comment, read_table
 from groundtell.readers.workbooks import is_workbook, read_sheets
 from groundtell.storage.files import json_start, parse_json, read_text
 
@@ -74,7 +74,7 @@ class Content(NamedTuple):
     format: str
     rows: Iterator[Row]
     document: Any = None  # the file's JSON
-    lines: Table | None = None  # a text table that has no header
+    lines: CellTable | None = None  # a text table that has no header
 
 
 def read_rows(path: Path, problems: Problems, wanted: Wanted) -> Content:
@@ -238,7 +238,7 @@ def _sheet_rows(path: Path, problems: Problems, wanted: Wanted) -> Iterator[Row]
 
 
 def _table_rows(
-    table: Table, place: str, problems: Problems, wanted: Wanted, split: str | None = None
+    table: CellTable, place: str, problems: Problems, wanted: Wanted, split: str | None = None
 ) -> Iterator[Row]:
     header = table.header or _unwritten_header(table, place, wanted)
     while not header[-1]:
@@ -256,7 +256,7 @@ def _table_rows(
                 yield Row(line, header, cells, table.written[: len(header)], split)
 
 
-def _unwritten_header(table: Table, place: str, wanted: Wanted) -> tuple[str, ...]:
+def _unwritten_header(table: CellTable, place: str, wanted: Wanted) -> tuple[str, ...]:
     """Without names, only an image and a sentence can be told apart."""
     first = [cell.strip() for row in table.rows[:1] for cell in row.cells]
     has_image, has_values = (

@@ -17,19 +17,19 @@ DELIMITERS = "\t,;|"
 _TITLE_ROWS = 10  # how far down a header may stand
 
 
-class Line(NamedTuple):
+class CellLine(NamedTuple):
     """A table's row, before its cells have names."""
 
     number: int
     cells: list[str]
 
 
-class Table(NamedTuple):
+class CellTable(NamedTuple):
     """The lines under a header, or all lines if no header was found."""
 
     delimiter: str
     header: tuple[str, ...] | None  # as `column_name` spells them
-    rows: list[Line]
+    rows: list[CellLine]
     written: tuple[str, ...] = ()  # the header as the file spells it
     unit: str = "line"  # what a message calls a row
 
@@ -51,7 +51,7 @@ def _head(text: str) -> list[str]:
     return list(islice(filter(str.strip, text[: 2**22].split("\n")), 200))
 
 
-def find_header(text: str, *wanted: tuple[str, ...]) -> Table | None:
+def find_header(text: str, *wanted: tuple[str, ...]) -> CellTable | None:
     """The first row that has one of the names in each of `wanted`, as a table without rows."""
     for line, delimiter in product(_head(text)[:_TITLE_ROWS], DELIMITERS):
         if table := _as_header(line.split(delimiter), delimiter, wanted):
@@ -59,14 +59,16 @@ def find_header(text: str, *wanted: tuple[str, ...]) -> Table | None:
     return None
 
 
-def _as_header(cells: list[str], delimiter: str, wanted: Iterable[tuple[str, ...]]) -> Table | None:
+def _as_header(
+    cells: list[str], delimiter: str, wanted: Iterable[tuple[str, ...]]
+) -> CellTable | None:
     written = tuple(cell.strip().strip('"') for cell in cells)
     header = tuple(map(column_name, written))
     fits = all(find_columns(header, names) for names in wanted)
-    return Table(delimiter, header, [], written) if fits else None
+    return CellTable(delimiter, header, [], written) if fits else None
 
 
-def _under_header(table: Table, rows: list[Line]) -> Table:
+def _under_header(table: CellTable, rows: list[CellLine]) -> CellTable:
     header = table.header or ()
     is_header = [
         len(row.cells) >= len(header)
@@ -78,14 +80,14 @@ def _under_header(table: Table, rows: list[Line]) -> Table:
     return table._replace(rows=[row for row, skip in body if not skip])
 
 
-def table_of(rows: list[Line], *wanted: tuple[str, ...]) -> Table:
+def table_of(rows: list[CellLine], *wanted: tuple[str, ...]) -> CellTable:
     """As `read_table`, for rows that are in cells already."""
     tables = (_as_header(row.cells, "\t", wanted) for row in rows[:_TITLE_ROWS])
     table = next(filter(None, tables), None)
-    return _under_header(table, rows) if table else Table("\t", None, rows)
+    return _under_header(table, rows) if table else CellTable("\t", None, rows)
 
 
-def read_table(text: str, path: Path, *wanted: tuple[str, ...]) -> Table:
+def read_table(text: str, path: Path, *wanted: tuple[str, ...]) -> CellTable:
     """Rows above the header, blank rows and repeats of the header are left out."""
     if table := find_header(text, *wanted):
         return _under_header(table, _rows(text, path, table.delimiter))
@@ -93,31 +95,31 @@ def read_table(text: str, path: Path, *wanted: tuple[str, ...]) -> Table:
     # An id comes first and holds no separator, so the first one in a line is the table's.
     firsts = Counter(match[0] for line in head if (match := re.search(f"[{DELIMITERS}]", line)))
     delimiter = firsts.most_common(1)[0][0] if firsts else ","
-    return Table(delimiter, None, _rows(text, path, delimiter))
+    return CellTable(delimiter, None, _rows(text, path, delimiter))
 
 
-def _rows(text: str, path: Path, delimiter: str) -> list[Line]:
+def _rows(text: str, path: Path, delimiter: str) -> list[CellLine]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append(Line(line, cells))
+            rows.append(CellLine(line, cells))
             line = reader.line_num + 1
     except csv.Error:
         rows = []
     if delimiter in "\t|" and (not rows or _swallows_rows(rows, delimiter)):
         # Such files are seldom quoted: a quotation mark in them is part of the text.
-        rows = [Line(n, cells.split(delimiter)) for n, cells in enumerate(text.split("\n"), 1)]
+        rows = [CellLine(n, cells.split(delimiter)) for n, cells in enumerate(text.split("\n"), 1)]
     elif not rows and text.strip():
         rows = _loosely_quoted_rows(text, path, delimiter)
     return [row for row in rows if any(cell.strip() for cell in row.cells)]
 
 
-def _swallows_rows(rows: list[Line], delimiter: str) -> bool:
+def _swallows_rows(rows: list[CellLine], delimiter: str) -> bool:
     return any(delimiter in cell.partition("\n")[2] for row in rows for cell in row.cells)
 
 
-def _loosely_quoted_rows(text: str, path: Path, delimiter: str) -> list[Line]:
+def _loosely_quoted_rows(text: str, path: Path, delimiter: str) -> list[CellLine]:
     """Allows text after a closing quote, as long as no quote stays open past its line."""
     rows = []
     for number, line in enumerate(text.split("\n"), 1):
@@ -131,5 +133,5 @@ def _loosely_quoted_rows(text: str, path: Path, delimiter: str) -> list[Line]:
             raise InputError(
                 f'{path}, line {number}: a quote is not closed. Close it, and double any " inside.'
             )
-        rows.append(Line(number, cells))
+        rows.append(CellLine(number, cells))
     return rows

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from groundtell.errors import InputError, examples
-from groundtell.readers.tables import Line, Table, read_table, table_of
+from groundtell.readers.tables import CellLine, CellTable, read_table, table_of
 from groundtell.storage.files import MAX_TEXT_BYTES
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ _ROUNDED_FROM = 1e15  # a spreadsheet keeps 15 digits of a number
 class Sheet(NamedTuple):
     name: str
     place: str
-    table: Table
+    table: CellTable
 
 
 def is_workbook(path: Path) -> bool:
@@ -61,7 +61,7 @@ def read_sheets(path: Path, *wanted: tuple[str, ...]) -> list[Sheet]:
     return read
 
 
-def _visible_sheets(path: Path) -> Iterator[tuple[str, list[Line]]]:
+def _visible_sheets(path: Path) -> Iterator[tuple[str, list[CellLine]]]:
     import python_calamine as calamine
 
     try:
@@ -84,7 +84,9 @@ def _visible_sheets(path: Path) -> Iterator[tuple[str, list[Line]]]:
                     if first >= top and 0 <= column - left < sheet.width:
                         for row in cells[first - top + 1 : last - top + 1]:
                             row[column - left] = cells[first - top][column - left]
-                rows = [Line(n, [_text(c) for c in row]) for n, row in enumerate(cells, top + 1)]
+                rows = [
+                    CellLine(n, [_text(c) for c in row]) for n, row in enumerate(cells, top + 1)
+                ]
                 if rows := [row for row in rows if any(cell.strip() for cell in row.cells)]:
                     yield about.name, rows
     except calamine.PasswordError:
@@ -103,7 +105,7 @@ def _text(cell: object) -> str:
     return str(cell)
 
 
-def _without_margin(table: Table, place: str) -> Table:
+def _without_margin(table: CellTable, place: str) -> CellTable:
     """Cells to the right of the header are remarks, and no part of a caption."""
     if table.header is None:
         return table
@@ -114,5 +116,5 @@ def _without_margin(table: Table, place: str) -> Table:
             place,
             examples(beyond),
         )
-    rows = [Line(row.number, row.cells[:width]) for row in table.rows]
+    rows = [CellLine(row.number, row.cells[:width]) for row in table.rows]
     return table._replace(rows=[row for row in rows if any(map(str.strip, row.cells))])

@@ -31,7 +31,7 @@ _WINDOWS = 15  # a running mean is over this fraction of a curve's points
 _BASELINES = [f"val/box_acc/{name}" for name in built_in.BASELINES]
 
 
-class _Panel(NamedTuple):
+class _CurvePanel(NamedTuple):
     title: str
     history: History
     names: list[str]
@@ -83,7 +83,7 @@ def _loss_panels(history: History) -> dict[str, list[str]]:
     }
 
 
-def _run_panels(run: Result) -> Iterator[_Panel]:
+def _run_panels(run: Result) -> Iterator[_CurvePanel]:
     ours = {score.name for score in built_in.ALL}
     users = {
         f"Validation {score.label or score.name}": [f"val/{score.name}"]
@@ -106,7 +106,7 @@ def _run_panels(run: Result) -> Iterator[_Panel]:
         for title, names in panels.items():
             if names := [name for name in names if name in history]:
                 stage = f", {folder.name} stage" if folder != run.folder else ""
-                yield _Panel(title + stage, history, names)
+                yield _CurvePanel(title + stage, history, names)
 
 
 def _label(name: str) -> str:

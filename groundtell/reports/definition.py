@@ -97,7 +97,7 @@ class Sweep(_Strict):
         return self
 
 
-class Row(_Strict):
+class SweepRow(_Strict):
     """The runs of one row on one corpus."""
 
     name: str
@@ -112,7 +112,7 @@ class Started(BaseModel):
     """A sweep's file, and the runs that were started for it."""
 
     sweep: Sweep
-    rows: list[Row]
+    rows: list[SweepRow]
 
 
 class SweepRecord(_Strict):

@@ -20,7 +20,7 @@ COLOURS = ("#1a62c9", "#c26a00", "#8b2fb8", "#0084a8", "#c41fa3", "#6e4a26", "#2
 _Point = tuple[float, float]
 
 
-class Mention(NamedTuple):
+class DrawnMention(NamedTuple):
     """A phrase or a word of a sentence, as it is drawn."""
 
     start: int  # in characters of the sentence's text
@@ -40,7 +40,7 @@ class Palette:
     def __init__(self) -> None:
         self._first: dict[tuple[str, int], str] = {}
 
-    def __call__(self, mentions: Iterable[Mention]) -> dict[str, str]:
+    def __call__(self, mentions: Iterable[DrawnMention]) -> dict[str, str]:
         """A colour for each of a panel's mentions that has boxes, by its label."""
         colours: dict[str, str] = {}
         for mention in mentions:
@@ -52,7 +52,7 @@ class Palette:
         return colours
 
 
-def numbered(mentions: Sequence[Mention]) -> list[Mention]:
+def numbered(mentions: Sequence[DrawnMention]) -> list[DrawnMention]:
     """Tells apart mentions of one word that have different boxes."""
     things: dict[str, list[Sequence[Box]]] = {}
     for mention in mentions:
@@ -66,7 +66,7 @@ def numbered(mentions: Sequence[Mention]) -> list[Mention]:
     ]
 
 
-def mentions_of(sentence: GroundedSentence, scored: bool = False) -> list[Mention]:
+def mentions_of(sentence: GroundedSentence, scored: bool = False) -> list[DrawnMention]:
     """A sentence's phrases, each with the one box that is `scored`, or else with its instances."""
     text, places, done = sentence.text, [], 0
     text = text.lower() if len(text.lower()) == len(text) else text
@@ -74,7 +74,7 @@ def mentions_of(sentence: GroundedSentence, scored: bool = False) -> list[Mentio
         start = text.find(word.word.lower(), done)
         places.append((done, done) if start < 0 else (start, done := start + len(word.word)))
     mentions = [
-        Mention(
+        DrawnMention(
             places[phrase.span[0]][0],
             places[phrase.span[1] - 1][1],
             sentence.words[phrase.span[1] - 1].word.lower(),
@@ -140,7 +140,7 @@ def draw_sentence(
     the words at the places `unfound` are struck through."""
     scale = SIDE / max(size)
     width, height = (max(1, round(side * scale)) for side in size)
-    mentions = numbered([Mention(0, 0, word, 0, [*boxes]) for word, boxes in words])
+    mentions = numbered([DrawnMention(0, 0, word, 0, [*boxes]) for word, boxes in words])
     boxed = {mention.label: mention for mention in mentions if mention.boxes}
     inks = Palette()(mentions)
     inks |= {m.label: colours[m.word] for m in mentions if colours and m.word in colours}

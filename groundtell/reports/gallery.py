@@ -22,7 +22,7 @@ class View(NamedTuple):
     is_generated: bool = False  # or else it is the scene's reference
 
 
-class Scene(NamedTuple):
+class GalleryImage(NamedTuple):
     image: str
     picture: str | None
     reference: str
@@ -48,7 +48,7 @@ def gallery_pictures(runs: Iterable[Result], split: str) -> Pictures:
     return Pictures(held.__contains__, lambda image: b64decode(held[image].partition(",")[2]))
 
 
-def run_scenes(run: Result, split: str) -> list[Scene]:
+def run_scenes(run: Result, split: str) -> list[GalleryImage]:
     """The reference under each alignment, and the run's own caption."""
     scenes = []
     for image, entry in _entries(run, split).items():
@@ -56,13 +56,13 @@ def run_scenes(run: Result, split: str) -> list[Scene]:
         views = [View(_name(name), words, *regions) for name, words in entry["given"].items()]
         label = f"its own caption, by the {_name(entry['own']['generated'])}"
         views.append(View(label, entry["generated"], *regions, is_generated=True))
-        scenes.append(Scene(image, _picture(entry), entry["reference"], views))
+        scenes.append(GalleryImage(image, _picture(entry), entry["reference"], views))
     return scenes
 
 
 def sweep_scenes(
     rows: Mapping[str, Result], split: str, panels: Sequence[GalleryPanel]
-) -> list[Scene]:
+) -> list[GalleryImage]:
     """The reference in each panel. Without `panels`, the first few rows have one each."""
     ours = ((name, run) for name, run in rows.items() if not run.is_foreign)
     galleries = {name: entries for name, run in ours if (entries := _entries(run, split))}
@@ -79,7 +79,7 @@ def sweep_scenes(
         return View(label, entry["given"].get(alignment, []), entry["boxes"], entry["size"])
 
     return [
-        Scene(
+        GalleryImage(
             image,
             _picture(entry),
             entry["reference"],

@@ -44,7 +44,7 @@ def in_order(details: Details) -> Iterator[JudgedImage]:
 
 
 @dataclass
-class Tally:
+class OutcomeCounts:
     """One row's outcomes. A phrase of two types counts under both."""
 
     overall: Counter[str] = field(default_factory=Counter)
@@ -93,7 +93,7 @@ class Case(NamedTuple):
 class Analysis(NamedTuple):
     """The hits and misses of a report's rows."""
 
-    tallies: dict[str, Tally]
+    tallies: dict[str, OutcomeCounts]
     agreements: list[Agreement]
     cases: list[Case]
     unscored: list[str]  # the rows that have no boxes for phrases
@@ -128,10 +128,10 @@ def analyse(
     unscored = [label for label, run in rows.items() if not run.details(split).judged]
     if not (rows := {label: run for label, run in rows.items() if label not in unscored}):
         return None
-    tallies, agreements = dict[str, Tally](), list[Agreement]()
+    tallies, agreements = dict[str, OutcomeCounts](), list[Agreement]()
     first, fitting = dict[str, _Outcomes](), set[_Sentence]()
     for label, run in rows.items():
-        tallies[label], pairs = Tally(), Counter[tuple[bool, bool]]()
+        tallies[label], pairs = OutcomeCounts(), Counter[tuple[bool, bool]]()
         for image in in_order(run.details(split)):
             tallies[label].add(image)
             hits = tuple(phrase.outcome == "hit" for phrase in image.phrases)

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from groundtell.data.info import Box
-from groundtell.reports.drawing import COLOURS, Mention
+from groundtell.reports.drawing import COLOURS, DrawnMention
 from groundtell.storage.files import replacing
 
 PAGE = "report.html"
@@ -50,7 +50,7 @@ def flat(boxes: Iterable[Box]) -> list[int]:
     return [round(value) for box in boxes for value in box]
 
 
-def mention_record(mention: Mention) -> list[object]:
+def mention_record(mention: DrawnMention) -> list[object]:
     """A mention as `boxedCaption` of `pages/boxes.js` takes it."""
     return [*mention[:4], flat(mention.boxes)]
 

@@ -21,7 +21,7 @@ from groundtell.data.sentence import GroundedSentence
 from groundtell.metrics.boxes.misses import OUTCOMES
 from groundtell.reports.drawing import (
     COLOURS,
-    Mention,
+    DrawnMention,
     Palette,
     mentions_of,
     nested,
@@ -91,7 +91,7 @@ def reference_figure(case: Case) -> Figure:
         # They are numbered by their ground truth, so that every panel calls a phrase alike.
         true = numbered(
             [
-                Mention(starts[p.start], starts[p.stop] - 1, name, 0, [union(p.boxes)])
+                DrawnMention(starts[p.start], starts[p.stop] - 1, name, 0, [union(p.boxes)])
                 for p, name, *_ in judged
             ]
         )
@@ -107,13 +107,15 @@ def reference_figure(case: Case) -> Figure:
     return _side_by_side(panels, case.picture, case.size, "ground truth")
 
 
-def _boxes(mentions: Sequence[Mention], colours: Mapping[str, str]) -> list[tuple[Box, str, str]]:
+def _boxes(
+    mentions: Sequence[DrawnMention], colours: Mapping[str, str]
+) -> list[tuple[Box, str, str]]:
     once = {mention.label: mention.boxes for mention in mentions if mention.boxes}
     return [(box, colours[label], label) for label, boxes in once.items() for box in boxes]
 
 
 def _pieces(
-    text: str, mentions: Sequence[Mention], colours: Mapping[str, str], remarks: Sequence[str]
+    text: str, mentions: Sequence[DrawnMention], colours: Mapping[str, str], remarks: Sequence[str]
 ) -> Iterator[_Piece]:
     """A caption in its mentions' colours. A phrase inside another follows it, in brackets."""
     done = 0

@@ -9,7 +9,7 @@ from groundtell.metrics import built_in
 from groundtell.metrics.score import Score, find
 from groundtell.reports.bootstrap import Bootstrap
 from groundtell.reports.comparable import other_origins, require_averageable, require_comparable
-from groundtell.reports.definition import Line, Row, Started, Table
+from groundtell.reports.definition import Line, Started, SweepRow, Table
 from groundtell.reports.remarks import SPLIT_NAMES, footnotes, remarks, with_footnotes
 from groundtell.reports.tables import (
     Cell,
@@ -87,10 +87,10 @@ class SweepResults:
         described = [*built_in.ALL, *(s for run in self.all_runs[::-1] for s in run.described)]
         return find((metric or "").removeprefix("train/"), described) or Score("", direction=None)
 
-    def runs(self, row: Row) -> list[Result]:
+    def runs(self, row: SweepRow) -> list[Result]:
         return [self._runs[folder] for folder in row.folders.values()]
 
-    def finished(self, row: Row) -> list[Result]:
+    def finished(self, row: SweepRow) -> list[Result]:
         return [run for run in self.runs(row) if run.scores]
 
     def first_runs(self) -> dict[str, Result]:
@@ -107,10 +107,10 @@ class SweepResults:
         """What the sweep's file gives each row, by its full label."""
         return {self.full_label(row): self.sweep.rows[row.name] for row in self.rows}
 
-    def label(self, row: Row) -> str:
+    def label(self, row: SweepRow) -> str:
         return f"{self.sweep.scenarios[row.scenario]}: {row.name}" if row.scenario else row.name
 
-    def full_label(self, row: Row) -> str:
+    def full_label(self, row: SweepRow) -> str:
         """The label with its footnotes, such as [supervised]."""
         words = _each_once(
             footnotes(run.record, run.about, self.split) for run in self.finished(row)
@@ -195,7 +195,7 @@ class _TableBuilder:
 
     def _lines(self, line: Line) -> list[TableLine]:
         """What a listed line stands for: its row on each corpus, or only its published values."""
-        rows: list[Row | None] = [
+        rows: list[SweepRow | None] = [
             row
             for row in self.results.rows
             if row.name == line.row and self._is_for(line, row.scenario)
@@ -204,7 +204,7 @@ class _TableBuilder:
             rows = [None]
         return [self._line(line, row) for row in rows]
 
-    def _line(self, line: Line, row: Row | None) -> TableLine:
+    def _line(self, line: Line, row: SweepRow | None) -> TableLine:
         label, runs = line.label, self.results.runs(row) if row else []
         if name := self.scenarios.get(line.scenario or ""):
             is_beside = row and not row.scenario

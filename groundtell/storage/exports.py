@@ -16,6 +16,7 @@ from torch import Tensor
 from groundtell.errors import InputError
 from groundtell.provenance.record import digest
 from groundtell.storage.files import read_json, replacing
+from groundtell.storage.pretrained import PATIENCE
 
 VERSION = 3
 WEIGHTS, CONFIG, VOCABULARY, EXTRACTOR, CARD = FILES = (
@@ -44,10 +45,14 @@ def is_hub_name(name: str | Path) -> bool:
 @cache
 def fetched(name: str) -> Path:
     """An export's folder in the Hub's cache. Its config comes first, as other models are large."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import model_info, snapshot_download
 
     repository, _, revision = name.partition("@")
     fetch = partial(snapshot_download, repository, revision=revision or None)
+    try:
+        model_info(repository, timeout=PATIENCE)  # one try, where a download makes many
+    except Exception:
+        fetch = partial(fetch, local_files_only=True)
     try:
         config = read_json(Path(fetch(allow_patterns=[CONFIG])) / CONFIG)
         if isinstance(config, dict) and "export" in config:

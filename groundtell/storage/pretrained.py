@@ -22,7 +22,7 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 _WEIGHT_FILES = "model*.safetensors"  # other weight files are pickles
 _TOKENIZER = r"tokenizer\.json|vocab|\.model"
 _CONVERTER = "SFconvertbot"  # the Hub's own account, which offers old weights as safetensors
-_PATIENCE = 10  # seconds, for a network that neither answers nor refuses
+PATIENCE = 10  # seconds, for a network that neither answers nor refuses
 
 
 def model_folder(model: str, purpose: str = "This command", *also: str) -> Path:
@@ -43,7 +43,7 @@ def fetch_model(model: str, purpose: str = "This command") -> Path:
     import huggingface_hub as hub
 
     try:
-        listed = hub.model_info(model, timeout=_PATIENCE)  # one try, where a download makes many
+        listed = hub.model_info(model, timeout=PATIENCE)  # one try, where a download makes many
         log.info("Fetching %s from the Hugging Face Hub.", model)
         # The weights come last, so that a download which was cut short does not pass for whole.
         folder = Path(hub.snapshot_download(model, allow_patterns=_SMALL_FILES))

@@ -32,7 +32,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 
 @dataclass
-class Captioner(LazyModels):
+class PretrainedCaptioner(LazyModels):
     """A pretrained image-to-text model with its prompt and search, which `Pretrained` explains."""
 
     model: str
@@ -44,7 +44,7 @@ class Captioner(LazyModels):
     precision: Precision
 
     def recipe(self) -> list[Any]:
-        code = code_digests([Captioner])[__name__], version("transformers")
+        code = code_digests([PretrainedCaptioner])[__name__], version("transformers")
         return [asdict(self), model_state(self.model), self.device.type, str(self.dtype), code]
 
     @property

@@ -13,7 +13,7 @@ from groundtell.settings import BeamSize, Count, IdleWhen, PathText, Share
 from groundtell.settings.ranges import require_in_range
 from groundtell.storage.pretrained import model_state
 from groundtell.systems.boxes import choose_boxes
-from groundtell.systems.captioner import Captioner, Precision
+from groundtell.systems.captioner import Precision, PretrainedCaptioner
 from groundtell.systems.grounders import Grounder, grounder_for
 from groundtell.systems.system import Detection, Role, System
 
@@ -61,7 +61,7 @@ class Pretrained(System):
         captioner, grounder = (name and os.path.expanduser(name) for name in (captioner, grounder))
         require_in_range(Pretrained, locals())
         writing = prompt, start, max_tokens, beam_size, split_pictures, precision
-        self.captioner = Captioner(captioner, *writing) if captioner else None
+        self.captioner = PretrainedCaptioner(captioner, *writing) if captioner else None
         self._detector, self.min_score = grounder, min_score
 
     @cached_property

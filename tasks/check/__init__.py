@@ -42,7 +42,7 @@ WRITES = ["check.json", "check.txt"]
 Verdicts = dict[str, dict[str, Verdict]]  # by what was on, then by step
 
 
-class _Check(Section):
+class _CheckSettings(Section):
     device: str
     """The first CUDA GPU, or a name such as cuda:1."""
     models: Annotated[list[str], MinLen(1)] | None
@@ -60,7 +60,7 @@ class _Check(Section):
 class Settings(TaskSettings):
     out: PathText
     """The folder for the verdicts."""
-    check: _Check
+    check: _CheckSettings
     """What is tried, and where."""
 
 
@@ -170,7 +170,7 @@ def _offers(device: torch.device, part: str) -> bool:
     return part not in ("tf32", "fused_lstm")
 
 
-def _training(composer: Composer, model: str, check: _Check) -> train.Settings:
+def _training(composer: Composer, model: str, check: _CheckSettings) -> train.Settings:
     """Without dropout, which no two devices draw alike, and with a self-critical stage."""
     composed = composer.compose(
         *(f"model={model}", f"size={check.size}", "self_critical.epochs=1"),

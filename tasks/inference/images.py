@@ -10,10 +10,11 @@ import h5py
 from annotated_types import Le
 from tqdm import tqdm
 
+from groundtell.acceleration.devices import named_device
 from groundtell.data.identity import Names
 from groundtell.data.pictures import open_picture, picture_if_readable
 from groundtell.datamodules.corpus import Corpus
-from groundtell.datamodules.prepare.extracting import Extraction
+from groundtell.datamodules.prepare.extracting import Extraction, pictures_at_once
 from groundtell.datamodules.readers.boxes.detections import read_detections
 from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import CaptionSet
@@ -35,7 +36,6 @@ from groundtell.tasks.settings import Data
 from groundtell.tasks.training.lineage import origin_of
 
 log = logging.getLogger(__name__)
-BATCH_IMAGES = 8
 
 
 class SourceSettings(SystemSettings):
@@ -49,8 +49,8 @@ class SourceSettings(SystemSettings):
     """The pictures' boxes, for a model that was trained on given ones."""
     device: str = "auto"
     """A CUDA GPU if there is one; or cpu, cuda:1, mps."""
-    batch_images: Annotated[Count, Le(1024)] = BATCH_IMAGES
-    """Pictures that are read at once."""
+    batch_images: Annotated[Count, Le(1024)] | None = None
+    """Pictures that are read at once; by default 8 on a CPU and 32 on a GPU."""
     draw: Literal[True, False, "nouns", "all"] = True
     """Whose boxes are drawn; true is the nouns that name a class, or a system's phrases."""
     skip_bad: bool = False
@@ -83,6 +83,7 @@ class ImageSource:
             system = system_for(settings).to(settings.device)
             system = cached(system, settings, Path(settings.out).expanduser())
             self.system = Joined(self.model, system) if self.model else system
+        self.batch_images = settings.batch_images or pictures_at_once(named_device(settings.device))
         path = existing(settings.images, "images") if settings.images else None
         if path and not (path.is_file() and h5py.is_hdf5(path)):
             self._id_index, self._paths = named_pictures(path, problems)
@@ -130,7 +131,7 @@ class ImageSource:
                 bar.update(len(batch))
 
     def _chunks(self, keys: Sequence[str]) -> Iterator[Sequence[str]]:
-        size = self.settings.batch_images
+        size = self.batch_images
         return (keys[start : start + size] for start in range(0, len(keys), size))
 
     def _opened(self, keys: Sequence[str]) -> Iterator[list[Item]]:
@@ -183,7 +184,7 @@ class ImageSource:
             raise InputError(
                 "This model reads labels, and these are not its own. Use a corpus's images."
             )
-        extraction = Extraction(extractor, self.problems, boxes, None, self.settings.batch_images)
+        extraction = Extraction(extractor, self.problems, boxes, None, self.batch_images)
         for batch in extraction.batches({key: self._paths[key] for key in keys}):
             is_shown = settings.draw or settings.has_system
             yield [

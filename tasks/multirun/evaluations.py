@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 
 from groundtell.errors import InputError
 from groundtell.needs import require_needs
-from groundtell.reports.definition import Row
+from groundtell.reports.definition import SweepRow
 from groundtell.settings import Node
 from groundtell.settings.dotted import get, has, leaves, within
 from groundtell.storage.run_folder import has_scores
@@ -79,8 +79,12 @@ class EvaluationPlanner:
         return Path(str(given)).expanduser().resolve().name.partition(".")[0] if given else None
 
     def add(
-        self, row: Row, arguments: str, trained: PlannedRow | None = None, corpus: str | None = None
-    ) -> Row:
+        self,
+        row: SweepRow,
+        arguments: str,
+        trained: PlannedRow | None = None,
+        corpus: str | None = None,
+    ) -> SweepRow:
         """`row` with the folders of its evaluations. Those of a `trained` row score each of its
         runs, and any other row has one, on the command's data or on `corpus`."""
         label = f"{row.scenario}-{row.name}" if row.scenario else row.name

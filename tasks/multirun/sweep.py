@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from groundtell.errors import InputError, nearest
-from groundtell.reports.definition import Row, Started, Sweep, read_record, write_record
+from groundtell.reports.definition import Started, Sweep, SweepRow, read_record, write_record
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.composing import Composed
 from groundtell.tasks.cli.interpolations import plain
@@ -111,8 +111,8 @@ def _scored_rows(
     choice: SweepChoice,
     sweep: Sweep,
     names: list[str],
-    trained: list[tuple[Row, PlannedRow]],
-) -> list[Row]:
+    trained: list[tuple[SweepRow, PlannedRow]],
+) -> list[SweepRow]:
     """The rows, each with the folders of its scores: those of its runs or its evaluations."""
     rows = []
     for name in names:
@@ -131,7 +131,7 @@ def _scored_rows(
                     )
             else:
                 for scenario in _scenarios(sweep, name, choice.corpora):
-                    row = Row(name=name, scenario=scenario and scenario[0], folders={})
+                    row = SweepRow(name=name, scenario=scenario and scenario[0], folders={})
                     rows.append(evaluations.add(row, arguments, corpus=scenario and scenario[1]))
         except ValueError as error:
             raise InputError(f"row {name}: {error}") from None

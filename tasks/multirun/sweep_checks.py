@@ -9,7 +9,7 @@ from groundtell.needs import require_needs
 from groundtell.provenance import rules
 from groundtell.provenance.conditions import CAPTIONS, IMAGES
 from groundtell.provenance.record import Record
-from groundtell.reports.definition import Row
+from groundtell.reports.definition import SweepRow
 from groundtell.storage.outputs import Output
 from groundtell.tasks.multirun.jobs import finished_already
 from groundtell.tasks.multirun.sweep_plan import PlannedRow
@@ -20,7 +20,7 @@ from groundtell.tasks.training.settings import Settings
 from groundtell.tasks.training.trainers import callbacks_of
 
 
-def checked_rows(planned: Sequence[PlannedRow]) -> list[Row]:
+def checked_rows(planned: Sequence[PlannedRow]) -> list[SweepRow]:
     """The rows of one table, as the sweep's record lists them."""
     _require_comparable((row, full_record(row.jobs[0])) for row in planned)
     return [*map(_described, planned)]
@@ -54,11 +54,11 @@ def _require_comparable(rows: Iterable[tuple[PlannedRow, Record]]) -> None:
                 )
 
 
-def _described(row: PlannedRow) -> Row:
+def _described(row: PlannedRow) -> SweepRow:
     data = row.jobs[0].data
     path = Path(data.get("path") or "").expanduser()
     corpus = Corpus(path) if path.is_file() and is_corpus(path) else None
-    return Row(
+    return SweepRow(
         name=row.name,
         scenario=row.scenario,
         preset=row.preset,

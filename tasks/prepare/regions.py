@@ -15,7 +15,7 @@ from groundtell.data.info import CorpusInfo
 from groundtell.data.regions import ImageRegions
 from groundtell.data.sizes import require_same_size
 from groundtell.data.word_vectors import GlobalWordVectorFile, WordVectorFile, WordVectors
-from groundtell.datamodules.prepare.extras import Extra
+from groundtell.datamodules.prepare.extras import ExtraSource
 from groundtell.datamodules.readers.arrays import SUFFIXES
 from groundtell.datamodules.readers.boxes.detections import Detections, read_detections
 from groundtell.datamodules.readers.captions.entities import holds_entities
@@ -219,7 +219,7 @@ def _relabel(detections: Detections, key: str, image: ImageRegions) -> ImageRegi
     return replace(image, labels=labels_by_overlap(image.boxes, boxes, labels))
 
 
-def extras_of(settings: Settings) -> list[Extra]:
+def extras_of(settings: Settings) -> list[ExtraSource]:
     extras = []
     for name, node in settings.extras.items():
         if not node:
@@ -237,5 +237,5 @@ def extras_of(settings: Settings) -> list[Extra]:
             raise InputError(
                 f"extras.{name}: {node['_target_']} cannot be called ({reason}). Correct it."
             ) from None
-        extras.append(Extra(name, partial(read, **arguments)))
+        extras.append(ExtraSource(name, partial(read, **arguments)))
     return extras

@@ -11,7 +11,7 @@ from groundtell.evaluation.result import Result
 from groundtell.provenance import rules
 from groundtell.provenance.record import digest
 from groundtell.reports.comparable import require_same_images
-from groundtell.reports.definition import Row, Started, Sweep
+from groundtell.reports.definition import Started, Sweep, SweepRow
 from groundtell.settings import Split
 from groundtell.storage.run_folder import stored_config
 from groundtell.tasks.stored import record_of
@@ -62,17 +62,17 @@ def listed(entries: Sequence[Path]) -> Started:
     return _started(rows)
 
 
-def _single_row(folder: Path) -> Row:
+def _single_row(folder: Path) -> SweepRow:
     run = Result.load(folder)
     if run.about and run.scored_split:
-        return Row(name=run.about.name or run.about.model, folders={0: str(folder)})
+        return SweepRow(name=run.about.name or run.about.model, folders={0: str(folder)})
     if _task(folder) is None:
         raise InputError(
             f"{folder}: is no folder of a run, of task=evaluate or of today's task=score. Give "
             "one, or score its predictions again."
         )
     name = run.about and run.about.name or folder.name
-    return Row(name=name, folders={0: str(folder)}, synthetic=_is_synthetic(folder))
+    return SweepRow(name=name, folders={0: str(folder)}, synthetic=_is_synthetic(folder))
 
 
 def common_split(started: Started, wanted: Split | None, shared_images: bool) -> Split:
@@ -108,7 +108,7 @@ def on_shared_images(runs: Mapping[str, Result]) -> dict[str, Result]:
     return {name: run.subset(shared) if shared else run for name, run in runs.items()}
 
 
-def _started(rows: list[Row]) -> Started:
+def _started(rows: list[SweepRow]) -> Started:
     return Started(sweep=Sweep.model_construct(rows={row.name: "" for row in rows}), rows=rows)
 
 
@@ -116,7 +116,7 @@ def _is_synthetic(folder: Path) -> bool:
     return "demo_seed" in (stored_config(folder) or {}).get("data", {})
 
 
-def _training_rows(folders: Sequence[Path]) -> list[Row]:
+def _training_rows(folders: Sequence[Path]) -> list[SweepRow]:
     """Groups runs that differ in their seed alone into rows. Two runs of one seed are two rows."""
     groups: list[list[Result]] = []
     for folder in folders:
@@ -125,13 +125,13 @@ def _training_rows(folders: Sequence[Path]) -> list[Row]:
             fitting.append(run)
         else:
             groups.append([run])
-    rows: list[Row] = []
+    rows: list[SweepRow] = []
     for group in groups:
         first = min(group, key=lambda run: run.folder)
         namesakes = [runs[0] for runs in groups if _stem(runs) == _stem(group)]
         name = " ".join([_stem(group), *_distinctions(first, namesakes)[:_KEYS_IN_A_NAME]])
         rows.append(
-            Row(
+            SweepRow(
                 name=first.folder.name if name in (row.name for row in rows) else name,
                 folders={run.seed: str(run.folder) for run in group},
                 synthetic=_is_synthetic(first.folder),

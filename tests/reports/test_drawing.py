@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence
-from groundtell.reports.drawing import COLOURS, Mention, Palette, mentions_of, place_labels
+from groundtell.reports.drawing import COLOURS, DrawnMention, Palette, mentions_of, place_labels
 from groundtell.reports.ground_truth import Classes
 from groundtell.reports.paper_figures import generated_figure
 from tests.reports.random_results import sentence_of
@@ -40,7 +40,10 @@ def test_two_things_of_one_name_are_drawn_in_two_colours():
 
 
 def test_a_panel_repeats_no_colour_though_the_shared_ones_have_run_out():
-    palette, mentions = Palette(), [Mention(0, 1, f"w{n}", 0, [(0, 0, 1, 1)]) for n in range(9)]
+    palette, mentions = (
+        Palette(),
+        [DrawnMention(0, 1, f"w{n}", 0, [(0, 0, 1, 1)]) for n in range(9)],
+    )
     first, second = palette(mentions[:8]), palette(mentions[::8])
     assert first["w0"] == second["w0"] != second["w8"]
 

@@ -11,7 +11,7 @@ from groundtell.evaluation.result import Result
 from groundtell.metrics import built_in
 from groundtell.metrics.boxes.trials import Trials
 from groundtell.reports.bootstrap import Bootstrap
-from groundtell.reports.definition import Row, Started, Sweep, read_sweep
+from groundtell.reports.definition import Started, Sweep, SweepRow, read_sweep
 from groundtell.reports.sweep_tables import SweepResults
 from groundtell.reports.text_formats import latex, markdown
 from groundtell.tasks.multirun.sweep_plan import built_in as our_sweeps
@@ -45,7 +45,9 @@ def table_of(rates, random=None, images=200, **table):
     """`rates` has a rate for each seed of each row."""
     random, runs, rows = random or np.random.default_rng(0), {}, []
     for name, own in rates.items():
-        rows.append(Row(name=name, folders={seed: f"{name}{seed}" for seed in range(len(own))}))
+        rows.append(
+            SweepRow(name=name, folders={seed: f"{name}{seed}" for seed in range(len(own))})
+        )
         runs |= {f"{name}{n}": result_with(n, rate, random, images) for n, rate in enumerate(own)}
     table = {"title": "T", "columns": {"R": RECALL}} | table
     sweep = Sweep.model_validate({"rows": dict.fromkeys(rates, ""), "tables": [table]})

@@ -14,7 +14,7 @@ import groundtell
 from benchmarks import pretrained as bench
 from groundtell.errors import InputError
 from groundtell.reports.drawing import COLOURS
-from groundtell.systems.captioner import Captioner
+from groundtell.systems.captioner import PretrainedCaptioner
 from tests import stand_ins
 from tests.conftest import call_main
 from tests.stand_ins import BOXES, HELD_OUT
@@ -195,7 +195,7 @@ def test_a_checkpoints_captions_get_the_detectors_boxes(cli, quick_run):
 def test_the_benchmark_sets_the_system_beside_plain_calls(monkeypatch):
     """In this process, as a new one for each turn would import torch again."""
     monkeypatch.setattr(bench, "ProcessPoolExecutor", lambda *_, **__: ThreadPoolExecutor(1))
-    monkeypatch.setattr(Captioner, "dtype", torch.float32)  # as the stand-in is stored
+    monkeypatch.setattr(PretrainedCaptioner, "dtype", torch.float32)  # as the stand-in is stored
     found = bench.bench_pretrained(Path("photos"), 1, torch.device("cpu"), 1)
     plain, ours = found["seconds/pretrained/plain"], found["seconds/pretrained"]
     assert found["speedup/pretrained"] == plain / ours

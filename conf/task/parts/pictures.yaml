@@ -12,7 +12,7 @@ imports: []
 images: null
 boxes: null
 device: auto
-batch_images: 8
+batch_images: null
 draw: true
 cache: null
 skip_bad: false

@@ -37,7 +37,7 @@ COCO_NAMES = (
 XmlFiles = list[tuple[PurePosixPath, bytes]]
 
 
-class Detection(NamedTuple):
+class LabelledBox(NamedTuple):
     box: Box
     label: int
     score: float
@@ -46,7 +46,7 @@ class Detection(NamedTuple):
 @dataclasses.dataclass
 class Detections:
     label_names: list[str]
-    images: dict[str, list[Detection]] = dataclasses.field(default_factory=dict)  # by key
+    images: dict[str, list[LabelledBox]] = dataclasses.field(default_factory=dict)  # by key
     sizes: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
     id_index: IdIndex = dataclasses.field(default_factory=IdIndex, compare=False, repr=False)
     unscored: bool = False  # some box has no score
@@ -147,7 +147,7 @@ def _read_coco(
             detected.unscored |= "score" not in record
             x, y, width, height = box
             if not record.get("iscrowd"):  # a crowd is no one object
-                detection = Detection((x, y, x + width, y + height), labels[category], score)
+                detection = LabelledBox((x, y, x + width, y + height), labels[category], score)
                 detected.images.setdefault(key, []).append(detection)
     if crowds := sum(isinstance(r, dict) and bool(r.get("iscrowd")) for r in records):
         log.warning(
@@ -203,7 +203,7 @@ def voc_detections(files: XmlFiles, path: Path, problems: Problems) -> Detection
     labels = {label: number for number, label in enumerate(detected.label_names)}
     for key, boxes in objects.items():
         if boxes:
-            detected.images[key] = [Detection(box, labels[label], 1.0) for label, box in boxes]
+            detected.images[key] = [LabelledBox(box, labels[label], 1.0) for label, box in boxes]
     return detected
 
 
@@ -235,7 +235,7 @@ def _read_entities(
     names = sorted({word for key in training for word in named[key].values() if word})
     labels: dict[str | None, int] = {word: label for label, word in enumerate(names)}
     images = {
-        key: [Detection(box, labels.get(word, NO_LABEL), 1.0) for box, word in boxes.items()]
+        key: [LabelledBox(box, labels.get(word, NO_LABEL), 1.0) for box, word in boxes.items()]
         for key, boxes in named.items()
     }
     return Detections(names, images, sizes)

@@ -15,7 +15,7 @@ from groundtell.evaluation.readers.markers import answer_text
 from groundtell.evaluation.readers.presets import own_presets
 from groundtell.evaluation.readers.presets.florence import Florence2
 from groundtell.evaluation.readers.presets.kosmos import Kosmos2
-from groundtell.evaluation.readers.presets.qwen import Resized
+from groundtell.evaluation.readers.presets.qwen import ResizedPixels
 from groundtell.evaluation.result import Result
 from groundtell.metrics.text.suite import CaptionSuite
 from groundtell.tasks.score import evaluator_of
@@ -180,7 +180,7 @@ def test_conventions_equal_those_of_transformers():
     assert [*Florence2.convention.in_pixels(bins, (333, 500))] == theirs.tolist()
     for width, height in ((500, 375), (42, 30), (70, 98), (6000, 4000)):
         for limits in ((3136, 12845056), (200704, 1003520)):
-            ours = Resized("xyxy", "pixels", *limits).resized((width, height))
+            ours = ResizedPixels("xyxy", "pixels", *limits).resized((width, height))
             assert ours[::-1] == smart_resize(height, width, 28, *limits)
 
 

@@ -48,7 +48,7 @@ class Qwen3VL(JsonBoxes):
 
 
 @dataclass(frozen=True)
-class Resized(Convention):
+class ResizedPixels(Convention):
     """Pixels of the model's input."""
 
     min_pixels: int = _MIN_PIXELS
@@ -106,7 +106,7 @@ class Qwen25VL(JsonBoxes):
         input_size = _size_of_grid(get("imagegridthw")) or input_size or resized
         if any(min(size) < 1 for size in (input_size, stated) if size):
             raise InputError("states a size below one pixel. Correct it.")
-        return Resized("xyxy", "pixels", *self.limits, input_size, stated)
+        return ResizedPixels("xyxy", "pixels", *self.limits, input_size, stated)
 
 
 def _size_of_grid(grid: Any) -> Size | None:
