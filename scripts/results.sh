@@ -79,7 +79,7 @@ for part in ${*:-best}; do
     best | pictures) $part ;;
     parts) sweep corpus.h5 parts sweep=best_ablation "${once[@]}" ;;
     regions) sweep detector_regions.h5 regions sweep=best_ablation rows=best,best_no_global "${once[@]}" ;;
-    rivals) sweep corpus.h5 rivals sweep=cvae_main,cvae_objectives,transformers seed=1 ;;
+    rivals) sweep corpus.h5 rivals sweep=cvae_objectives,cvae_main,transformers seed=1 ;;
     paper_size)
         sweep corpus.h5 paper_size sweep=cvae_objectives size=paper trainer.max_epochs=8 "${once[@]}" \
             rows=soft_attention,elbo,ce_elbo,anneal,anneal_clip,gvd_cvae
