@@ -32,6 +32,7 @@ from groundtell.storage.files import existing
 from groundtell.storage.run_folder import read_config
 from groundtell.tasks.cli.arguments import Argument
 from groundtell.tasks.cli.interpolations import escaped, plain, referrers, unresolved
+from groundtell.tasks.garbage import seldom_collecting
 from groundtell.tasks.settings import SweepChoice, TaskSettings
 from groundtell.tasks.stored import with_its_corpus
 
@@ -41,6 +42,7 @@ _USERS_FOLDERS = ("command-line", "hydra.searchpath")  # as Hydra names their pr
 _REMOVABLE = ("callbacks", "trainer", "metrics")
 
 
+@seldom_collecting()
 def task_module(task: str) -> ModuleType:
     module = f"groundtell.tasks.{task}"
     if not (import_if_present(module) and hasattr(import_module(module), "run")):

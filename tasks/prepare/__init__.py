@@ -1,10 +1,7 @@
 """task=prepare: builds a corpus file from the user's files."""
 
-import gc
 import glob
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from groundtell.datamodules.corpus import Corpus, is_corpus
@@ -16,6 +13,7 @@ from groundtell.errors import InputError
 from groundtell.readers.problems import Problems
 from groundtell.storage.files import existing, write_text
 from groundtell.storage.outputs import claim
+from groundtell.tasks.garbage import seldom_collecting
 from groundtell.tasks.prepare.captions import Splitter, captions_of, scoring_references
 from groundtell.tasks.prepare.regions import RegionSource, boxes_role, extras_of
 from groundtell.tasks.prepare.settings import Settings
@@ -38,7 +36,7 @@ def run(settings: Settings) -> None:
         raise InputError(f"{out}: exists and is no corpus, so it stays. Give out= a new file name.")
     problems = Problems(settings.skip_bad, False, settings.tokenizer, dict(settings.match_by))
     names = [glob.escape(path.name) for path in (out, listing)]
-    with claim(out.parent, f"prepare {out.name}", names) as output, _seldom_collecting():
+    with claim(out.parent, f"prepare {out.name}", names) as output, seldom_collecting():
         captions = captions_of(settings, boxes_role(settings), problems)
         splitter = Splitter(settings, captions, problems)
         builder = _builder(settings, splitter, problems)
@@ -82,14 +80,3 @@ def _builder(settings: Settings, splitter: Splitter, problems: Problems) -> Corp
         scored_against=references,
         left_out=LeftOut(regions.uncaptioned, only_in_splits=splitter.only_listed),
     )
-
-
-@contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Millions of captions stay alive to the end, and each full collection would visit them all."""
-    before = gc.get_threshold()
-    gc.set_threshold(100_000, 50, 100)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)

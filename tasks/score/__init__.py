@@ -23,6 +23,7 @@ from groundtell.settings import Decides
 from groundtell.storage.files import write_json
 from groundtell.storage.outputs import claim
 from groundtell.storage.run_folder import write_config
+from groundtell.tasks.garbage import seldom_collecting
 from groundtell.tasks.score.inputs import Inputs
 from groundtell.tasks.score.settings import Settings
 
@@ -31,6 +32,7 @@ WRITES = ["config.yaml", "coverage.json", "invented.json", *Result.files()]
 _UNNAMED_SPLIT = "test"  # in the names of files, where the references have no splits
 
 
+@seldom_collecting()
 def run(settings: Settings) -> None:
     suite = CaptionSuite(settings.scorer, **settings.scoring)
     require_needs([suite], None)

@@ -102,6 +102,7 @@ class NgramScores(NamedTuple):
     bleu: Floats  # [4] over the corpus
     image_bleu: Floats  # [N, 4]
     image_cider: Floats  # [N]
+    counts: Floats  # [N, 10] what `bleu` reads
 
 
 class NgramReferences:
@@ -123,7 +124,7 @@ class NgramReferences:
     def score(self, hypotheses: Sequence[str]) -> NgramScores:
         """One tokenised hypothesis per image, in the references' order."""
         counts, cider = self.count(hypotheses)
-        return NgramScores(bleu(counts.sum(0, keepdims=True))[0], bleu(counts), cider)
+        return NgramScores(bleu(counts.sum(0, keepdims=True))[0], bleu(counts), cider, counts)
 
     def count(self, hypotheses: Sequence[str]) -> tuple[Floats, Floats]:
         """Each image's counts for `bleu` [N, 10], and its CIDEr-D [N]."""
