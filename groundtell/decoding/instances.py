@@ -5,14 +5,15 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from groundtell.data.info import Box
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence
-from groundtell.metrics.phrases import overlap, shared_area
+from groundtell.metrics.phrases import overlap, padded_boxes, shared_area
 from groundtell.text.lemmas import lemma
 from groundtell.text.word_kinds import is_plural
 
@@ -97,29 +98,29 @@ def _attached(
 def _separate(phrases: Sequence[GroundedPhrase], worn: Sequence[Box | None]) -> tuple[int, ...]:
     """The rank of the box that each phrase takes. One that shares its first box with no other
     keeps it, as things do stand in front of each other."""
-    firsts = np.array([phrase.boxes[0] for phrase in phrases])
-    is_same = overlap(firsts[:, None], firsts) > SAME_THING
-    best: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
+    boxes = padded_boxes([phrase.boxes for phrase in phrases])  # [n, R, 4]
+    is_same = overlap(boxes[:, None, 0], boxes[:, 0]) > SAME_THING
+    clashes = _shared(boxes[:, :, None, None], boxes) > SAME_THING  # [n, R, n, R]
+    clashes[:, 0, :, 0] = is_same
+    costs, ranks = np.zeros(1), np.zeros((1, 0), int)  # the beam, in the order of its ranks
     for at, (phrase, part) in enumerate(zip(phrases, worn, strict=True)):
-        top, movable = max(phrase.probabilities), is_same[at].sum() > 1
-        costs = [0.0, *(math.log(top / p) if p else math.inf for p in phrase.probabilities[1:])]
-        longer = []
-        for (cost, ranks), rank in product(best, range(len(costs) if movable else 1)):
-            box = phrase.boxes[rank]
-            cost += costs[rank] + (DETACHED_COST * (1 - _shared(box, part)) if part else 0)
-            for other, taken in enumerate(ranks):
-                is_inside = _shared(box, phrases[other].boxes[taken]) > SAME_THING
-                cost += SHARING_COST * (is_inside if rank or taken else is_same[at, other])
-            longer.append((cost, (*ranks, rank)))
-        best = sorted(longer)[:_BEAM]
-    return best[0][1]
+        top, others = max(phrase.probabilities), phrase.probabilities[1:]
+        movable = others if is_same[at].sum() > 1 else ()
+        moving = np.array([0.0, *(math.log(top / p) if p else math.inf for p in movable)])
+        if part:
+            moving += DETACHED_COST * (1 - _shared(boxes[at, : len(moving)], np.array(part)))
+        sharing = clashes[at, : len(moving)][:, np.arange(at), ranks].sum(2).T  # [beam, R]
+        longer = (costs[:, None] + moving + SHARING_COST * sharing).ravel()
+        best = np.sort(longer.argsort(kind="stable")[:_BEAM])
+        before, rank = np.divmod(best, len(moving))
+        costs, ranks = longer[best], np.column_stack([ranks[before], rank])
+    return (*ranks[costs.argmin()].tolist(),)
 
 
-def _shared(first: Box, second: Box) -> float:
-    """The share of the smaller box that lies in the other."""
-    a, b = np.array([first, second])
-    smaller = min(float(shared_area(box, box)) for box in (a, b))
-    return float(shared_area(a, b)) / max(smaller, 1)
+def _shared(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """The share of the smaller box that lies in the other, for [..., 4] boxes."""
+    smaller = np.minimum(shared_area(first, first), shared_area(second, second))
+    return np.asarray(shared_area(first, second) / np.maximum(smaller, 1))
 
 
 def _led_by(phrase: GroundedPhrase, box: Box, probability: float) -> GroundedPhrase:
