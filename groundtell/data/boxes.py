@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from groundtell.data.info import NO_LABEL
 
 HIT_IOU = 0.5  # a hit is strictly above it
+NO_BOX = (np.nan,) * 4  # hits nothing
 
 
 def area(boxes: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from groundtell.data.boxes import hits
+from groundtell.data.boxes import NO_BOX, hits
 from groundtell.data.sentence import GroundedPhrase, GroundedSentence, GroundedWord
 from groundtell.evaluation.details import Details
 from groundtell.evaluation.references import GroundTruth
@@ -28,7 +28,6 @@ from groundtell.text.lemmas import ClassMatcher
 
 Measure = Literal["captions", "f1", "box_acc", "phrases"]
 _IMAGES_AT_ONCE = 32  # each of their phrases is compared with every other
-_NO_BOX = (np.nan,) * 4  # hits nothing
 
 
 @dataclass
@@ -120,7 +119,7 @@ class Evaluator:
         if "box_acc" in self.measures:
             annotated = self.truth.references[image][reference].annotations
             places = (word.position for word in annotated)
-            boxes = [(0 <= at < len(words) and words[at].box) or _NO_BOX for at in places]
+            boxes = [(0 <= at < len(words) and words[at].box) or NO_BOX for at in places]
             rows = self.truth.words.rows_of(image, reference)
             self.update_words("box_acc", rows, np.array(boxes, np.float32).reshape(-1, 4))
         if "phrases" in self.measures and sentence.phrases and self.truth.phrases is not None:
@@ -211,6 +210,9 @@ class Evaluator:
         references = references.subset(texts)
         results = self.suite.score(references, texts, self.final, self.pictures)
         overall, per_image, captions = results.overall, results.per_image, [*texts.values()]
+        if self.final:  # now, while the references still hold these captions' counts
+            counts = references.bleu_counts(captions)
+            self._details.bleu_counts = dict(zip(texts, counts, strict=True))
         for variant, sentences in self.answers.sentences.items():
             if variant and find(name := f"{variant}cider", built_in.CAPTIONS):
                 overall[name], per_image[name] = overall["cider"], per_image["cider"]
@@ -226,8 +228,6 @@ class Evaluator:
         self._scores = percent(overall) | self._scores
         if self.final:
             self._details.per_image = {name: percent(values) for name, values in per_image.items()}
-            counts = references.bleu_counts(captions)
-            self._details.bleu_counts = dict(zip(texts, counts, strict=True))
 
     def _score_by_users_metrics(self) -> None:
         described = {

@@ -6,15 +6,13 @@ from typing import Any, TypedDict
 import numpy as np
 from torch import Tensor
 
-from groundtell.data.boxes import hits
+from groundtell.data.boxes import NO_BOX, hits
 from groundtell.data.info import Reference
 from groundtell.errors import InputError
 from groundtell.metrics.base import PerImageMetric, as_tensors
 from groundtell.metrics.boxes.annotated import AnnotatedWords
 from groundtell.metrics.boxes.scorer import NAMED, GroundingScorer, TrialArray
 from groundtell.text.lemmas import lemma
-
-_NO_BOX = [np.nan] * 4  # hits nothing
 
 
 class SubmissionEntry(TypedDict):
@@ -131,6 +129,6 @@ class GroundingF1(_GroundingMetric):
         return as_tensors(scores)
 
 
-def _box_at(entry: SubmissionEntry, position: int) -> list[float]:
+def _box_at(entry: SubmissionEntry, position: int) -> Sequence[float]:
     positions = entry["idx_in_sent"]
-    return entry["bbox"][positions.index(position)] if position in positions else _NO_BOX
+    return entry["bbox"][positions.index(position)] if position in positions else NO_BOX

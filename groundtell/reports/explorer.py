@@ -17,6 +17,7 @@ from itertools import islice
 import numpy as np
 from markupsafe import Markup
 
+from groundtell.data.boxes import NO_BOX
 from groundtell.data.phrases import union
 from groundtell.data.sentence import GroundedSentence
 from groundtell.evaluation.result import Result
@@ -34,7 +35,6 @@ from groundtell.text import split_words
 from groundtell.text.matching import letters
 
 _PICTURE_SIDE, _PICTURE_QUALITY = 420, 70
-_NO_BOX = (np.nan,) * 4
 _Records = Iterator[Sequence[object]]
 
 
@@ -160,7 +160,7 @@ class Explorer:
         for image in in_order(run.details(self._split)) if run in self._judged else ():
             if phrases := image.phrases:
                 boxes = (
-                    [p.box or _NO_BOX for p in phrases],
+                    [p.box or NO_BOX for p in phrases],
                     [union(p.phrase.boxes) for p in phrases],
                 )
                 ious = np.nan_to_num(overlap(*boxes)).round(4).tolist()
