@@ -9,8 +9,9 @@
 #     best        our best captioner and GVD-CVAE beside their controls; the default
 #     parts       what each part of the best is worth
 #     regions     the same for the image encoder's region features, on a corpus without them
-#     rivals      GVD-CVAE's two tables, and the Transformers
-#     paper_size  GVD-CVAE's objectives as published, at the paper's size; it needs a GPU
+#     objectives  GVD-CVAE's objectives, as published and with word evidence
+#     paper_size  those as published, at the paper's size; it needs a GPU
+#     rivals      GVD-CVAE's main table, and the Transformers
 #     updown      Up-Down's two tables
 #     pictures    a corpus from the subset's photographs alone
 #     pretrained  a pretrained system beside our models
@@ -79,11 +80,12 @@ for part in ${*:-best}; do
     best | pictures) $part ;;
     parts) sweep corpus.h5 parts sweep=best_ablation "${once[@]}" ;;
     regions) sweep detector_regions.h5 regions sweep=best_ablation rows=best,best_no_global "${once[@]}" ;;
-    rivals) sweep corpus.h5 rivals sweep=cvae_objectives,cvae_main,transformers seed=1 ;;
+    objectives) sweep corpus.h5 objectives sweep=cvae_objectives "${once[@]}" ;;
     paper_size)
         sweep corpus.h5 paper_size sweep=cvae_objectives size=paper trainer.max_epochs=8 "${once[@]}" \
             rows=soft_attention,elbo,ce_elbo,anneal,anneal_clip,gvd_cvae
         ;;
+    rivals) sweep corpus.h5 rivals sweep=cvae_main,transformers seed=1 ;;
     updown) sweep corpus.h5 updown sweep=updown_scores,updown_structure seed=1 ;;
     pretrained) sweep corpus.h5 best sweep=pretrained seed=1 images="$subset/photos" ;;
     *) echo "$part is no part. The head of $0 lists them." >&2 && exit 2 ;;
