@@ -23,7 +23,7 @@ from groundtell.metrics.captions import WordAverages
 from groundtell.metrics.per_image import ImageMetric, built_metrics
 from groundtell.metrics.processes import from_every_process, waiting_for_each_other
 from groundtell.metrics.text.suite import CaptionSuite, Scorer
-from groundtell.needs import Need
+from groundtell.needs import Need, needs_of
 from groundtell.settings import Incidental
 from groundtell.storage.pretrained import model_folder
 
@@ -62,8 +62,7 @@ class CaptionEvaluation(Evaluation):
     def needs(self, data: Any) -> Iterator[Need]:
         if data.info.has_logits and (encoder := data.info.text_encoder):
             yield partial(model_folder, encoder["model"], "Scoring whole phrases")
-        for part in (self.suite, *self.metrics):
-            yield from part.needs(data) if hasattr(part, "needs") else ()
+        yield from needs_of((self.suite, *self.metrics), data)
 
     def start(self) -> None:
         # With the classes that only held-out annotations have, which no model may know of.

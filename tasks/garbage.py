@@ -1,8 +1,17 @@
 """Spares Python's garbage collector work that frees nothing."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def put_off_full_collections() -> None:
+    """They walk the million objects of torch and Lightning: a dozen times while those are
+    imported, and again at the exit."""
+    gc.set_threshold(*gc.get_threshold()[:2], 300)
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

@@ -210,9 +210,6 @@ class Evaluator:
         references = references.subset(texts)
         results = self.suite.score(references, texts, self.final, self.pictures)
         overall, per_image, captions = results.overall, results.per_image, [*texts.values()]
-        if self.final:  # now, while the references still hold these captions' counts
-            counts = references.bleu_counts(captions)
-            self._details.bleu_counts = dict(zip(texts, counts, strict=True))
         for variant, sentences in self.answers.sentences.items():
             if variant and find(name := f"{variant}cider", built_in.CAPTIONS):
                 overall[name], per_image[name] = overall["cider"], per_image["cider"]
@@ -228,6 +225,7 @@ class Evaluator:
         self._scores = percent(overall) | self._scores
         if self.final:
             self._details.per_image = {name: percent(values) for name, values in per_image.items()}
+            self._details.bleu_counts = results.bleu_counts
 
     def _score_by_users_metrics(self) -> None:
         described = {

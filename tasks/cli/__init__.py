@@ -1,7 +1,5 @@
 """The command line: argv → Hydra composes → typed settings → the task's `run`."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -26,11 +24,12 @@ from groundtell.tasks.cli.composing import (
 )
 from groundtell.tasks.cli.console import plain_errors, start_logging
 from groundtell.tasks.cli.validation import validated
+from groundtell.tasks.garbage import put_off_full_collections
 
 
 def set_up_process() -> None:
     start_logging()
-    _collect_garbage_seldom()
+    put_off_full_collections()
     # As an exception, so that partial files and child processes are cleaned up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
 
@@ -105,11 +104,3 @@ def _show(hydra: Hydra, flags: Namespace, composed: Composed) -> None:
             hydra.show_info(flags.info, name, flags.overrides)
         else:
             hydra.shell_completion(name, [override.lstrip("+") for override in flags.overrides])
-
-
-def _collect_garbage_seldom() -> None:
-    """Full collections walk the million objects of torch and Lightning: a dozen times while they
-    are imported, and again at the exit."""
-    gc.set_threshold(*gc.get_threshold()[:2], 300)
-    atexit.unregister(gc.freeze)
-    atexit.register(gc.freeze)

@@ -26,7 +26,7 @@ from groundtell.lightning_modules.evaluated import EvaluatedModule
 from groundtell.metrics.built_in import ANY_GROUNDING
 from groundtell.metrics.per_image import built_metrics
 from groundtell.metrics.text.suite import CaptionSuite
-from groundtell.needs import Need
+from groundtell.needs import Need, needs_of
 from groundtell.provenance.record import Digests, Record, digest
 from groundtell.readers.problems import Problems
 from groundtell.settings import Decides
@@ -122,7 +122,7 @@ class SystemSubject(Subject):
         self.pretrained = {key: name for key, name in models.items() if name}
 
     def needs(self, data: CorpusModule) -> Iterator[Need]:
-        yield from self.system.needs(data) if hasattr(self.system, "needs") else ()
+        return needs_of([self.system], data)
 
     def label(self) -> str:
         return "system"

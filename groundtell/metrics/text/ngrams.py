@@ -123,11 +123,6 @@ class NgramReferences:
 
     def score(self, hypotheses: Sequence[str]) -> NgramScores:
         """One tokenised hypothesis per image, in the references' order."""
-        counts, cider = self.count(hypotheses)
-        return NgramScores(bleu(counts.sum(0, keepdims=True))[0], bleu(counts), cider, counts)
-
-    def count(self, hypotheses: Sequence[str]) -> tuple[Floats, Floats]:
-        """Each image's counts for `bleu` [N, 10], and its CIDEr-D [N]."""
         images, (words, lengths) = len(hypotheses), _numbered(hypotheses, dict(self._ids))
         matches, similarity = np.zeros((images, ORDERS)), np.zeros(len(self._image_of))
 
@@ -158,7 +153,8 @@ class NgramReferences:
         cider = 10 * _sums(self._image_of, similarity, images) / ORDERS / self._per_image
 
         totals, closest = (lengths[:, None] - np.arange(ORDERS)).clip(0), self._closest(lengths)
-        return np.column_stack([matches, totals, lengths, closest]), cider
+        counts = np.column_stack([matches, totals, lengths, closest])
+        return NgramScores(bleu(counts.sum(0, keepdims=True))[0], bleu(counts), cider, counts)
 
     def _closest(self, lengths: Ints) -> Ints:
         """Each image's reference length nearest to its hypothesis's; the shorter of a tie."""

@@ -20,6 +20,7 @@ class Scored(NamedTuple):
 
     overall: dict[str, float]
     per_image: dict[str, list[float]]  # in the references' order
+    bleu_counts: Sequence[list[int]] = ()  # of each image; their sums give any subset's BLEU
 
 
 def regroup(lines: Iterable[str], like: Iterable[Sequence[str]]) -> list[list[str]]:
@@ -38,7 +39,6 @@ class ReferenceSet:
         if bad := [i for i, lines in captions.items() if not lines or isinstance(lines, str)]:
             raise InputError(f"Images {examples(bad)} need a list of one or more references.")
         self._last_subset: ReferenceSet | None = None
-        self._last_scored = list[str](), np.empty(0)  # captions, and their counts for BLEU
 
     def subset(self, ids: Iterable[str]) -> "ReferenceSet":
         """Document frequencies cover the evaluated images alone, as in the official scorer."""
@@ -62,22 +62,14 @@ class ReferenceSet:
     def _statistics(self) -> tuple[NgramReferences, list[RougeReferences]]:
         return NgramReferences(self.tokenized), [RougeReferences(r) for r in self.tokenized]
 
-    def bleu_counts(self, captions: Sequence[str]) -> list[list[int]]:
-        """For each image, the counts whose sums over any set of images give its BLEU."""
-        scored, counts = self._last_scored
-        if scored != [*captions]:
-            counts = self._statistics[0].count(tokenize_all(captions))[0]
-        return list(counts.astype(int).tolist())
-
     def score(self, captions: Sequence[str]) -> Scored:
         """Scores one raw caption per image, in this set's order."""
         ngrams, rouge = self._statistics
         hypotheses = tokenize_all(captions)
         scores = ngrams.score(hypotheses)
-        self._last_scored = [*captions], scores.counts
         per_image = dict(zip(BLEU_NAMES, scores.image_bleu.T.tolist(), strict=True))
         per_image["rouge_l"] = [r.score(line) for r, line in zip(rouge, hypotheses, strict=True)]
         per_image["cider"] = scores.image_cider.tolist()
         overall = dict(zip(BLEU_NAMES, scores.bleu.tolist(), strict=True))
         overall |= {name: float(np.mean(per_image[name])) for name in ("rouge_l", "cider")}
-        return Scored(overall, per_image)
+        return Scored(overall, per_image, scores.counts.astype(int).tolist())

@@ -27,6 +27,7 @@ _WITHOUT_CLIPSCORE = IdleWhen(lambda s: s["clipscore"] == "never", "scoring.clip
 class CaptionResults:
     overall: dict[str, float] = field(default_factory=dict)
     per_image: dict[str, dict[str, float]] = field(default_factory=dict)  # metric → id → score
+    bleu_counts: dict[str, list[int]] = field(default_factory=dict)  # by id
     missing: list[str] = field(default_factory=list)  # a line for each absent score
 
 
@@ -93,7 +94,9 @@ class CaptionSuite:
                 results.missing.append(f"{absence}: {reason}")
 
         ngram_scores = jars.ngram_scores if official else ReferenceSet.score
-        add(_required(partial(ngram_scores, references, texts), _OFFICIAL))
+        add(ngrams := _required(partial(ngram_scores, references, texts), _OFFICIAL))
+        counts = (references.score(texts) if official else ngrams).bleu_counts
+        results.bleu_counts = dict(zip(references.captions, counts, strict=True))
         due = ("always", "final") if final else ("always",)
         if self.clipscore in due:
             attempt(partial(self._clip_scores, pictures=pictures), "CLIPScore is missing")
