@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
@@ -45,6 +45,7 @@ class Extraction:
     boxes: Detections | None = None
     cache: Path | None = None
     batch_images: int | None = None  # by default as suits the device
+    on_open: Callable[[str, Image.Image], None] = lambda key, picture: None  # in any thread
 
     def __post_init__(self) -> None:
         self.batch_images = self.batch_images or pictures_at_once(self.extractor.device)
@@ -106,6 +107,7 @@ class Extraction:
                 )
             require_same_size(picture.size, self.boxes.sizes.get(key), "in its boxes' file")
             check_boxes(self.boxes.arrays(key)[0], picture.size)
+        self.on_open(key, picture)
         return picture
 
     def _entry(self, key: str, file: PictureFile) -> Path | None:

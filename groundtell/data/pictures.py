@@ -84,7 +84,7 @@ def _rgb(stored: Image.Image) -> Image.Image:
         )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")  # it is a copy already
 
 
 def _grey_bytes(values: NDArray[Any], tags: Mapping[int, Any]) -> NDArray[np.uint8]:

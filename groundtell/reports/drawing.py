@@ -129,6 +129,11 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(findfont("DejaVu Sans"), size)
 
 
+def drawn_size(size: tuple[int, int]) -> tuple[int, int]:
+    width, height = (max(1, round(side * (SIDE / max(size)))) for side in size)
+    return width, height
+
+
 def draw_sentence(
     picture: Image.Image | None,
     size: tuple[int, int],
@@ -138,8 +143,7 @@ def draw_sentence(
 ) -> Image.Image:
     """The picture with each word's boxes, and the sentence beneath. `colours` goes by word, and
     the words at the places `unfound` are struck through."""
-    scale = SIDE / max(size)
-    width, height = (max(1, round(side * scale)) for side in size)
+    scale, (width, height) = SIDE / max(size), drawn_size(size)
     mentions = numbered([DrawnMention(0, 0, word, 0, [*boxes]) for word, boxes in words])
     boxed = {mention.label: mention for mention in mentions if mention.boxes}
     inks = Palette()(mentions)

@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import h5py
 from annotated_types import Le
+from PIL import Image
 from tqdm import tqdm
 
 from groundtell.acceleration.devices import named_device
 from groundtell.data.identity import Names
+from groundtell.data.image_hashes import picture_hash
 from groundtell.data.pictures import open_picture, picture_if_readable
 from groundtell.datamodules.corpus import Corpus
 from groundtell.datamodules.prepare.extracting import Extraction, pictures_at_once
@@ -20,6 +22,7 @@ from groundtell.datamodules.readers.pictures import named_pictures
 from groundtell.datamodules.records import CaptionSet
 from groundtell.errors import InputError, examples
 from groundtell.readers.problems import Problems
+from groundtell.reports.drawing import drawn_size
 from groundtell.settings import Count, Node, PathText
 from groundtell.storage.files import existing
 from groundtell.systems.model import Model
@@ -72,6 +75,7 @@ class ImageSource:
         self.model: Model | None = None  # the checkpoint, which reads regions
         self.system: System
         self.corpus: Corpus | None = None
+        self._hashes: dict[str, int] = {}  # of the pictures that the checkpoint has read
         if not (settings.checkpoint or settings.images):
             raise InputError("images is required. Add images=, a picture or a folder of them.")
         if settings.checkpoint:
@@ -115,7 +119,7 @@ class ImageSource:
         members = self.settings.members
         if self.corpus:
             return origin_of(members, self.corpus)
-        return origin_of(members, None, ((self.ids[k], open_picture(self._paths[k])) for k in keys))
+        return origin_of(members, None, ((self.ids[k], self._hashes[k]) for k in keys))
 
     def names(self) -> Names:
         return self.corpus.image_names() if self.corpus else self._id_index.names
@@ -184,10 +188,16 @@ class ImageSource:
             raise InputError(
                 "This model reads labels, and these are not its own. Use a corpus's images."
             )
-        extraction = Extraction(extractor, self.problems, boxes, None, self.batch_images)
+        shown: dict[str, Image.Image] = {}
+
+        def keep(key: str, picture: Image.Image) -> None:
+            """Decoding a large photograph takes longer than a GPU's work on it, so do it once."""
+            self._hashes[key] = picture_hash(picture)
+            if settings.has_system:
+                shown[key] = picture
+            elif settings.draw:
+                shown[key] = picture.resize(min(picture.size, drawn_size(picture.size), key=sum))
+
+        extraction = Extraction(extractor, self.problems, boxes, None, self.batch_images, keep)
         for batch in extraction.batches({key: self._paths[key] for key in keys}):
-            is_shown = settings.draw or settings.has_system
-            yield [
-                Item(key, ImageInput(open_picture(self._paths[key]) if is_shown else None, regions))
-                for key, regions in batch.items()
-            ]
+            yield [Item(key, ImageInput(shown.pop(key, None), batch[key])) for key in batch]

@@ -11,9 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 
-from groundtell.data.image_hashes import picture_hash
 from groundtell.data.info import SPLITS, CorpusInfo
 from groundtell.datamodules.corpus import Corpus
 from groundtell.errors import InputError
@@ -129,13 +127,13 @@ def _may_be_split_anew(then: CorpusInfo, corpus: Corpus) -> bool:
 def origin_of(
     checkpoints: Sequence[str],
     corpus: Corpus | None = None,
-    pictures: Iterable[tuple[str, Image.Image]] = (),
+    picture_hashes: Iterable[tuple[str, int]] = (),
 ) -> Node:
     """What the predictions of these checkpoints carry with them. Under `seen` it has the ids of
     the training images among the corpus's images and the named pictures."""
     lineage = reduce(or_, (Lineage.of_checkpoint(path, corpus) for path in checkpoints))
     record = record_in(read_checkpoint(checkpoints[0])[KEY]["config"])
-    given = {name: picture_hash(picture) for name, picture in pictures}
+    given = dict(picture_hashes)
     is_seen = np.isin(np.array([*given.values()], np.uint64), lineage.hashes)
     seen = [name for name, is_one in zip(given, is_seen, strict=True) if is_one]
     if corpus:

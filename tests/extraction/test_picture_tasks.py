@@ -115,6 +115,25 @@ def test_the_checkpoint_applies_its_corpus_extractor_to_pictures(cli, album):
         model.caption(ImageRegions(np.ones((3, 9)), BOXES[404]))
 
 
+def test_a_large_picture_is_decoded_once_and_drawn_as_from_its_whole_size(cli, album, monkeypatch):
+    noise = np.random.default_rng(0).integers(0, 255, (900, 1300, 3), np.uint8)
+    Image.fromarray(noise).save("album/404.JPG")
+    cli(*album)
+    cli(*BRIEF, "data=corpus", "data.path=corpus.h5", "size=tiny", "out=run")
+    opened, plain_open = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file: opened.append(file) or plain_open(file))
+    cli("task=caption", "checkpoint=run", "images=album", "boxes=boxes.json", "out=out")
+    assert len(opened) == len(CAPTIONS)
+
+    entries = read("out/captions.json")
+    corpus = Corpus("corpus.h5")
+    seen = [int(corpus.ids[at]) for at in corpus.images("train")]
+    assert [entry["image_id"] for entry in entries if entry.get("trained_on")] == seen
+    assert entries[-1]["size"] == [1300, 900]
+    whole = groundtell.load("run").caption("album/404.JPG", boxes=BOXES[404]).draw()
+    np.testing.assert_array_equal(Image.open(Path("out", entries[-1]["picture"])), whole)
+
+
 @pytest.mark.exhaustive
 def test_a_model_without_an_extractor_refuses_pictures(cli, album, quick_run):
     assert "cannot be computed from a picture" in cli.refuses(
