@@ -10,4 +10,4 @@ model:
   estimator: gumbel # or exact: the expectation in closed form
   samples: 10
   temperature: 0.8
-  predict_by: auto # decodes as it trains: from a mixture of regions, after Gumbel samples
+  predict_by: auto # decodes as it trains: here at the mean region, as its cross-entropy does

@@ -87,7 +87,7 @@ class LatentRegions(Captioner[Images]):
         clipped_words: The words that β is for. The KL of the others, `other_kl`, has β = 1.
         latent_words: The words that are reconstructed from q; the others take z = E_p[z].
         predict_by: A word's probability is the marginal over z, or is taken at the mean z.
-            With auto it follows the training: the mean after Gumbel samples, else the marginal.
+            With auto it is the mean after Gumbel samples beside a cross-entropy, else the marginal.
         global_presence: Adds to a word's logit how well it names the whole picture, where the
             corpus has an image encoder's word vectors.
         prior_share: The prior's part in the `tempered` alignment.
@@ -127,8 +127,9 @@ class LatentRegions(Captioner[Images]):
         self.has_inference = self.has_latent and estimator != "marginal"
         self.decoder_evidence, self.posterior_evidence = decoder_evidence, posterior_evidence
         self.clipped_words, self.latent_words = clipped_words, latent_words
-        if predict_by == "auto":  # a decoder that trains on mixtures never saw a single region
-            predict_by = "mean" if estimator == "gumbel" else "marginal"
+        # Gumbel samples never show the decoder a single region, and the ELBO never the mean one.
+        if predict_by == "auto":
+            predict_by = "mean" if estimator == "gumbel" and elbo_weight < 1 else "marginal"
         self.marginalises = self.has_latent and predict_by == "marginal"
         wanted = decoder_evidence or (posterior_evidence and self.has_inference)
         self.evidence = WordEvidence(info) if wanted else None

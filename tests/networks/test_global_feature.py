@@ -148,21 +148,19 @@ def test_fine_tuning_gives_a_new_word_its_own_vector(old):
     assert before.any() and torch.equal(network.global_presence.vectors[-1], before)
 
 
-@pytest.mark.parametrize(("estimator", "at_mean"), [("gumbel", True), ("exact", False)])
-def test_the_published_model_decodes_as_it_trains(estimator, at_mean, cli, corpus):
-    cli(
-        *on(corpus),
-        "model=gvd_cvae_literal",
-        f"model.estimator={estimator}",
-        "evaluate_on=[]",
-        "out=run",
-    )
+@pytest.mark.parametrize(
+    ("setting", "at_mean"),
+    [("estimator=gumbel", True), ("estimator=exact", False), ("elbo_weight=1", False)],
+)
+def test_the_published_model_decodes_as_it_trains(setting, at_mean, cli, corpus):
+    cli(*on(corpus), "model=gvd_cvae_literal", f"model.{setting}", "evaluate_on=[]", "out=run")
     network, info, *_ = load_trained("run")
     regions = random_regions()._replace(
         features=torch.randn(3, 4, info.feature_size), overview=torch.randn(3, info.overview_size)
     )
-    terms = network.loss_terms(network.encode(regions), sentences())
     decoded = -reading(network, regions).log_likelihood[sentences().mask].sum()
+    network.elbo_weight = 0.5  # so that the terms have the cross-entropy at the mean
+    terms = network.loss_terms(network.encode(regions), sentences())
     assert decoded.isclose(terms["cross_entropy"], rtol=1e-6).item() == at_mean
 
 
