@@ -4,7 +4,7 @@
 #     scripts/results.sh SUBSET OUT [PART...]
 #
 # Each part prints its tables and leaves a report in OUT. A second call goes on where the first
-# stopped. The variable KEYS may hold more keys for every run, and SEEDS the seeds of the part best.
+# stopped. The variable KEYS may add or replace keys of every run, and SEEDS holds the seeds of best.
 #
 #     best        our best captioner and GVD-CVAE beside their controls; the default
 #     parts       what each part of the best is worth
@@ -52,7 +52,7 @@ sweep() {
     local corpus=$1 folder=$2
     shift 2
     from_features "$corpus"
-    "${run[@]}" -m data=corpus data.path="$out/$corpus" out="$out/$folder" "${keys[@]}" "$@"
+    "${run[@]}" -m data=corpus data.path="$out/$corpus" out="$out/$folder" "$@" "${keys[@]}"
 }
 
 best() {
