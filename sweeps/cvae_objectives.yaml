@@ -7,7 +7,7 @@ rows:
   anneal: model=gvd_cvae_literal beta_clip=1 beta_rise_epochs=${family.anneal_epochs}
   anneal_clip: model=gvd_cvae_literal beta_clip=0.2 beta_rise_epochs=${family.anneal_epochs}
   soft_attention_evidence: model=soft_attention_evidence
-  evidence_elbo: model=gvd_cvae model.elbo_weight=1 beta_clip=1 beta_rise_epochs=0
+  evidence_elbo: model=gvd_cvae model.elbo_weight=1 model.predict_by=marginal beta_clip=1 beta_rise_epochs=0
   evidence_ce_elbo: model=gvd_cvae beta_clip=1 beta_rise_epochs=0
   evidence_anneal: model=gvd_cvae beta_clip=1 beta_rise_epochs=${family.anneal_epochs}
   gvd_cvae: model=gvd_cvae

@@ -86,6 +86,7 @@ NETWORKS = {
     "evidence_gumbel": lambda: GvdCvae(INFO, **_MENDED),
     "evidence_marginal": lambda: GvdCvae(INFO, estimator="marginal", **_MENDED),
     "evidence_all_words": lambda: GvdCvae(INFO, **_MENDED | {"latent_words": "all"}),
+    "evidence_elbo": lambda: GvdCvae(INFO, estimator="exact", elbo_weight=1, **_MENDED),
     "evidence_soft": lambda: GvdCvae(INFO, elbo_weight=0, **_MENDED),
     "sentence": lambda: GvdCvae(INFO, estimator="exact", inference="sentence", **_MENDED),
     "gumbel": lambda: GvdCvae(INFO, **_CVAE),

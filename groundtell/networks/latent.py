@@ -86,6 +86,7 @@ class LatentRegions(Captioner[Images]):
         posterior_evidence: The weight of word evidence in q's logit for a region.
         clipped_words: The words that β is for. The KL of the others, `other_kl`, has β = 1.
         latent_words: The words that are reconstructed from q; the others take z = E_p[z].
+            At λ = 1 all are.
         predict_by: A word's probability is the marginal over z, or is taken at the mean z.
             With auto it is the mean after Gumbel samples beside a cross-entropy, else the marginal.
         global_presence: Adds to a word's logit how well it names the whole picture, where the
@@ -126,7 +127,9 @@ class LatentRegions(Captioner[Images]):
         self.has_latent = elbo_weight > 0
         self.has_inference = self.has_latent and estimator != "marginal"
         self.decoder_evidence, self.posterior_evidence = decoder_evidence, posterior_evidence
-        self.clipped_words, self.latent_words = clipped_words, latent_words
+        self.clipped_words = clipped_words
+        # Without the cross-entropy, a z that is a single region would give away the word's kind.
+        self.latent_words = latent_words if elbo_weight < 1 else "all"
         # Gumbel samples never show the decoder a single region, and the ELBO never the mean one.
         if predict_by == "auto":
             predict_by = "mean" if estimator == "gumbel" and elbo_weight < 1 else "marginal"

@@ -25,7 +25,7 @@ from groundtell.datamodules.records import (
 from groundtell.errors import InputError
 from groundtell.networks.evidence import WordEvidence
 from groundtell.networks.gvd import Gvd
-from tests.support import INFO, network, on, random_regions, read
+from tests.support import INFO, network, on, random_regions, read, sentences
 
 SIZES = {"hidden_size": 8, "embedding_size": 5, "attention_size": 4, "dropout": 0.0}
 SIZES |= {"appearance_size": 7, "location_size": 3}
@@ -88,6 +88,13 @@ def test_beta_is_for_class_words_that_have_evidence():
     assert words[model.can_ground(words)].tolist() == [3]
     model.evidence.vectors.zero_()
     assert words[model.can_ground(words)].tolist() == [3, 4]
+
+
+def test_the_elbo_alone_reconstructs_every_word_from_q():
+    model = network("evidence_elbo")
+    images = model.encode(random_regions())
+    expected = model.posterior_diagnostics(images, sentences())["reconstruction"].sum()
+    torch.testing.assert_close(model.loss_terms(images, sentences())["reconstruction"], expected)
 
 
 def test_grds_classes_start_from_the_evidence():
