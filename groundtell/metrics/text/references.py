@@ -20,7 +20,6 @@ class Scored(NamedTuple):
 
     overall: dict[str, float]
     per_image: dict[str, list[float]]  # in the references' order
-    bleu_counts: Sequence[list[int]] = ()  # of each image; their sums give any subset's BLEU
 
 
 def regroup(lines: Iterable[str], like: Iterable[Sequence[str]]) -> list[list[str]]:
@@ -64,6 +63,10 @@ class ReferenceSet:
 
     def score(self, captions: Sequence[str]) -> Scored:
         """Scores one raw caption per image, in this set's order."""
+        return self.score_and_count(captions)[0]
+
+    def score_and_count(self, captions: Sequence[str]) -> tuple[Scored, list[list[int]]]:
+        """Also gives each image's counts, whose sums over any set of images give its BLEU."""
         ngrams, rouge = self._statistics
         hypotheses = tokenize_all(captions)
         scores = ngrams.score(hypotheses)
@@ -72,4 +75,4 @@ class ReferenceSet:
         per_image["cider"] = scores.image_cider.tolist()
         overall = dict(zip(BLEU_NAMES, scores.bleu.tolist(), strict=True))
         overall |= {name: float(np.mean(per_image[name])) for name in ("rouge_l", "cider")}
-        return Scored(overall, per_image, scores.counts.astype(int).tolist())
+        return Scored(overall, per_image), scores.counts.astype(int).tolist()

@@ -93,9 +93,10 @@ class CaptionSuite:
             except ScorerUnavailable as reason:
                 results.missing.append(f"{absence}: {reason}")
 
-        ngram_scores = jars.ngram_scores if official else ReferenceSet.score
-        add(ngrams := _required(partial(ngram_scores, references, texts), _OFFICIAL))
-        counts = (references.score(texts) if official else ngrams).bleu_counts
+        ngram_scores, counts = references.score_and_count(texts)
+        if official:
+            ngram_scores = _required(partial(jars.ngram_scores, references, texts), _OFFICIAL)
+        add(ngram_scores)
         results.bleu_counts = dict(zip(references.captions, counts, strict=True))
         due = ("always", "final") if final else ("always",)
         if self.clipscore in due:
